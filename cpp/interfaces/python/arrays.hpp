@@ -1,0 +1,40 @@
+#pragma once
+
+#include <pybind11/numpy.h>
+#include <pybind11/pybind11.h>
+
+#include "gaussprop/array.hpp"
+
+namespace gaussprop::python {
+
+namespace py = pybind11;
+
+/// An array-like argument as contiguous doubles, copied only if it is not that already. Make and
+/// destroy it while holding the GIL; the view may be read without.
+class Argument : public ArrayView {
+ public:
+  /// Raises an error that names `name` unless `value` holds real numbers.
+  Argument(py::handle value, const char* name);
+
+  /// As the constructor, but None gives a view that is not `given`.
+  static Argument optional(py::handle value, const char* name);
+
+ private:
+  Argument() = default;
+  py::object owner_;
+};
+
+/// A new, uninitialised NumPy array for the core to fill.
+struct Result {
+  explicit Result(const Shape& shape);
+  py::array array;
+  double* data;
+};
+
+/// Hands the values to NumPy without a copy.
+py::array to_numpy(Array&& array);
+
+/// A read-only NumPy view that keeps `owner` alive, or None if `view` is not given.
+py::object read_only(const ArrayView& view, py::handle owner);
+
+}  // namespace gaussprop::python

@@ -1,0 +1,26 @@
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+#include "gaussprop/config.hpp"
+
+namespace py = pybind11;
+
+namespace gaussprop::python {
+void bind_gp(py::module_ module);
+void bind_switching(py::module_ module);
+}  // namespace gaussprop::python
+
+PYBIND11_MODULE(_core, module) {
+  using namespace pybind11::literals;
+  // A mistyped GAUSSPROP_ISA stops the import, rather than pass unnoticed.
+  gaussprop::config();
+  module.def("config", [] {
+    const gaussprop::Config config = gaussprop::config();
+    return py::dict("instruction_set"_a = config.instruction_set,
+                    "available_instruction_sets"_a = config.available_instruction_sets,
+                    "threads"_a = config.threads, "openmp"_a = config.openmp,
+                    "compiler"_a = config.compiler, "eigen"_a = config.eigen);
+  });
+  gaussprop::python::bind_gp(module.def_submodule("gp"));
+  gaussprop::python::bind_switching(module.def_submodule("switching"));
+}

@@ -1,0 +1,95 @@
+#include "base/checks.hpp"
+
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cmath>
+
+namespace gaussprop {
+namespace {
+
+template <class Test>
+void require_each(const char* name, const ArrayView& array, const char* quality, Test test) {
+  const double* bad = std::find_if_not(array.begin(), array.end(), test);
+  if (bad == array.end()) return;
+  const std::string element = element_name(name, array.shape, bad - array.begin());
+  if (std::isnan(*bad)) {
+    Status::invalid("%s must be %s, but %s is NaN", name, quality, element.c_str()).raise();
+  }
+  Status::invalid("%s must be %s, but %s is %g", name, quality, element.c_str(), *bad).raise();
+}
+
+double usable_memory() {
+  const double physical =
+      static_cast<double>(sysconf(_SC_PHYS_PAGES)) * static_cast<double>(sysconf(_SC_PAGESIZE));
+  rlimit limit{};
+  getrlimit(RLIMIT_AS, &limit);
+  return std::min(physical, static_cast<double>(limit.rlim_cur));
+}
+
+}  // namespace
+
+std::string element_name(const char* name, const Shape& shape, Index flat) {
+  std::string position;
+  for (int axis = shape.rank() - 1; axis >= 0; --axis) {
+    position = (axis > 0 ? ", " : "") + std::to_string(flat % shape[axis]) + position;
+    flat /= shape[axis];
+  }
+  return shape.rank() == 0 ? name : std::string(name) + "[" + position + "]";
+}
+
+void require_shape(const char* name, const ArrayView& array, const Shape& expected,
+                   const std::string& reason) {
+  if (array.given() && array.shape == expected) return;
+  Status::invalid("%s must have shape %s %s, got %s", name, expected.text().c_str(), reason.c_str(),
+                  array.given() ? array.shape.text().c_str() : "nothing")
+      .raise();
+}
+
+void require_finite(const char* name, const ArrayView& array) {
+  require_each(name, array, "finite", [](double value) { return std::isfinite(value); });
+}
+
+void require_positive(const char* name, const ArrayView& array) {
+  require_finite(name, array);
+  require_each(name, array, "positive", [](double value) { return value > 0; });
+}
+
+Index broadcast_source(const Shape& from, const Shape& to, Index flat) noexcept {
+  Index source = 0, stride = 1;
+  for (int back = 1; back <= from.rank(); ++back) {
+    const Index length = to[to.rank() - back], own = from[from.rank() - back];
+    if (own > 1) source += flat % length * stride;
+    flat /= length;
+    stride *= own;
+  }
+  return source;
+}
+
+Array broadcast(const char* name, const ArrayView& array, const Shape& shape,
+                const std::string& reason) {
+  bool fits = array.given() && array.shape.rank() <= shape.rank();
+  for (int back = 1; fits && back <= array.shape.rank(); ++back) {
+    const Index own = array.shape[array.shape.rank() - back];
+    fits = own == 1 || own == shape[shape.rank() - back];
+  }
+  if (!fits) require_shape(name, array, shape, reason + ", or broadcast to it");
+  Array result(shape);
+  for (Index flat = 0; flat < shape.size(); ++flat) {
+    result[flat] = array.data[broadcast_source(array.shape, shape, flat)];
+  }
+  return result;
+}
+
+void require_memory(double bytes, const std::string& job, const char* way_out) {
+  // Small jobs are not worth the system calls.
+  if (bytes < 1e8) return;
+  const double usable = usable_memory();
+  if (bytes <= usable) return;
+  Status::invalid("%s needs %.3g GB of memory, but only %.3g GB can be had: %s", job.c_str(),
+                  bytes / 1e9, usable / 1e9, way_out)
+      .raise();
+}
+
+}  // namespace gaussprop

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <string>
+
+#include "gaussprop/array.hpp"
+#include "gaussprop/status.hpp"
+
+// Checks of arguments. Each throws std::invalid_argument with a message that names the argument.
+namespace gaussprop {
+
+/// "name[2, 0]" for the element at row-major position `flat`, or "name" for a scalar.
+std::string element_name(const char* name, const Shape& shape, Index flat);
+
+/// `reason` completes "must have shape (6, 6) ...", as in "to match the model's 6 inputs".
+void require_shape(const char* name, const ArrayView& array, const Shape& expected,
+                   const std::string& reason);
+
+void require_finite(const char* name, const ArrayView& array);
+
+/// Finite and above zero.
+void require_positive(const char* name, const ArrayView& array);
+
+/// A copy of `array` stretched to `shape` by NumPy's rules. `reason` is as for require_shape.
+Array broadcast(const char* name, const ArrayView& array, const Shape& shape,
+                const std::string& reason);
+
+/// The position in an array of shape `from` of element `flat` of its broadcast to `to`.
+Index broadcast_source(const Shape& from, const Shape& to, Index flat) noexcept;
+
+/// Refuses a job that needs more than the machine's memory. `job` starts the message, and
+/// `way_out` ends it.
+void require_memory(double bytes, const std::string& job, const char* way_out);
+
+}  // namespace gaussprop

@@ -1,0 +1,89 @@
+#include "base/dense.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+namespace gaussprop::dense {
+namespace {
+
+simd::Block block(Ref& a) { return {a.data(), a.rows(), a.cols(), a.outerStride()}; }
+simd::ConstBlock block(const ConstRef& a) { return {a.data(), a.rows(), a.cols(), a.outerStride()}; }
+const simd::Dense& kernels() { return simd::kernels<simd::Dense>(); }
+
+/// Where the recursions below split a triangle, so that nearly all their work is matrix products.
+Index split(Index size) { return simd::padded(size / 2); }
+constexpr Index kLeaf = 16;
+
+void invert_triangle(Ref l) {
+  const Index size = l.rows(), head = split(size), tail = size - head;
+  if (size <= 2 * kLeaf) {
+    Matrix inverse = Matrix::Identity(size, size);
+    solve(l, plain, inverse);
+    l = inverse;
+    return;
+  }
+  auto corner = l.bottomLeftCorner(tail, head);
+  solve_right(l.topLeftCorner(head, head), plain, corner);
+  solve(l.bottomRightCorner(tail, tail), plain, corner);
+  corner *= -1;
+  l.topRightCorner(head, tail).setZero();
+  invert_triangle(l.topLeftCorner(head, head));
+  invert_triangle(l.bottomRightCorner(tail, tail));
+}
+
+}  // namespace
+
+void add_product(double alpha, const ConstRef& a, simd::Side a_side, const ConstRef& b,
+                 simd::Side b_side, Ref c) {
+  kernels().add_product(alpha, block(a), a_side, block(b), b_side, block(c));
+}
+
+Matrix product(const ConstRef& a, simd::Side a_side, const ConstRef& b, simd::Side b_side) {
+  Matrix c = Matrix::Zero(a_side == plain ? a.rows() : a.cols(),
+                          b_side == plain ? b.cols() : b.rows());
+  add_product(1, a, a_side, b, b_side, c);
+  return c;
+}
+
+void add_square(double alpha, const ConstRef& a, simd::Side side, Ref c) {
+  if (a.size() > 0) kernels().add_square(alpha, block(a), side, block(c));
+}
+
+void solve(const ConstRef& l, simd::Side side, Ref b) {
+  if (b.size() > 0) kernels().solve(block(l), side, block(b));
+}
+
+void solve_right(const ConstRef& l, simd::Side side, Ref b) {
+  if (b.size() > 0) kernels().solve_right(block(l), side, block(b));
+}
+
+bool cholesky(Ref a) {
+  const Index size = a.rows(), head = split(size), tail = size - head;
+  if (size <= kLeaf) {
+    for (Index k = 0; k < size; ++k) {
+      for (Index j = 0; j < k; ++j) a.col(k).tail(size - k) -= a(k, j) * a.col(j).tail(size - k);
+      if (!(a(k, k) > 0)) return false;
+      a.col(k).tail(size - k) /= std::sqrt(a(k, k));
+    }
+    return true;
+  }
+  if (!cholesky(a.topLeftCorner(head, head))) return false;
+  solve_right(a.topLeftCorner(head, head), transposed, a.bottomLeftCorner(tail, head));
+  add_square(-1, a.bottomLeftCorner(tail, head), plain, a.bottomRightCorner(tail, tail));
+  return cholesky(a.bottomRightCorner(tail, tail));
+}
+
+void invert_from_cholesky(Ref l) {
+  constexpr Index kRows = 48;
+  const Index size = l.rows();
+  invert_triangle(l);
+  // Rows of the product need only the rows of l^-1 from there down, so they can replace them.
+  for (Index first = 0; first < size; first += kRows) {
+    const Index rows = std::min(kRows, size - first);
+    const auto below = l.bottomRows(size - first);
+    l.block(first, 0, rows, first + rows) =
+        product(below.middleCols(first, rows), transposed, below.leftCols(first + rows), plain);
+  }
+}
+
+}  // namespace gaussprop::dense

@@ -1,0 +1,84 @@
+#pragma once
+
+#include "simd/vec.hpp"
+
+// Vector exponentials, all built on h(x) = (exp(x) - 1 - x) / x^2. For kernel sources only.
+namespace gaussprop::simd::GAUSSPROP_ISA {
+
+/// A polynomial within 2^-52 of h, relatively, for |x| <= radius.
+struct Polynomial {
+  static constexpr int kMaxDegree = 16;
+  int degree;
+  double radius;
+  double coefficients[kMaxDegree + 1];
+};
+
+/// Chebyshev economisation: each term of h's Taylor series above `degree` is traded for the lower
+/// terms of the Chebyshev polynomial that has it as its leading term.
+constexpr Polynomial economise(int degree, double radius) {
+  constexpr int kTerms = 32;
+  long double series[kTerms] = {0.5L};
+  for (int k = 1; k < kTerms; ++k) series[k] = series[k - 1] / (k + 2);
+  for (int k = kTerms - 1; k > degree; --k) {
+    long double term = series[k];
+    for (int j = 1; 2 * j <= k; ++j) {
+      term *= -0.25L * radius * radius * (k - 2 * j + 2) * (k - 2 * j + 1) / (j * (k - j));
+      series[k - 2 * j] -= term;
+    }
+  }
+  Polynomial result{degree, radius, {}};
+  for (int k = 0; k <= degree; ++k) result.coefficients[k] = static_cast<double>(series[k]);
+  return result;
+}
+
+/// Each radius r solves r^(d+1) / (2^d (d+3)!) = 2^-53 for degree d, rounded down.
+constexpr Polynomial kPolynomials[] = {
+    economise(1, 7e-8),  economise(2, 3.7e-5), economise(3, 8.9e-4), economise(4, 6.1e-3),
+    economise(5, 0.022), economise(6, 0.059),  economise(7, 0.12),   economise(8, 0.21),
+    economise(9, 0.347), economise(10, 0.50),  economise(11, 0.70),  economise(12, 0.93),
+    economise(13, 1.19), economise(14, 1.48),  economise(15, 1.8),   economise(16, 2.1)};
+
+/// The cheapest polynomial that serves |x| <= bound, or null if none does.
+inline const Polynomial* polynomial_within(double bound) {
+  for (const Polynomial& polynomial : kPolynomials) {
+    if (bound <= polynomial.radius) return &polynomial;
+  }
+  return nullptr;
+}
+
+/// exp(x) as scale (1 + r + tail), from which each function below follows without cancellation.
+/// x must be at most 709, and is taken as -708 where it is lower.
+struct Exponential {
+  Vec x, scale, r, tail;
+
+  [[gnu::always_inline]] explicit Exponential(Vec argument) : x(argument) {
+    // Adding this rounds to an integer, and leaves the biased exponent in the lowest bits.
+    constexpr double kRound = 0x1.8p52 + 1023;
+    constexpr double kLog2High = 0x1.62e42fee00000p-1, kLog2Low = 0x1.a39ef35793c76p-33;
+    constexpr Polynomial h = kPolynomials[8];
+    static_assert(h.radius > kLog2High / 2);
+
+    const Vec bounded = max(x, splat(-708.0));
+    const Vec shifted = bounded * 0x1.71547652b82fep0 + kRound;
+    const Vec k = shifted - kRound;
+    scale = reinterpret_cast<Vec>(reinterpret_cast<Bits>(shifted) << 52);
+    r = bounded - k * kLog2High - k * kLog2Low;
+    // Even and odd powers apart, to halve the chain of dependent operations.
+    const Vec square = r * r;
+    Vec even = splat(h.coefficients[h.degree - 1]), odd = splat(h.coefficients[h.degree]);
+    for (int power = h.degree - 2; power > 0; power -= 2) {
+      even = even * square + h.coefficients[power - 1];
+      odd = odd * square + h.coefficients[power];
+    }
+    tail = (odd * r + even) * square;
+  }
+
+  Vec exp() const { return scale * (r + tail) + scale; }
+  Vec expm1() const { return scale * (r + tail) + (scale - 1.0); }
+  Vec expm1_minus_x() const { return scale * tail + ((scale * r - x) + (scale - 1.0)); }
+};
+
+/// exp(x), and exactly zero for NaN and where x <= floor.
+inline Vec exp_above(Vec x, double floor) { return x > floor ? Exponential(x).exp() : Vec{}; }
+
+}  // namespace gaussprop::simd::GAUSSPROP_ISA

@@ -1,0 +1,1 @@
+"""Drop-in replacements for MATLAB routines, with their argument and axis order."""

@@ -1,0 +1,1 @@
+"""Plain NumPy that reads like the equations, for the core to be tested against."""
