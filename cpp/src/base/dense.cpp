@@ -7,7 +7,9 @@ namespace gaussprop::dense {
 namespace {
 
 simd::Block block(Ref& a) { return {a.data(), a.rows(), a.cols(), a.outerStride()}; }
-simd::ConstBlock block(const ConstRef& a) { return {a.data(), a.rows(), a.cols(), a.outerStride()}; }
+simd::ConstBlock block(const ConstRef& a) {
+  return {a.data(), a.rows(), a.cols(), a.outerStride()};
+}
 const simd::Dense& kernels() { return simd::kernels<simd::Dense>(); }
 
 /// Where the recursions below split a triangle, so that nearly all their work is matrix products.
@@ -39,8 +41,8 @@ void add_product(double alpha, const ConstRef& a, simd::Side a_side, const Const
 }
 
 Matrix product(const ConstRef& a, simd::Side a_side, const ConstRef& b, simd::Side b_side) {
-  Matrix c = Matrix::Zero(a_side == plain ? a.rows() : a.cols(),
-                          b_side == plain ? b.cols() : b.rows());
+  Matrix c =
+      Matrix::Zero(a_side == plain ? a.rows() : a.cols(), b_side == plain ? b.cols() : b.rows());
   add_product(1, a, a_side, b, b_side, c);
   return c;
 }

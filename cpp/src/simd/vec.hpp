@@ -35,7 +35,8 @@ inline double reduce(Vec value, Combine combine) {
   double lanes[kLanes];
   store(lanes, value);
   for (Index half = kLanes / 2; half > 0; half /= 2) {
-    for (Index lane = 0; lane < half; ++lane) lanes[lane] = combine(lanes[lane], lanes[lane + half]);
+    for (Index lane = 0; lane < half; ++lane)
+      lanes[lane] = combine(lanes[lane], lanes[lane + half]);
   }
   return lanes[0];
 }
