@@ -31,6 +31,13 @@ struct Result {
   double* data;
 };
 
+/// Calls `work` with the GIL released.
+template <class Work>
+auto without_gil(Work work) {
+  const py::gil_scoped_release unlocked;
+  return work();
+}
+
 /// Hands the values to NumPy without a copy.
 py::array to_numpy(Array&& array);
 

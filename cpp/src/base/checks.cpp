@@ -39,6 +39,20 @@ std::string element_name(const char* name, const Shape& shape, Index flat) {
   return shape.rank() == 0 ? name : std::string(name) + "[" + position + "]";
 }
 
+std::string counted(Index count, const char* noun) {
+  return std::to_string(count) + " " + noun + (count == 1 ? "" : "s");
+}
+
+Shape leading_axes(const char* name, const ArrayView& array, const Shape& inner, Index inputs) {
+  const Shape& shape = array.shape;
+  if (shape.rank() < inner.rank() ||
+      !std::equal(inner.begin(), inner.end(), shape.end() - inner.rank())) {
+    require_shape(name, array, inner,
+                  "to match the model's " + counted(inputs, "input") + ", after any batch axes");
+  }
+  return {shape.begin(), shape.end() - inner.rank()};
+}
+
 void require_shape(const char* name, const ArrayView& array, const Shape& expected,
                    const std::string& reason) {
   if (array.given() && array.shape == expected) return;
@@ -54,6 +68,27 @@ void require_finite(const char* name, const ArrayView& array) {
 void require_positive(const char* name, const ArrayView& array) {
   require_finite(name, array);
   require_each(name, array, "positive", [](double value) { return value > 0; });
+}
+
+void require_non_negative(const char* name, const ArrayView& array) {
+  require_finite(name, array);
+  require_each(name, array, "zero or positive", [](double value) { return value >= 0; });
+}
+
+Shape broadcast_batches(const char* first_name, const Shape& first, const char* second_name,
+                        const Shape& second) {
+  Shape common;
+  for (int back = std::max(first.rank(), second.rank()); back > 0; --back) {
+    const Index a = back <= first.rank() ? first[first.rank() - back] : 1;
+    const Index b = back <= second.rank() ? second[second.rank() - back] : 1;
+    if (a != b && a != 1 && b != 1) {
+      Status::invalid("the batch axes of %s, %s, do not broadcast with those of %s, %s", first_name,
+                      first.text().c_str(), second_name, second.text().c_str())
+          .raise();
+    }
+    common.append(a == 1 ? b : a);
+  }
+  return common;
 }
 
 Index broadcast_source(const Shape& from, const Shape& to, Index flat) noexcept {

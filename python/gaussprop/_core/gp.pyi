@@ -1,0 +1,45 @@
+from typing import TypeAlias
+
+from numpy.typing import ArrayLike
+
+from gaussprop._arrays import FloatArray
+
+_Moments: TypeAlias = tuple[FloatArray, FloatArray, FloatArray]
+
+class GaussianProcess:
+    inputs: FloatArray
+    targets: FloatArray
+    lengthscales: FloatArray
+    signal_std: FloatArray
+    noise_std: FloatArray
+    prior_mean: FloatArray
+    extra_noise_var: FloatArray | None
+    log_likelihood: FloatArray
+    def __init__(
+        self,
+        inputs: ArrayLike,
+        targets: ArrayLike,
+        lengthscales: ArrayLike,
+        signal_std: ArrayLike,
+        noise_std: ArrayLike,
+        prior_mean: ArrayLike,
+        extra_noise_var: ArrayLike | None,
+        /,
+    ) -> None: ...
+    def propagate(self, mean: ArrayLike, cov: ArrayLike, noise: bool, /) -> _Moments: ...
+    def jacobians(
+        self, mean: ArrayLike, cov: ArrayLike, noise: bool, /
+    ) -> tuple[
+        _Moments, FloatArray, FloatArray, FloatArray, FloatArray, FloatArray, FloatArray
+    ]: ...
+    def vjp(
+        self,
+        mean: ArrayLike,
+        cov: ArrayLike,
+        mean_cotangent: ArrayLike,
+        cov_cotangent: ArrayLike,
+        cross_cov_cotangent: ArrayLike,
+        noise: bool,
+        /,
+    ) -> tuple[_Moments, FloatArray, FloatArray]: ...
+    def predict(self, x: ArrayLike, noise: bool, slopes: bool, /) -> tuple[FloatArray, ...]: ...

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <memory>
+
+#include "gaussprop/array.hpp"
+
+namespace gaussprop {
+
+namespace gp {
+struct Model;
+}
+
+/// What defines E independent Gaussian processes on n points of D inputs, each with a
+/// squared-exponential kernel. All after `targets` broadcast to their shapes.
+template <class Values>
+struct GpFields {
+  Values inputs;        ///< (n, D), or (n,) for one input.
+  Values targets;       ///< (n, E), or (n,) for one output.
+  Values lengthscales;  ///< (E, D).
+  Values signal_std;    ///< (E,).
+  Values noise_std;     ///< (E,).
+  Values prior_mean;    ///< (E,); zero if not given.
+  /// (n, E), optional: a variance added to each target's noise, but not to a prediction's.
+  Values extra_noise_var;
+};
+
+using GpArguments = GpFields<ArrayView>;
+using GpParameters = GpFields<Array>;
+
+/// What a model's variance stands for.
+enum class GpKind {
+  exact,      ///< The posterior, given every point.
+  mean_only,  ///< The posterior mean as a fixed function: a network of radial basis functions.
+};
+
+/// A multi-output Gaussian process with its caches: about one n x n array per output.
+///
+/// It is immutable, cheap to copy, and may be shared by threads.
+class GaussianProcess {
+ public:
+  static constexpr Index kMaxInputs = 1000, kMaxOutputs = 1000;
+
+  /// Copies the arguments. Throws std::invalid_argument if they are not valid, if the model would
+  /// not fit in memory, or if its kernel matrix is too near singular to give true moments.
+  explicit GaussianProcess(const GpArguments& arguments, GpKind kind = GpKind::exact);
+  explicit GaussianProcess(std::shared_ptr<const gp::Model> model) : model_(std::move(model)) {}
+
+  Index inputs() const noexcept;
+  Index outputs() const noexcept;
+  GpKind kind() const noexcept;
+
+  /// The arguments, at their full shapes.
+  const GpParameters& parameters() const noexcept;
+
+  /// (E,): the log marginal likelihood of each output's targets.
+  const Array& log_likelihood() const noexcept;
+
+  /// The memory that the model holds.
+  Index bytes() const noexcept;
+
+  /// For the library's own use.
+  const gp::Model& model() const noexcept { return *model_; }
+
+ private:
+  std::shared_ptr<const gp::Model> model_;
+};
+
+}  // namespace gaussprop

@@ -1,0 +1,36 @@
+#pragma once
+
+#include "base/buffer.hpp"
+#include "simd/dispatch.hpp"
+
+namespace gaussprop {
+
+/// Hands out scratch arrays from one allocation, each on a cache line of its own.
+class Arena {
+ public:
+  /// Calls lay_out(arena) twice: to measure what it takes, and then with that memory behind it.
+  template <class LayOut>
+  static Buffer allocate(LayOut lay_out) {
+    Arena measure(nullptr);
+    lay_out(measure);
+    Buffer memory(measure.used_);
+    Arena arena(memory.data());
+    lay_out(arena);
+    return memory;
+  }
+
+  /// Uninitialised.
+  double* take(Index size) noexcept {
+    double* start = memory_ ? memory_ + used_ : nullptr;
+    used_ += simd::padded(size);
+    return start;
+  }
+
+ private:
+  explicit Arena(double* memory) : memory_(memory) {}
+
+  double* memory_;
+  Index used_ = 0;
+};
+
+}  // namespace gaussprop

@@ -1,0 +1,98 @@
+#include "gp/exact.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "base/checks.hpp"
+#include "base/parallel.hpp"
+#include "simd/rbf.hpp"
+
+namespace gaussprop::gp {
+namespace {
+
+constexpr double kEpsilon = std::numeric_limits<double>::epsilon();
+
+void condition_output(Model& model, Index e) {
+  const GpParameters& parameters = model.parameters;
+  const Index n = parameters.inputs.shape[0];
+  const bool has_variance = model.kind == GpKind::exact;
+  Output& output = model.outputs[e];
+  output.beta = Vector::Zero(model.count);
+
+  Matrix storage(model.count, n);
+  fill_kernel_matrix(*output.points, output.inverse_lengthscales, storage);
+  auto a = storage.topRows(n);
+  a.diagonal() += scaled_noise(parameters, e);
+  double inverse_trace = std::numeric_limits<double>::infinity();
+  if (dense::cholesky(a)) {
+    model.log_likelihood[e] = solve_targets(a, scaled_targets(parameters, e), output.beta.head(n)) -
+                              n * std::log(parameters.signal_std[e]);
+    if (has_variance) output.factor.set_factor(a);
+    dense::invert_from_cholesky(a);
+    inverse_trace = a.trace();
+  }
+  require_conditioned(parameters, e, inverse_trace, output.beta);
+  if (has_variance) output.pair_weights.set_pair_weights(output.beta.data(), a);
+}
+
+}  // namespace
+
+void fill_kernel_matrix(const Matrix& points, const Vector& inverse_lengthscales, dense::Ref out) {
+  constexpr Index kColumns = 2 * simd::kPanel;
+  const Index n = out.cols(), D = points.cols();
+  for (Index first = 0; first < n; first += kColumns) {
+    const Index cols = std::min(kColumns, n - first);
+    simd::kernels<simd::Rbf>().matrix({&points(first, 0), n - first, D, points.rows()},
+                                      {&points(first, 0), cols, D, points.rows()},
+                                      inverse_lengthscales.data(),
+                                      {&out(first, first), n - first, cols, out.outerStride()});
+  }
+}
+
+double solve_targets(const dense::ConstRef& factor, const Vector& y, Eigen::Ref<Vector> beta) {
+  constexpr double kLogTwoPi = 1.8378770664093454836;
+  const auto lower = factor.triangularView<Eigen::Lower>();
+  beta = lower.solve(y);
+  const double log_density =
+      -0.5 * (beta.squaredNorm() + y.size() * kLogTwoPi) - factor.diagonal().array().log().sum();
+  lower.transpose().solveInPlace(beta);
+  return log_density;
+}
+
+void require_conditioned(const GpParameters& parameters, Index output, double inverse_trace,
+                         const Vector& beta) {
+  const double signal = parameters.signal_std[output], noise = parameters.noise_std[output];
+  if (!(kEpsilon * inverse_trace <= 0.1)) {
+    // The trace is at most n / noise^2. The margin covers rounding, and that of the printed figure.
+    const double enough = 1.2 * signal * std::sqrt(10 * parameters.inputs.shape[0] * kEpsilon);
+    Status::invalid(
+        "the kernel matrix of output %td is singular to working precision: noise_std (%g) is too "
+        "small for inputs this close together; use at least %.2g",
+        output, noise, enough)
+        .raise();
+  }
+  if (!(kEpsilon * beta.squaredNorm() <= 1e-3)) {
+    Status::invalid(
+        "the targets of output %td are far noisier than noise_std (%g) allows, or far larger than "
+        "signal_std (%g) allows around prior_mean, so its variance would be lost in rounding",
+        output, noise, signal)
+        .raise();
+  }
+}
+
+void condition_exactly(Model& model) {
+  const Index n = model.parameters.inputs.shape[0];
+  const int threads = n < 32 ? 1 : static_cast<int>(std::min<Index>(max_threads(), model.E));
+  const Index kept = model.kind == GpKind::exact ? model.E : 0;
+  require_memory(8.0 * n * n * (kept + threads),
+                 "a model of " + counted(n, "point") + " and " + counted(model.E, "output"),
+                 "use fewer points, or a sparse model (n_inducing)");
+  const auto points =
+      std::make_shared<const Matrix>(pad_points(model.parameters.inputs.data(), n, model.D));
+  model.count = points->rows();
+  for (Output& output : model.outputs) output.points = points;
+  parallel_for(model.E, threads, [&](Index e, int) { condition_output(model, e); });
+}
+
+}  // namespace gaussprop::gp

@@ -1,0 +1,54 @@
+#pragma once
+
+#include "base/gaussian_input.hpp"
+#include "gaussprop/moments.hpp"
+#include "gp/model.hpp"
+#include "simd/points.hpp"
+
+namespace gaussprop::gp {
+
+/// Sets `root` (D x D) to an upper triangle R with R R' = (I + G G')^-1, for G = diag(scale) F.
+/// `work` holds 2 D^2 doubles.
+void precision_root(const small::ConstMat& f, const double* scale, small::Mat root,
+                    double* work) noexcept;
+
+/// What is linear in one output, with signal_std = 1: its mean and its covariance with the input.
+class Expectation {
+ public:
+  Expectation() = default;
+  Expectation(const Model& model, Index output, bool derivatives, Arena& arena);
+
+  void compute(const GaussianInput& input, Cross cross) noexcept;
+
+  /// After compute, prepares for differentiate.
+  void prepare_derivatives(const GaussianInput& input, Cross cross) noexcept;
+
+  /// Sets `out` to the gradient of weights' [mean(), cross()].
+  void differentiate(const double* weights, GradientView out) noexcept;
+
+  double mean() const noexcept { return sums_[0]; }
+  small::ConstVec cross() const noexcept { return {cross_, D_}; }
+  /// The covariance with the whitened input: cov(x, f) = F whitened_cross().
+  small::ConstVec whitened_cross() const noexcept { return {whitened_, rank_}; }
+
+  const Output& output() const noexcept { return *output_; }
+  const simd::Sighting& points() const noexcept { return points_; }
+  /// log |I + G'G|.
+  double log_det() const noexcept { return log_det_; }
+
+ private:
+  void compute_slope_map(const GaussianInput& input) noexcept;
+
+  const Output* output_;
+  Index count_, D_, rank_;
+  simd::Sighting points_;
+  double log_det_;
+  double *z_, *sums_, *whitened_, *cross_, *work_;
+  /// (s + Lambda)^-1 Lambda^1/2, which maps nu to y, the gradient of log q by the mean.
+  double* slope_map_;
+  // For derivatives: a one and y for each point, the map from nu to a point's share of cross(),
+  // and the derivative of that map by s.
+  double *y_, *cross_map_, *cross_map_change_, *weights_;
+};
+
+}  // namespace gaussprop::gp

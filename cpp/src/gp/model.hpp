@@ -1,0 +1,56 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "base/buffer.hpp"
+#include "base/dense.hpp"
+#include "gaussprop/gp.hpp"
+#include "gp/triangle.hpp"
+
+namespace gaussprop::gp {
+
+/// One output, with signal_std = 1. For the vector k of kernels between x and `points`, its mean
+/// is beta' k and its variance 1 - k' W k, where k' W k = |L^-1 k|^2 - |M^-1 L^-1 k|^2.
+struct Output {
+  /// Padded by pad_points.
+  std::shared_ptr<const Matrix> points;
+  Vector inverse_lengthscales;
+  /// Padded with zeros.
+  Vector beta;
+  /// L. Without it the output is its mean alone, and has no variance.
+  Triangle factor;
+  /// M, for a sparse model. Without it that term is absent.
+  Triangle correction;
+  /// beta beta' - W, present with `factor`.
+  Triangle pair_weights;
+};
+
+/// Everything behind a GaussianProcess.
+struct Model {
+  GpKind kind;
+  GpParameters parameters;
+  Array log_likelihood;
+  /// Padded points per output, inputs and outputs.
+  Index count, D, E;
+  std::vector<Output> outputs;
+  /// For each input, its shortest length scale.
+  Vector shortest;
+  /// For each input, a size against which a variance can be called rounding noise.
+  Vector magnitude;
+};
+
+/// The rows of a row-major (n, D) array, padded to whole panels with copies of the last.
+Matrix pad_points(const double* rows, Index n, Index D);
+
+/// A model with its checked parameters and all that follows from them but the factorisations:
+/// each output still needs its points, beta and triangles, and the model its count.
+std::shared_ptr<Model> start_model(GpParameters parameters, GpKind kind);
+
+/// (targets - prior_mean) / signal_std for one output.
+Vector scaled_targets(const GpParameters& parameters, Index output);
+
+/// The noise variance of one output's targets, over its signal variance.
+Vector scaled_noise(const GpParameters& parameters, Index output);
+
+}  // namespace gaussprop::gp

@@ -1,0 +1,126 @@
+#include "gaussprop/gp_moments.hpp"
+
+#include <algorithm>
+#include <optional>
+#include <stdexcept>
+#include <vector>
+
+#include "base/checks.hpp"
+#include "base/parallel.hpp"
+#include "gp/propagation.hpp"
+
+namespace gaussprop {
+namespace {
+
+template <class Number>
+MomentArrays<Number> item_of(MomentArrays<Number> all, Index item, const gp::Model& model) {
+  const Index skipped = item * model.E;
+  return {all.mean + skipped, all.cov + skipped * model.E, all.cross + skipped * model.D};
+}
+
+GradientView item_of(GradientView all, Index item, const gp::Model& model) {
+  return {all.mean + item * model.D, all.cov + item * model.D * model.D};
+}
+
+}  // namespace
+
+GpWorkspace::GpWorkspace(const GaussianProcess& model, int threads)
+    : model_(model),
+      propagation_(std::make_unique<gp::Propagation>(model.model(), threads, true)) {}
+GpWorkspace::GpWorkspace(GpWorkspace&&) noexcept = default;
+GpWorkspace& GpWorkspace::operator=(GpWorkspace&&) noexcept = default;
+GpWorkspace::~GpWorkspace() = default;
+
+Status GpWorkspace::propagate(const double* mean, const double* cov, MomentOptions options,
+                              MomentsView out) noexcept {
+  return propagation_->propagate(mean, cov, options, out);
+}
+
+Status GpWorkspace::jacobians(const double* mean, const double* cov, MomentOptions options,
+                              MomentsView out, JacobiansView jacobians) noexcept {
+  return propagation_->jacobians(mean, cov, options, out, jacobians);
+}
+
+Status GpWorkspace::vjp(const double* mean, const double* cov, MomentOptions options,
+                        Cotangents cotangents, MomentsView out, GradientView gradient) noexcept {
+  return propagation_->vjp(mean, cov, options, cotangents, out, gradient);
+}
+
+GpBatch::GpBatch(const GaussianProcess& model, const ArrayView& mean, const ArrayView& cov)
+    : model_(model.model()),
+      mean_(mean.data),
+      cov_(cov.data),
+      mean_shape_(leading_axes("mean", mean, {model_.D}, model_.D)),
+      cov_shape_(leading_axes("cov", cov, {model_.D, model_.D}, model_.D)),
+      shape_(broadcast_batches("mean", mean_shape_, "cov", cov_shape_)) {}
+
+/// Calls call(propagation, item, mean, cov) for each input.
+template <class Call>
+void GpBatch::for_each(bool derivatives, Call call) const {
+  const Index items = shape_.size(), D = model_.D;
+  const auto run = [&](gp::Propagation& propagation, Index item) {
+    const Status status =
+        call(propagation, item, mean_ + broadcast_source(mean_shape_, shape_, item) * D,
+             cov_ + broadcast_source(cov_shape_, shape_, item) * D * D);
+    if (status.ok()) return;
+    if (shape_.rank() == 0) status.raise();
+    throw std::invalid_argument(std::string(status.message()) + " (at " +
+                                element_name("batch", shape_, item) + ")");
+  };
+
+  // Each thread takes whole inputs if there are enough to go round. Otherwise they share each one.
+  const int threads = max_threads();
+  const double work = gp::propagation_work(model_);
+  if (items < 2 || (items < 4 * threads && work > 1e7) || items * work < 4e5) {
+    gp::Propagation propagation(model_, threads, derivatives);
+    for (Index item = 0; item < items; ++item) run(propagation, item);
+    return;
+  }
+  std::vector<std::optional<gp::Propagation>> propagations(threads);
+  const Index block = std::clamp<Index>(items / (16 * threads), 1, 32);
+  parallel_for((items + block - 1) / block, threads, [&](Index task, int thread) {
+    auto& propagation = propagations[thread];
+    if (!propagation) propagation.emplace(model_, 1, derivatives);
+    for (Index item = task * block; item < std::min(items, (task + 1) * block); ++item) {
+      run(*propagation, item);
+    }
+  });
+}
+
+void GpBatch::propagate(MomentOptions options, MomentsView out) const {
+  for_each(false, [&](gp::Propagation& work, Index item, const double* mean, const double* cov) {
+    return work.propagate(mean, cov, options, item_of(out, item, model_));
+  });
+}
+
+void GpBatch::jacobians(MomentOptions options, MomentsView out, JacobiansView jacobians) const {
+  const Index D = model_.D, E = model_.E;
+  for_each(true, [&](gp::Propagation& work, Index item, const double* mean, const double* cov) {
+    return work.jacobians(
+        mean, cov, options, item_of(out, item, model_),
+        {item_of(jacobians.mean, item * E, model_), item_of(jacobians.cov, item * E * E, model_),
+         item_of(jacobians.cross, item * D * E, model_)});
+  });
+}
+
+void GpBatch::vjp(MomentOptions options, const ArrayView& mean_cotangent,
+                  const ArrayView& cov_cotangent, const ArrayView& cross_cotangent, MomentsView out,
+                  GradientView gradient) const {
+  const Index D = model_.D, E = model_.E;
+  Array stretched[3];
+  const auto full = [&](const char* name, const ArrayView& given, const Shape& inner, Array& copy) {
+    require_finite(name, given);
+    if (given.shape == shape_ + inner) return given.data;
+    copy = broadcast(name, given, shape_ + inner, "to match its moment");
+    return static_cast<const double*>(copy.data());
+  };
+  const Cotangents cotangents{full("mean_cotangent", mean_cotangent, {E}, stretched[0]),
+                              full("cov_cotangent", cov_cotangent, {E, E}, stretched[1]),
+                              full("cross_cov_cotangent", cross_cotangent, {D, E}, stretched[2])};
+  for_each(true, [&](gp::Propagation& work, Index item, const double* mean, const double* cov) {
+    return work.vjp(mean, cov, options, item_of(cotangents, item, model_),
+                    item_of(out, item, model_), item_of(gradient, item, model_));
+  });
+}
+
+}  // namespace gaussprop

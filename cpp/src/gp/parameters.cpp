@@ -1,0 +1,82 @@
+#include "gp/parameters.hpp"
+
+#include <string>
+
+#include "base/checks.hpp"
+
+namespace gaussprop::gp {
+namespace {
+
+/// The columns of a table with a row for each point.
+Index columns(const char* name, const ArrayView& table, const char* symbol, Index most) {
+  const Shape& shape = table.shape;
+  if (shape.rank() < 1 || shape.rank() > 2 || shape.size() == 0) {
+    Status::invalid("%s must have shape (n, %s), with at least one row and column, got %s", name,
+                    symbol, shape.text().c_str())
+        .raise();
+  }
+  const Index count = shape.rank() == 1 ? 1 : shape[1];
+  if (count > most) {
+    Status::invalid("%s may have at most %td columns, got shape %s: points go in rows", name, most,
+                    shape.text().c_str())
+        .raise();
+  }
+  return count;
+}
+
+/// Scales are squared and inverted, which must neither overflow nor underflow.
+void require_scale(const char* name, const ArrayView& scales) {
+  require_positive(name, scales);
+  for (const double& scale : scales) {
+    if (scale >= 1e-100 && scale <= 1e100) continue;
+    Status::invalid("%s must lie between 1e-100 and 1e100, but %s is %g", name,
+                    element_name(name, scales.shape, &scale - scales.data).c_str(), scale)
+        .raise();
+  }
+}
+
+}  // namespace
+
+Shape check_data(const ArrayView& inputs, const ArrayView& targets) {
+  const Index D = columns("inputs", inputs, "D", GaussianProcess::kMaxInputs);
+  const Index E = columns("targets", targets, "E", GaussianProcess::kMaxOutputs);
+  if (targets.shape[0] != inputs.shape[0]) {
+    Status::invalid(
+        "inputs and targets must have one row for each point, got shapes %s and %s: points go in "
+        "rows",
+        inputs.shape.text().c_str(), targets.shape.text().c_str())
+        .raise();
+  }
+  require_finite("inputs", inputs);
+  require_finite("targets", targets);
+  return {inputs.shape[0], D, E};
+}
+
+GpParameters checked(const GpArguments& arguments) {
+  const Shape sizes = check_data(arguments.inputs, arguments.targets);
+  const Index n = sizes[0], D = sizes[1], E = sizes[2];
+  require_scale("lengthscales", arguments.lengthscales);
+  require_scale("signal_std", arguments.signal_std);
+  require_scale("noise_std", arguments.noise_std);
+  require_finite("prior_mean", arguments.prior_mean);
+  require_non_negative("extra_noise_var", arguments.extra_noise_var);
+
+  const std::string outputs = "for " + counted(E, "output");
+  GpParameters result;
+  result.lengthscales = broadcast("lengthscales", arguments.lengthscales, {E, D},
+                                  outputs + " and " + counted(D, "input"));
+  result.signal_std = broadcast("signal_std", arguments.signal_std, {E}, outputs);
+  result.noise_std = broadcast("noise_std", arguments.noise_std, {E}, outputs);
+  result.prior_mean = arguments.prior_mean.given()
+                          ? broadcast("prior_mean", arguments.prior_mean, {E}, outputs)
+                          : Array(Shape{E});
+  if (arguments.extra_noise_var.given()) {
+    result.extra_noise_var =
+        broadcast("extra_noise_var", arguments.extra_noise_var, {n, E}, "to match targets");
+  }
+  result.inputs = Array(ArrayView{arguments.inputs.data, {n, D}});
+  result.targets = Array(ArrayView{arguments.targets.data, {n, E}});
+  return result;
+}
+
+}  // namespace gaussprop::gp

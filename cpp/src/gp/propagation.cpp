@@ -1,0 +1,199 @@
+#include "gp/propagation.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/parallel.hpp"
+
+namespace gaussprop::gp {
+
+using simd::kPanel;
+using small::ConstVec;
+using small::Mat;
+using small::Vec;
+
+namespace {
+
+/// Below this many multiply-adds, waking a thread costs more than it saves.
+constexpr double kThreadWork = 4e5;
+
+/// Parts per pair: several only where there are too few pairs to share among threads. The count
+/// depends on the model alone, as the order of the sums must.
+Index parts_per_pair(const Model& model) {
+  const Index row_ranges = std::min(model.count / 192, 64 / (model.E * (model.E + 1)));
+  return row_ranges > 1 ? row_ranges + 1 : 1;
+}
+
+}  // namespace
+
+double propagation_work(const Model& model) noexcept {
+  const double n = static_cast<double>(model.count), D = static_cast<double>(model.D);
+  return 0.5 * model.E * (model.E + 1) * (n * n * (D + 10) + 2 * n * D * D + 8 * D * D * D);
+}
+
+Propagation::Propagation(const Model& model, int threads, bool derivatives)
+    : model_(model),
+      parts_(parts_per_pair(model)),
+      record_size_(simd::padded(derivatives ? 1 + model.D + model.D * model.D : 1)),
+      expectations_(model.E),
+      pairs_(propagation_work(model) < kThreadWork ? 1 : std::max(threads, 1)) {
+  const Index D = model.D, E = model.E;
+  memory_ = Arena::allocate([&](Arena& arena) {
+    input_ = GaussianInput(D, arena);
+    for (Index e = 0; e < E; ++e) expectations_[e] = Expectation(model, e, derivatives, arena);
+    for (Pair& pair : pairs_) pair = Pair(model, derivatives, arena);
+    records_ = arena.take(E * (E + 1) / 2 * parts_ * record_size_);
+    work_ = arena.take(std::max({3 * E * E + 2 * E, (1 + D) * (1 + D), E * (1 + D)}));
+  });
+}
+
+int Propagation::threads_for(double work) const noexcept {
+  const int room = static_cast<int>(pairs_.size());
+  if (room == 1 || work < kThreadWork) return 1;
+  return std::min(room, max_threads());
+}
+
+PairPart Propagation::part(bool triangle, Index which) const noexcept {
+  if (parts_ == 1) return {0, model_.count, true};
+  if (which == 0) return {0, 0, true};
+  const auto edge = [&](Index range) {
+    const double share = static_cast<double>(range) / static_cast<double>(parts_ - 1);
+    return simd::padded(static_cast<Index>((triangle ? std::sqrt(share) : share) * model_.count));
+  };
+  return {edge(which - 1), edge(which), false};
+}
+
+Status Propagation::compute(const double* mean, const double* cov, MomentOptions options,
+                            bool derivatives, MomentsView out) noexcept {
+  const Index D = model_.D, E = model_.E;
+  if (Status status = input_.set(mean, cov, model_.shortest.data(), model_.magnitude.data());
+      !status.ok()) {
+    return status;
+  }
+  parallel_for(E, threads_for(2.0 * E * model_.count * (D * D + 20)), [&](Index e, int) {
+    expectations_[e].compute(input_, options.cross);
+    if (derivatives) expectations_[e].prepare_derivatives(input_, options.cross);
+  });
+
+  const Index tasks = E * (E + 1) / 2 * parts_;
+  parallel_for(tasks, threads_for(propagation_work(model_)), [&](Index task, int thread) {
+    // The pairs (i, i) go first, so that a thread tends to meet the caches that it read last time.
+    Index j = task / parts_, gap = 0;
+    for (; j >= E - gap; ++gap) j -= E - gap;
+    const Expectation &left = expectations_[j + gap], &right = expectations_[j];
+    const PairPart share = part(gap == 0 && left.output().factor.data(), task % parts_);
+    double* result = record(j + gap, j, task % parts_);
+    Pair& pair = pairs_[thread];
+    *result = derivatives
+                  ? pair.differentiate(input_, left, right, share, {result + 1, result + 1 + D})
+                  : pair.covariance(input_, left, right, share);
+  });
+
+  Mat s(out.cov, E, E);
+  const Index used = derivatives ? 1 + D + D * D : 1;
+  for (Index i = 0; i < E; ++i) {
+    for (Index j = 0; j <= i; ++j) {
+      for (Index k = 1; k < parts_; ++k) Vec(record(i, j), used) += Vec(record(i, j, k), used);
+      s(i, j) = s(j, i) = *record(i, j);
+    }
+  }
+  keep_semidefinite(s);
+
+  const GpParameters& parameters = model_.parameters;
+  for (Index i = 0; i < E; ++i) {
+    const double signal = parameters.signal_std[i];
+    out.mean[i] = parameters.prior_mean[i] + signal * expectations_[i].mean();
+    for (Index d = 0; d < D; ++d) out.cross[d * E + i] = signal * expectations_[i].cross()[d];
+    for (Index j = 0; j < E; ++j) s(j, i) *= signal * parameters.signal_std[j];
+    if (options.noise) s(i, i) += parameters.noise_std[i] * parameters.noise_std[i];
+  }
+  return {};
+}
+
+/// The joint covariance of input and output is positive semi-definite exactly when what is left
+/// of S, after the part that is linear in the input, is. Only rounding can break that, but a long
+/// rollout would then stop at an invalid covariance.
+void Propagation::keep_semidefinite(Mat cov) noexcept {
+  const Index E = model_.E;
+  Mat linear(work_, E, E), rest(work_ + E * E, E, E), factor(work_ + 2 * E * E, E, E);
+  Vec unit(work_ + 3 * E * E, E);
+  for (Index i = 0; i < E; ++i) {
+    for (Index j = 0; j <= i; ++j) {
+      linear(i, j) = linear(j, i) =
+          expectations_[i].whitened_cross().dot(expectations_[j].whitened_cross());
+    }
+    unit[i] = std::sqrt(std::max({std::abs(cov(i, i)), linear(i, i), 1e-300}));
+  }
+  rest = cov - linear;
+  const Index rank = small::factor_semidefinite(rest, unit.data(), factor, unit.data() + E);
+  if (rank == E) return;
+  cov = linear + factor.leftCols(rank).lazyProduct(factor.leftCols(rank).transpose());
+}
+
+Status Propagation::propagate(const double* mean, const double* cov, MomentOptions options,
+                              MomentsView out) noexcept {
+  return compute(mean, cov, options, false, out);
+}
+
+Status Propagation::jacobians(const double* mean, const double* cov, MomentOptions options,
+                              MomentsView out, JacobiansView jacobians) noexcept {
+  if (Status status = compute(mean, cov, options, true, out); !status.ok()) return status;
+  const Index D = model_.D, E = model_.E;
+  const Array& signal = model_.parameters.signal_std;
+  const auto entry = [D](GradientView all, Index at) {
+    return GradientView{all.mean + at * D, all.cov + at * D * D};
+  };
+  parallel_for(E, threads_for(1.0 * E * model_.count * D * D * D), [&](Index e, int) {
+    Vec weights(work_ + e * (1 + D), 1 + D);
+    for (Index k = 0; k <= D; ++k) {
+      weights = signal[e] * Vector::Unit(1 + D, k);
+      expectations_[e].differentiate(weights.data(), k == 0
+                                                         ? entry(jacobians.mean, e)
+                                                         : entry(jacobians.cross, (k - 1) * E + e));
+    }
+  });
+
+  // cov(f_i, f_j) = E[f_i f_j] - M_i M_j.
+  const auto centre = [&](double* result, const double* mean_change, Index size, Index offset) {
+    for (Index i = 0; i < E; ++i) {
+      for (Index j = 0; j <= i; ++j) {
+        Vec(result + (j * E + i) * size, size) = Vec(result + (i * E + j) * size, size) =
+            signal[i] * signal[j] * ConstVec(record(i, j) + offset, size) -
+            signal[j] * expectations_[j].mean() * ConstVec(mean_change + i * size, size) -
+            signal[i] * expectations_[i].mean() * ConstVec(mean_change + j * size, size);
+      }
+    }
+  };
+  centre(jacobians.cov.mean, jacobians.mean.mean, D, 1);
+  centre(jacobians.cov.cov, jacobians.mean.cov, D * D, 1 + D);
+  return {};
+}
+
+Status Propagation::vjp(const double* mean, const double* cov, MomentOptions options,
+                        Cotangents cotangents, MomentsView out, GradientView gradient) noexcept {
+  if (Status status = compute(mean, cov, options, true, out); !status.ok()) return status;
+  const Index D = model_.D, E = model_.E;
+  const Array& signal = model_.parameters.signal_std;
+  Vec by_mean(gradient.mean, D), by_cov(gradient.cov, D * D), weights(work_ + D + D * D, 1 + D);
+  const auto add = [&](double weight, const double* term) {
+    by_mean += weight * ConstVec(term, D);
+    by_cov += weight * ConstVec(term + D, D * D);
+  };
+  by_mean.setZero();
+  by_cov.setZero();
+  for (Index i = 0; i < E; ++i) {
+    weights[0] = signal[i] * cotangents.mean[i];
+    for (Index j = 0; j < E; ++j) {
+      const double both =
+          signal[i] * signal[j] * (cotangents.cov[i * E + j] + cotangents.cov[j * E + i]);
+      weights[0] -= both * expectations_[j].mean();
+      if (j <= i) add(j == i ? both / 2 : both, record(i, j) + 1);
+    }
+    for (Index d = 0; d < D; ++d) weights[1 + d] = signal[i] * cotangents.cross[d * E + i];
+    expectations_[i].differentiate(weights.data(), {work_, work_ + D});
+    add(1, work_);
+  }
+  return {};
+}
+
+}  // namespace gaussprop::gp

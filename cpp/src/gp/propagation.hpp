@@ -1,0 +1,46 @@
+#pragma once
+
+#include <vector>
+
+#include "gp/pair.hpp"
+
+namespace gaussprop::gp {
+
+/// Roughly the multiply-adds in one propagation.
+double propagation_work(const Model& model) noexcept;
+
+/// The moments of all outputs at one Gaussian input. The calls are those of GpWorkspace.
+class Propagation {
+ public:
+  /// `derivatives` makes room for jacobians and vjp.
+  Propagation(const Model& model, int threads, bool derivatives);
+
+  Status propagate(const double* mean, const double* cov, MomentOptions options,
+                   MomentsView out) noexcept;
+  Status jacobians(const double* mean, const double* cov, MomentOptions options, MomentsView out,
+                   JacobiansView jacobians) noexcept;
+  Status vjp(const double* mean, const double* cov, MomentOptions options, Cotangents cotangents,
+             MomentsView out, GradientView gradient) noexcept;
+
+ private:
+  Status compute(const double* mean, const double* cov, MomentOptions options, bool derivatives,
+                 MomentsView out) noexcept;
+  PairPart part(bool triangle, Index which) const noexcept;
+  void keep_semidefinite(small::Mat cov) noexcept;
+  int threads_for(double work) const noexcept;
+
+  /// The record of a part of pair (i, j), j <= i: its covariance, then the gradient of E[f_i f_j].
+  double* record(Index i, Index j, Index which = 0) const noexcept {
+    return records_ + ((i * (i + 1) / 2 + j) * parts_ + which) * record_size_;
+  }
+
+  const Model& model_;
+  Index parts_, record_size_;
+  Buffer memory_;
+  GaussianInput input_;
+  std::vector<Expectation> expectations_;
+  std::vector<Pair> pairs_;
+  double *records_, *work_;
+};
+
+}  // namespace gaussprop::gp

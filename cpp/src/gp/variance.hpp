@@ -1,0 +1,39 @@
+#pragma once
+
+#include <algorithm>
+
+#include "gp/model.hpp"
+
+// Products with an output's W, by way of its triangular factors.
+namespace gaussprop::gp {
+
+/// Right-hand sides k, as simd::Triangles takes them. `spare` is as large as `values`, and only a
+/// sparse model needs it.
+struct Columns {
+  double *values, *spare;
+  Index used, stride;
+};
+
+/// Calls use(sign, z) once or twice, so that k' W k is the sum of sign z' z.
+template <class Use>
+void whiten(const Output& output, Index count, const Columns& k, Use use) noexcept {
+  const auto& kernels = simd::kernels<simd::Triangles>();
+  kernels.solve(output.factor.data(), count, k.values, k.used, k.stride);
+  use(1.0, k.values);
+  if (!output.correction.data()) return;
+  std::copy_n(k.values, count * k.stride, k.spare);
+  kernels.solve(output.correction.data(), count, k.spare, k.used, k.stride);
+  use(-1.0, k.spare);
+}
+
+/// After whiten, leaves W k in `values`.
+inline void unwhiten(const Output& output, Index count, const Columns& k) noexcept {
+  const auto& kernels = simd::kernels<simd::Triangles>();
+  if (output.correction.data()) {
+    kernels.solve_transposed(output.correction.data(), count, k.spare, k.used, k.stride);
+    for (Index at = 0; at < count * k.stride; ++at) k.values[at] -= k.spare[at];
+  }
+  kernels.solve_transposed(output.factor.data(), count, k.values, k.used, k.stride);
+}
+
+}  // namespace gaussprop::gp

@@ -1,0 +1,25 @@
+#pragma once
+
+#include "simd/dispatch.hpp"
+
+// A panel triangle is the lower triangle of a matrix in panels of eight rows. Each panel runs,
+// column by column, to the end of its 8 x 8 block on the diagonal. Padding is zero.
+namespace gaussprop::simd {
+
+/// Where the panel that begins at `row` starts. For a padded count, the size of the whole.
+[[gnu::always_inline]] constexpr Index panel_start(Index row) { return row * (row + kPanel) / 2; }
+
+/// Algebra with a Cholesky factor held as a panel triangle, with reciprocals on its diagonal.
+/// Right-hand sides are count x used, row-major, with `stride` (a multiple of 8) between rows.
+/// Columns up to padded(used) may be read and written.
+struct Triangles {
+  /// z = L^-1 z.
+  void (*solve)(const double* factor, Index count, double* z, Index used, Index stride);
+  /// z = L'^-1 z.
+  void (*solve_transposed)(const double* factor, Index count, double* z, Index used, Index stride);
+  /// out (used x stride, row-major) += sign z' z.
+  void (*add_gram)(double sign, const double* z, Index count, Index used, Index stride,
+                   double* out);
+};
+
+}  // namespace gaussprop::simd

@@ -1,0 +1,154 @@
+"""The Gaussian-process model."""
+
+from typing import NamedTuple
+
+from numpy.typing import ArrayLike
+
+from gaussprop import _core
+from gaussprop._arrays import FloatArray
+from gaussprop._moments import Gradient, Jacobians, Moments
+
+
+class Prediction(NamedTuple):
+    """The posterior at known points. Both have shape (..., E)."""
+
+    mean: FloatArray
+    variance: FloatArray
+
+
+class PredictionJacobians(NamedTuple):
+    """The posterior at known points, (..., E), and its derivatives by them, (..., E, D)."""
+
+    mean: FloatArray
+    variance: FloatArray
+    mean_wrt_x: FloatArray
+    variance_wrt_x: FloatArray
+
+
+class GaussianProcess:
+    """E independent Gaussian processes with squared-exponential kernels, on shared inputs.
+
+    A model is immutable, and threads may share it. It copies its arguments, and holds about one
+    n x n array for each output.
+
+    Args:
+        inputs: (n, D), or (n,) for one input.
+        targets: (n, E), or (n,) for one output.
+        lengthscales: (E, D). This and all that follow broadcast to their shapes.
+        signal_std: (E,), the prior standard deviation of each function.
+        noise_std: (E,), the standard deviation of the noise on each target.
+        prior_mean: (E,), the constant to which each function returns far from the data.
+        extra_noise_var: (n, E), a variance added to each target's noise, but not to a prediction's.
+
+    Raises:
+        ValueError: If an argument is not valid, or a kernel matrix is so near singular that the
+            moments would mean nothing. No jitter is ever added.
+    """
+
+    __slots__ = ("__weakref__", "_core")
+
+    def __init__(
+        self,
+        inputs: ArrayLike,
+        targets: ArrayLike,
+        lengthscales: ArrayLike,
+        signal_std: ArrayLike,
+        noise_std: ArrayLike,
+        *,
+        prior_mean: ArrayLike = 0.0,
+        extra_noise_var: ArrayLike | None = None,
+    ) -> None:
+        self._core = _core.gp.GaussianProcess(
+            inputs, targets, lengthscales, signal_std, noise_std, prior_mean, extra_noise_var
+        )
+
+    def propagate(self, mean: ArrayLike, cov: ArrayLike, *, noise: bool = True) -> Moments:
+        """The exact moments of f(x) for x ~ N(mean, cov).
+
+        Args:
+            mean: (..., D).
+            cov: (..., D, D), positive semi-definite. It may be singular or zero. Its batch axes
+                broadcast with those of `mean`.
+            noise: Whether to add `noise_std**2` to the diagonal of the covariance.
+        """
+        return Moments(*self._core.propagate(mean, cov, noise))
+
+    def jacobians(self, mean: ArrayLike, cov: ArrayLike, *, noise: bool = True) -> Jacobians:
+        """As `propagate`, with the derivative of each moment by `mean` and by `cov`."""
+        result = self._core.jacobians(mean, cov, noise)
+        return Jacobians(Moments(*result[0]), *result[1:])
+
+    def vjp(
+        self,
+        mean: ArrayLike,
+        cov: ArrayLike,
+        mean_cotangent: ArrayLike = 0.0,
+        cov_cotangent: ArrayLike = 0.0,
+        cross_cov_cotangent: ArrayLike = 0.0,
+        *,
+        noise: bool = True,
+    ) -> Gradient:
+        """As `propagate`, with the gradient of the sum of each moment times its cotangent.
+
+        This is the vector-Jacobian product of a reverse pass. It never forms the Jacobians. Each
+        cotangent broadcasts to the shape of its moment.
+        """
+        moments, wrt_mean, wrt_cov = self._core.vjp(
+            mean, cov, mean_cotangent, cov_cotangent, cross_cov_cotangent, noise
+        )
+        return Gradient(Moments(*moments), wrt_mean, wrt_cov)
+
+    def predict(self, x: ArrayLike, *, noise: bool = True) -> Prediction:
+        """The posterior mean and variance at known points `x`, of shape (..., D).
+
+        `noise` adds `noise_std**2` to the variance.
+        """
+        return Prediction(*self._core.predict(x, noise, False))
+
+    def predict_jacobians(self, x: ArrayLike, *, noise: bool = True) -> PredictionJacobians:
+        """As `predict`, with the derivatives of the mean and variance by `x`."""
+        return PredictionJacobians(*self._core.predict(x, noise, True))
+
+    @property
+    def log_likelihood(self) -> FloatArray:
+        """(E,): the log marginal likelihood of each output's targets."""
+        return self._core.log_likelihood
+
+    @property
+    def inputs(self) -> FloatArray:
+        """(n, D)."""
+        return self._core.inputs
+
+    @property
+    def targets(self) -> FloatArray:
+        """(n, E)."""
+        return self._core.targets
+
+    @property
+    def lengthscales(self) -> FloatArray:
+        """(E, D)."""
+        return self._core.lengthscales
+
+    @property
+    def signal_std(self) -> FloatArray:
+        """(E,)."""
+        return self._core.signal_std
+
+    @property
+    def noise_std(self) -> FloatArray:
+        """(E,)."""
+        return self._core.noise_std
+
+    @property
+    def prior_mean(self) -> FloatArray:
+        """(E,)."""
+        return self._core.prior_mean
+
+    @property
+    def extra_noise_var(self) -> FloatArray | None:
+        """(n, E), or None."""
+        return self._core.extra_noise_var
+
+    def __repr__(self) -> str:
+        (n, inputs), outputs = self.inputs.shape, len(self.signal_std)
+        return f"GaussianProcess(points={n}, inputs={inputs}, outputs={outputs})"
