@@ -22,18 +22,30 @@ struct GpFields {
   Values prior_mean;    ///< (E,); zero if not given.
   /// (n, E), optional: a variance added to each target's noise, but not to a prediction's.
   Values extra_noise_var;
+  /// For the sparse kinds only: (m, D) for all outputs, or (E, m, D). (m,) serves for one input.
+  Values inducing_inputs = {};
+  /// (E,), for the sparse kinds only: the variance of the noise between the function and its
+  /// inducing values. If not given, it is kInducingNoise signal_std^2.
+  Values inducing_noise_var = {};
 };
+
+/// This much inducing noise conditions a sparse model like an exact one whose noise_std is 1e-4 of
+/// its signal_std, wherever the inducing inputs lie.
+constexpr double kInducingNoise = 1e-8;
 
 using GpArguments = GpFields<ArrayView>;
 using GpParameters = GpFields<Array>;
 
 /// What a model's variance stands for.
 enum class GpKind {
-  exact,      ///< The posterior, given every point.
-  mean_only,  ///< The posterior mean as a fixed function: a network of radial basis functions.
+  exact,        ///< The posterior, given every point.
+  mean_only,    ///< The posterior mean as a fixed function: a network of radial basis functions.
+  variational,  ///< Sparse: the posterior that maximises Titsias's bound on the likelihood.
+  fitc,         ///< Sparse: Snelson and Ghahramani's fully independent training conditional.
 };
 
-/// A multi-output Gaussian process with its caches: about one n x n array per output.
+/// A multi-output Gaussian process with its caches: about one n x n array per output, or one and a
+/// half m x m if it is sparse.
 ///
 /// It is immutable, cheap to copy, and may be shared by threads.
 class GaussianProcess {
@@ -52,7 +64,8 @@ class GaussianProcess {
   /// The arguments, at their full shapes.
   const GpParameters& parameters() const noexcept;
 
-  /// (E,): the log marginal likelihood of each output's targets.
+  /// (E,): the log marginal likelihood of each output's targets; for the variational kind, its
+  /// lower bound.
   const Array& log_likelihood() const noexcept;
 
   /// The memory that the model holds.

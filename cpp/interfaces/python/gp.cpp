@@ -9,13 +9,17 @@ namespace {
 
 GaussianProcess build(py::handle inputs, py::handle targets, py::handle lengthscales,
                       py::handle signal_std, py::handle noise_std, py::handle prior_mean,
-                      py::handle extra_noise_var) {
+                      py::handle extra_noise_var, py::handle inducing_inputs,
+                      py::handle inducing_noise_var, GpKind kind) {
   const Argument x(inputs, "inputs"), y(targets, "targets"), scales(lengthscales, "lengthscales"),
       signal(signal_std, "signal_std"), noise(noise_std, "noise_std"),
       offset(prior_mean, "prior_mean"),
-      extra = Argument::optional(extra_noise_var, "extra_noise_var");
+      extra = Argument::optional(extra_noise_var, "extra_noise_var"),
+      inducing = Argument::optional(inducing_inputs, "inducing_inputs"),
+      inducing_noise = Argument::optional(inducing_noise_var, "inducing_noise_var");
   const py::gil_scoped_release unlocked;
-  return GaussianProcess({x, y, scales, signal, noise, offset, extra});
+  return GaussianProcess({x, y, scales, signal, noise, offset, extra, inducing, inducing_noise},
+                         kind);
 }
 
 py::tuple propagate(const GaussianProcess& model, py::handle mean, py::handle cov, bool noise) {
@@ -71,12 +75,18 @@ py::tuple predict_at(const GaussianProcess& model, py::handle points, bool noise
 }  // namespace
 
 void bind_gp(py::module_ module) {
+  py::enum_<GpKind>(module, "Kind")
+      .value("exact", GpKind::exact)
+      .value("mean_only", GpKind::mean_only)
+      .value("variational", GpKind::variational)
+      .value("fitc", GpKind::fitc);
   py::class_<GaussianProcess> model(module, "GaussianProcess");
   model.def(py::init(&build))
       .def("propagate", &propagate)
       .def("jacobians", &jacobians)
       .def("vjp", &vjp)
       .def("predict", &predict_at)
+      .def_property_readonly("kind", &GaussianProcess::kind)
       .def_property_readonly("log_likelihood", [](py::handle self) {
         return read_only(self.cast<const GaussianProcess&>().log_likelihood(), self);
       });
@@ -92,6 +102,8 @@ void bind_gp(py::module_ module) {
   expose("noise_std", &GpParameters::noise_std);
   expose("prior_mean", &GpParameters::prior_mean);
   expose("extra_noise_var", &GpParameters::extra_noise_var);
+  expose("inducing_inputs", &GpParameters::inducing_inputs);
+  expose("inducing_noise_var", &GpParameters::inducing_noise_var);
 }
 
 }  // namespace gaussprop::python

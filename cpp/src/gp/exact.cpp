@@ -32,7 +32,7 @@ void condition_output(Model& model, Index e) {
     dense::invert_from_cholesky(a);
     inverse_trace = a.trace();
   }
-  require_conditioned(parameters, e, inverse_trace, output.beta);
+  check_conditioning(parameters, e, inverse_trace, output.beta.squaredNorm()).require();
   if (has_variance) output.pair_weights.set_pair_weights(output.beta.data(), a);
 }
 
@@ -51,7 +51,6 @@ void fill_kernel_matrix(const Matrix& points, const Vector& inverse_lengthscales
 }
 
 double solve_targets(const dense::ConstRef& factor, const Vector& y, Eigen::Ref<Vector> beta) {
-  constexpr double kLogTwoPi = 1.8378770664093454836;
   const auto lower = factor.triangularView<Eigen::Lower>();
   beta = lower.solve(y);
   const double log_density =
@@ -60,25 +59,25 @@ double solve_targets(const dense::ConstRef& factor, const Vector& y, Eigen::Ref<
   return log_density;
 }
 
-void require_conditioned(const GpParameters& parameters, Index output, double inverse_trace,
-                         const Vector& beta) {
+Status check_conditioning(const GpParameters& parameters, Index output, double inverse_trace,
+                          double beta_squared) noexcept {
   const double signal = parameters.signal_std[output], noise = parameters.noise_std[output];
-  if (!(kEpsilon * inverse_trace <= 0.1)) {
+  if (!(inverse_trace <= kLargestInverseTrace)) {
     // The trace is at most n / noise^2. The margin covers rounding, and that of the printed figure.
-    const double enough = 1.2 * signal * std::sqrt(10 * parameters.inputs.shape[0] * kEpsilon);
-    Status::invalid(
+    const double enough =
+        1.2 * signal * std::sqrt(parameters.inputs.shape[0] / kLargestInverseTrace);
+    return Status::invalid(
         "the kernel matrix of output %td is singular to working precision: noise_std (%g) is too "
         "small for inputs this close together; use at least %.2g",
-        output, noise, enough)
-        .raise();
+        output, noise, enough);
   }
-  if (!(kEpsilon * beta.squaredNorm() <= 1e-3)) {
-    Status::invalid(
+  if (!(kEpsilon * beta_squared <= 1e-3)) {
+    return Status::invalid(
         "the targets of output %td are far noisier than noise_std (%g) allows, or far larger than "
         "signal_std (%g) allows around prior_mean, so its variance would be lost in rounding",
-        output, noise, signal)
-        .raise();
+        output, noise, signal);
   }
+  return {};
 }
 
 void condition_exactly(Model& model) {

@@ -4,6 +4,7 @@
 
 #include "gp/exact.hpp"
 #include "gp/parameters.hpp"
+#include "gp/sparse.hpp"
 
 namespace gaussprop {
 namespace gp {
@@ -59,8 +60,8 @@ Vector scaled_noise(const GpParameters& parameters, Index output) {
 }  // namespace gp
 
 GaussianProcess::GaussianProcess(const GpArguments& arguments, GpKind kind) {
-  const std::shared_ptr<gp::Model> model = gp::start_model(gp::checked(arguments), kind);
-  gp::condition_exactly(*model);
+  const std::shared_ptr<gp::Model> model = gp::start_model(gp::checked(arguments, kind), kind);
+  gp::is_sparse(kind) ? gp::condition_sparsely(*model) : gp::condition_exactly(*model);
   model_ = model;
 }
 

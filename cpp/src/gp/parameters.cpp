@@ -52,7 +52,22 @@ Shape check_data(const ArrayView& inputs, const ArrayView& targets) {
   return {inputs.shape[0], D, E};
 }
 
-GpParameters checked(const GpArguments& arguments) {
+Array checked_inducing_inputs(const ArrayView& inducing, Index D, Index E) {
+  const Shape& given = inducing.shape;
+  const Shape shape = given.rank() == 1 && D == 1 ? Shape{given[0], 1} : given;
+  const bool fits = shape.rank() == 2 || (shape.rank() == 3 && shape[0] == E);
+  if (!fits || shape[shape.rank() - 1] != D || shape.size() == 0) {
+    Status::invalid(
+        "inducing_inputs must have shape (m, %td), or (%td, m, %td) for a set per output, with at "
+        "least one point, got %s",
+        D, E, D, inducing.given() ? given.text().c_str() : "nothing")
+        .raise();
+  }
+  require_finite("inducing_inputs", inducing);
+  return Array(ArrayView{inducing.data, shape});
+}
+
+GpParameters checked(const GpArguments& arguments, GpKind kind) {
   const Shape sizes = check_data(arguments.inputs, arguments.targets);
   const Index n = sizes[0], D = sizes[1], E = sizes[2];
   require_scale("lengthscales", arguments.lengthscales);
@@ -73,6 +88,21 @@ GpParameters checked(const GpArguments& arguments) {
   if (arguments.extra_noise_var.given()) {
     result.extra_noise_var =
         broadcast("extra_noise_var", arguments.extra_noise_var, {n, E}, "to match targets");
+  }
+  if (is_sparse(kind)) {
+    result.inducing_inputs = checked_inducing_inputs(arguments.inducing_inputs, D, E);
+    if (arguments.inducing_noise_var.given()) {
+      require_non_negative("inducing_noise_var", arguments.inducing_noise_var);
+      result.inducing_noise_var =
+          broadcast("inducing_noise_var", arguments.inducing_noise_var, {E}, outputs);
+    } else {
+      result.inducing_noise_var = result.signal_std;
+      for (double& value : result.inducing_noise_var.values) value *= value * kInducingNoise;
+    }
+  } else if (arguments.inducing_inputs.given()) {
+    Status::invalid("inducing_inputs needs a sparse kind of model: variational or fitc").raise();
+  } else if (arguments.inducing_noise_var.given()) {
+    Status::invalid("inducing_noise_var is for a sparse model: give inducing_inputs too").raise();
   }
   result.inputs = Array(ArrayView{arguments.inputs.data, {n, D}});
   result.targets = Array(ArrayView{arguments.targets.data, {n, E}});

@@ -1,4 +1,4 @@
-from typing import TypeAlias
+from typing import ClassVar, TypeAlias
 
 from numpy.typing import ArrayLike
 
@@ -6,7 +6,15 @@ from gaussprop._arrays import FloatArray
 
 _Moments: TypeAlias = tuple[FloatArray, FloatArray, FloatArray]
 
+class Kind:
+    exact: ClassVar[Kind]
+    mean_only: ClassVar[Kind]
+    variational: ClassVar[Kind]
+    fitc: ClassVar[Kind]
+    name: str
+
 class GaussianProcess:
+    kind: Kind
     inputs: FloatArray
     targets: FloatArray
     lengthscales: FloatArray
@@ -14,6 +22,8 @@ class GaussianProcess:
     noise_std: FloatArray
     prior_mean: FloatArray
     extra_noise_var: FloatArray | None
+    inducing_inputs: FloatArray | None
+    inducing_noise_var: FloatArray | None
     log_likelihood: FloatArray
     def __init__(
         self,
@@ -24,6 +34,9 @@ class GaussianProcess:
         noise_std: ArrayLike,
         prior_mean: ArrayLike,
         extra_noise_var: ArrayLike | None,
+        inducing_inputs: ArrayLike | None,
+        inducing_noise_var: ArrayLike | None,
+        kind: Kind,
         /,
     ) -> None: ...
     def propagate(self, mean: ArrayLike, cov: ArrayLike, noise: bool, /) -> _Moments: ...

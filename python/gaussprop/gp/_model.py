@@ -1,12 +1,21 @@
 """The Gaussian-process model."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from numpy.typing import ArrayLike
 
 from gaussprop import _core
 from gaussprop._arrays import FloatArray
 from gaussprop._moments import Gradient, Jacobians, Moments
+
+Approximation = Literal["variational", "fitc"]
+
+
+def sparse_kind(approximation: Approximation) -> "_core.gp.Kind":
+    """The core's name for a sparse approximation."""
+    if approximation not in ("variational", "fitc"):
+        raise ValueError(f"approximation must be 'variational' or 'fitc', got {approximation!r}")
+    return _core.gp.Kind.fitc if approximation == "fitc" else _core.gp.Kind.variational
 
 
 class Prediction(NamedTuple):
@@ -29,7 +38,8 @@ class GaussianProcess:
     """E independent Gaussian processes with squared-exponential kernels, on shared inputs.
 
     A model is immutable, and threads may share it. It copies its arguments, and holds about one
-    n x n array for each output.
+    n x n array for each output. With `inducing_inputs` it is sparse: it is built in O(n m^2) time,
+    and then costs what an exact model of m points does.
 
     Args:
         inputs: (n, D), or (n,) for one input.
@@ -39,6 +49,11 @@ class GaussianProcess:
         noise_std: (E,), the standard deviation of the noise on each target.
         prior_mean: (E,), the constant to which each function returns far from the data.
         extra_noise_var: (n, E), a variance added to each target's noise, but not to a prediction's.
+        inducing_inputs: (m, D), or (E, m, D) for a set per output.
+        approximation: How a sparse model is formed: "variational" (Titsias) or "fitc" (Snelson and
+            Ghahramani).
+        inducing_noise_var: (E,), the variance of the noise between a sparse model's function and
+            its inducing values. The default is `1e-8 * signal_std**2`.
 
     Raises:
         ValueError: If an argument is not valid, or a kernel matrix is so near singular that the
@@ -57,9 +72,22 @@ class GaussianProcess:
         *,
         prior_mean: ArrayLike = 0.0,
         extra_noise_var: ArrayLike | None = None,
+        inducing_inputs: ArrayLike | None = None,
+        approximation: Approximation = "variational",
+        inducing_noise_var: ArrayLike | None = None,
     ) -> None:
+        kind = sparse_kind(approximation)
         self._core = _core.gp.GaussianProcess(
-            inputs, targets, lengthscales, signal_std, noise_std, prior_mean, extra_noise_var
+            inputs,
+            targets,
+            lengthscales,
+            signal_std,
+            noise_std,
+            prior_mean,
+            extra_noise_var,
+            inducing_inputs,
+            inducing_noise_var,
+            _core.gp.Kind.exact if inducing_inputs is None else kind,
         )
 
     def propagate(self, mean: ArrayLike, cov: ArrayLike, *, noise: bool = True) -> Moments:
@@ -111,7 +139,7 @@ class GaussianProcess:
 
     @property
     def log_likelihood(self) -> FloatArray:
-        """(E,): the log marginal likelihood of each output's targets."""
+        """(E,): the log marginal likelihood of each output's targets, or its variational bound."""
         return self._core.log_likelihood
 
     @property
@@ -149,6 +177,24 @@ class GaussianProcess:
         """(n, E), or None."""
         return self._core.extra_noise_var
 
+    @property
+    def inducing_inputs(self) -> FloatArray | None:
+        """(m, D) or (E, m, D), or None for an exact model."""
+        return self._core.inducing_inputs
+
+    @property
+    def inducing_noise_var(self) -> FloatArray | None:
+        """(E,), or None for an exact model."""
+        return self._core.inducing_noise_var
+
+    @property
+    def approximation(self) -> str | None:
+        """How a sparse model was formed, "variational" or "fitc"; None for an exact model."""
+        return None if self.inducing_inputs is None else self._core.kind.name
+
     def __repr__(self) -> str:
         (n, inputs), outputs = self.inputs.shape, len(self.signal_std)
-        return f"GaussianProcess(points={n}, inputs={inputs}, outputs={outputs})"
+        sizes = f"points={n}, inputs={inputs}, outputs={outputs}"
+        if self.inducing_inputs is not None:
+            sizes += f", inducing={self.inducing_inputs.shape[-2]}, {self.approximation}"
+        return f"GaussianProcess({sizes})"

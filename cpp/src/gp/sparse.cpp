@@ -1,0 +1,162 @@
+#include "gp/sparse.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "base/checks.hpp"
+#include "base/parallel.hpp"
+#include "gp/exact.hpp"
+#include "simd/rbf.hpp"
+
+namespace gaussprop::gp {
+
+using dense::plain;
+using dense::transposed;
+
+bool Projection::factorise(Index m, double inducing_noise) {
+  Matrix storage = Matrix::Zero(inducing.rows(), m);
+  fill_kernel_matrix(inducing, inverse_lengthscales, storage);
+  factor = storage.topRows(m);
+  factor.diagonal().array() += inducing_noise;
+  return dense::cholesky(factor);
+}
+
+Index Projection::segments() const {
+  // Each segment holds an m x m sum, which must stay small beside the rest.
+  const Index m = factor.cols();
+  return std::clamp<Index>(std::min(noise.size() / (4 * kRows), (1 << 23) / (m * m)), 1, 16);
+}
+
+void Projection::project(Index first, Block& block) const {
+  const Index m = factor.cols(), D = points.cols(), used = std::min(kRows, noise.size() - first);
+  block.first = first;
+  block.used = used;
+  simd::kernels<simd::Rbf>().matrix({&points(first, 0), used, D, points.rows()},
+                                    {inducing.data(), m, D, inducing.rows()},
+                                    inverse_lengthscales.data(), {block.v.data(), used, m, kRows});
+  auto v = block.v.topLeftCorner(used, m);
+  dense::solve_right(factor, transposed, v);
+  // The inducing noise keeps this above zero, but for rounding.
+  block.unexplained = (1 - v.rowwise().squaredNorm().array()).max(0.0);
+  block.lambda = noise.segment(first, used);
+  if (kind == GpKind::fitc) block.lambda += block.unexplained;
+}
+
+bool SparseSummary::compute(const Projection& projection, const dense::ConstRef& y, int threads) {
+  const Index m = projection.factor.cols(), columns = y.cols(), size = m + columns;
+  struct Sums {
+    Matrix gram;
+    double log_det = 0, penalty = 0;
+  };
+  std::vector<Sums> sums(projection.segments());
+  parallel_for(projection.segments(), threads, [&](Index segment, int) {
+    Sums& own = sums[segment];
+    own.gram.setZero(size, size);
+    projection.for_each_block(segment, columns, [&](Projection::Block& block) {
+      auto rows = block.v.topRows(block.used);
+      rows.rightCols(columns) = y.middleRows(block.first, block.used);
+      rows.array().colwise() *= block.lambda.rsqrt().eval();
+      dense::add_square(1, rows, transposed, own.gram);
+      own.log_det += block.lambda.log().sum();
+      own.penalty += (block.unexplained / block.lambda).sum();
+    });
+  });
+  Sums& total = sums[0];
+  for (std::size_t segment = 1; segment < sums.size(); ++segment) {
+    total.gram += sums[segment].gram;
+    total.log_det += sums[segment].log_det;
+    total.penalty += sums[segment].penalty;
+  }
+  correction = total.gram.topLeftCorner(m, m) + Matrix::Identity(m, m);
+  if (!dense::cholesky(correction)) return false;
+  whitened = total.gram.bottomLeftCorner(columns, m).transpose();
+  dense::solve(correction, plain, whitened);
+  quadratic = total.gram.bottomRightCorner(columns, columns);
+  dense::add_square(-1, whitened, transposed, quadratic);
+  log_det = total.log_det + 2 * correction.diagonal().array().log().sum();
+  penalty = projection.kind == GpKind::variational ? total.penalty : 0;
+  return true;
+}
+
+Matrix SparseSummary::explained() const {
+  Matrix inverse = correction;
+  dense::invert_from_cholesky(inverse);
+  return Matrix::Identity(inverse.rows(), inverse.cols()) -
+         Matrix(inverse.selfadjointView<Eigen::Lower>());
+}
+
+namespace {
+
+void condition_output(Model& model, const Matrix& points, Index m, Index e, int threads) {
+  const GpParameters& parameters = model.parameters;
+  const Index n = parameters.inputs.shape[0];
+  const double signal = parameters.signal_std[e];
+  Output& output = model.outputs[e];
+  const Vector noise = scaled_noise(parameters, e);
+  Projection projection{model.kind, points, *output.points, output.inverse_lengthscales, noise};
+
+  double inverse_trace = std::numeric_limits<double>::infinity();
+  if (projection.factorise(m, parameters.inducing_noise_var[e] / signal / signal)) {
+    Matrix inverse = projection.factor;
+    dense::invert_from_cholesky(inverse);
+    inverse_trace = inverse.trace();
+  }
+  if (!(inverse_trace <= kLargestInverseTrace)) {
+    Status::invalid(
+        "the kernel matrix of the inducing inputs of output %td is singular to working precision: "
+        "inducing_noise_var (%g) is too small for inputs this close together; use at least %.2g",
+        e, parameters.inducing_noise_var[e], 1.2 * signal * signal * m / kLargestInverseTrace)
+        .raise();
+  }
+  SparseSummary summary;
+  output.beta = Vector::Zero(model.count);
+  if (!summary.compute(projection, scaled_targets(parameters, e), threads)) {
+    check_conditioning(parameters, e, std::numeric_limits<double>::infinity(), 0).raise();
+  }
+  auto beta = output.beta.head(m);
+  beta = summary.whitened;
+  dense::solve(summary.correction, transposed, beta);
+  dense::solve(projection.factor, transposed, beta);
+  check_conditioning(parameters, e, 0, beta.squaredNorm()).require();
+  model.log_likelihood[e] =
+      -0.5 * (summary.quadratic(0, 0) + summary.log_det + summary.penalty + n * kLogTwoPi) -
+      n * std::log(signal);
+
+  Matrix w = summary.explained();
+  dense::solve_right(projection.factor, plain, w);
+  dense::solve(projection.factor, transposed, w);
+  // The errors of the two solves cancel in k' W k only over the whole matrix, not in one triangle.
+  w = (0.5 * (w + w.transpose())).eval();
+  output.factor.set_factor(projection.factor);
+  output.correction.set_factor(summary.correction);
+  output.pair_weights.set_pair_weights(output.beta.data(), w);
+}
+
+}  // namespace
+
+void condition_sparsely(Model& model) {
+  const Array& inducing = model.parameters.inducing_inputs;
+  const Index n = model.parameters.inputs.shape[0], D = model.D, E = model.E;
+  const bool shared = inducing.shape.rank() == 2;
+  const Index m = inducing.shape[shared ? 0 : 1];
+  const int threads = 1.0 * E * (n + m) * m * (m + 30) < 1e6 ? 1 : max_threads();
+  require_memory(8.0 * m * m * (1.5 * E + 5.0 * std::min<Index>(threads, E)),
+                 "a model of " + counted(m, "inducing point") + " and " + counted(E, "output"),
+                 "use fewer inducing points");
+  for (Index e = 0; e < E; ++e) {
+    model.outputs[e].points =
+        shared && e > 0
+            ? model.outputs[0].points
+            : std::make_shared<const Matrix>(pad_points(inducing.data() + e * m * D, m, D));
+  }
+  model.count = simd::padded(m);
+  const Matrix points = pad_points(model.parameters.inputs.data(), n, D);
+  // Threads take outputs if there are enough to go round, and otherwise share each one's rows.
+  const bool by_output = E >= threads;
+  parallel_for(E, by_output ? threads : 1, [&](Index e, int) {
+    condition_output(model, points, m, e, by_output ? 1 : threads);
+  });
+}
+
+}  // namespace gaussprop::gp
