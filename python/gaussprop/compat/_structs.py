@@ -25,5 +25,5 @@ def _fields(struct: Any, owner: str) -> Mapping[str, Any]:
     if isinstance(struct, np.void) and struct.dtype.names:
         return dict(zip(struct.dtype.names, struct.item(), strict=True))
     if hasattr(struct, "__dict__"):
-        return vars(struct)
+        return dict(vars(struct))
     raise TypeError(f"{owner} must be a dict or a MATLAB struct, got {type(struct).__name__}")
