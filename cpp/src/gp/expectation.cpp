@@ -17,7 +17,7 @@ void precision_root(const small::ConstMat& f, const double* scale, Mat root,
 }
 
 Expectation::Expectation(const Model& model, Index output, bool derivatives, Arena& arena)
-    : output_(&model.outputs[output]), count_(model.count), D_(model.D) {
+    : output_(&model.outputs[output]), index_(output), count_(model.count), D_(model.D) {
   const Index D = D_, extra = derivatives ? 1 : 0;
   points_ = {arena.take(count_ * (1 + D)), arena.take(count_), arena.take(count_),
              arena.take(count_), arena.take(count_)};
@@ -84,7 +84,7 @@ void Expectation::prepare_derivatives(const GaussianInput& input, Cross cross) n
   simd::kernels<simd::Points>().transform(count_, to_y.data(), 1 + D, 1 + D, points_.nu, y_);
 }
 
-void Expectation::differentiate(const double* weights, GradientView out) noexcept {
+void Expectation::differentiate(const double* weights, GradientView out, Adjoint* adjoint) noexcept {
   const Index D = D_;
   const auto& kernels = simd::kernels<simd::Points>();
   const ConstVec given(weights + 1, D), scale(output_->inverse_lengthscales.data(), D);
@@ -96,6 +96,9 @@ void Expectation::differentiate(const double* weights, GradientView out) noexcep
   share[0] = weights[0];
   share.tail(D) = Mat(cross_map_, D, D).transpose().lazyProduct(given);
   kernels.transform(count_, share.data(), 1, 1 + D, points_.nu, weights_);
+  if (adjoint) {
+    adjoint->beta.col(index_) += Vec(weights_, count_).cwiseProduct(ConstVec(points_.q, count_));
+  }
   Vec(weights_, count_).array() *= ConstVec(points_.beta_q, count_).array();
   kernels.sum_squares(count_, y_, 1 + D, weights_, moments.data());
 
@@ -109,6 +112,17 @@ void Expectation::differentiate(const double* weights, GradientView out) noexcep
           0.5 * (moments(1 + a, 1 + b) - moments(0, 0) * slope_map(a, b) * scale[b] +
                  change[a] * slope[b] + change[b] * slope[a]);
     }
+  }
+  if (!adjoint) return;
+  for (Index d = 0; d < D; ++d) {
+    const double pull = share[1 + d] * scale[d];
+    for (Index at = 0; at < count_; ++at) {
+      adjoint->points(at, d) +=
+          points_.beta_q[at] * pull - weights_[at] * y_[simd::locate(at, 1 + D, 1 + d)];
+    }
+    adjoint->log_lengthscales(d, index_) +=
+        (moments(1 + d, 1 + d) - 2 * pull * slope[d]) / (scale[d] * scale[d]) +
+        moments(0, 0) * (1 - slope_map(d, d) / scale[d]);
   }
 }
 

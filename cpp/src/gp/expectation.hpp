@@ -2,7 +2,7 @@
 
 #include "base/gaussian_input.hpp"
 #include "gaussprop/moments.hpp"
-#include "gp/model.hpp"
+#include "gp/adjoint.hpp"
 #include "simd/points.hpp"
 
 namespace gaussprop::gp {
@@ -24,13 +24,15 @@ class Expectation {
   void prepare_derivatives(const GaussianInput& input, Cross cross) noexcept;
 
   /// Sets `out` to the gradient of weights' [mean(), cross()].
-  void differentiate(const double* weights, GradientView out) noexcept;
+  /// If `adjoint` is given, adds the gradient by this output's parameters to it.
+  void differentiate(const double* weights, GradientView out, Adjoint* adjoint = nullptr) noexcept;
 
   double mean() const noexcept { return sums_[0]; }
   small::ConstVec cross() const noexcept { return {cross_, D_}; }
   /// The covariance with the whitened input: cov(x, f) = F whitened_cross().
   small::ConstVec whitened_cross() const noexcept { return {whitened_, rank_}; }
 
+  Index index() const noexcept { return index_; }
   const Output& output() const noexcept { return *output_; }
   const simd::Sighting& points() const noexcept { return points_; }
   /// log |I + G'G|.
@@ -40,7 +42,7 @@ class Expectation {
   void compute_slope_map(const GaussianInput& input) noexcept;
 
   const Output* output_;
-  Index count_, D_, rank_;
+  Index index_, count_, D_, rank_;
   simd::Sighting points_;
   double log_det_;
   double *z_, *sums_, *whitened_, *cross_, *work_;

@@ -45,18 +45,52 @@ double Pair::covariance(const GaussianInput& input, const Expectation& i, const 
 
 double Pair::differentiate(const GaussianInput& input, const Expectation& i, const Expectation& j,
                            const PairPart& part, GradientView out) noexcept {
-  const simd::PairLoop loop = prepare(input, i, j, part);
-  std::fill_n(row_margins_, count_ * (1 + D_), 0.0);
-  std::fill_n(col_margins_, count_, 0.0);
-  double total = (has_variance_ ? 2 : 1) *
-                 simd::kernels<simd::Pairs>().sum_with_margins(
-                     loop, {j.points().nu, 1 + D_, row_margins_, col_margins_, margin_work_});
-  if (part.low_rank) {
-    total = total + low_rank_mean() + low_rank_variance();
-    add_low_rank_margins();
-  }
-  gradient_from_margins(input, part.low_rank, out);
+  const double total = sum_with_margins(prepare(input, i, j, part), part.low_rank, false);
+  sum_moments(part.low_rank);
+  gradient_from_moments(input, out);
   return total;
+}
+
+void Pair::add_adjoint(const GaussianInput& input, const Expectation& i, const Expectation& j,
+                       double weight, Adjoint& adjoint) noexcept {
+  const Index D = D_, H = 1 + D;
+  const auto& kernels = simd::kernels<simd::Points>();
+  const Vector &own = i.output().inverse_lengthscales, &beta = i.output().beta;
+  sum_with_margins(prepare(input, i, j, {0, count_, true}), true, true);
+  for (Index at = 0; at < count_; ++at) {
+    adjoint.beta(at, i.index()) += weight * row_margins_[simd::locate(at, H)];
+    for (Index d = 0; d < H; ++d) row_margins_[simd::locate(at, H, d)] *= beta[at];
+  }
+
+  // Weighted by a term, (x - x_a) / l_i is Gaussian with mean A nu_a + B nu_b and covariance A + I.
+  Mat half(root_, D, rank_), a(work_ + 3 * H * H, D, H), b(work_ + 4 * H * H, D, H);
+  half = input.factor();
+  small::divide_by_transposed(half, {factor_, rank_, rank_});
+  a.col(0).setZero();
+  a.rightCols(D) = half.lazyProduct(half.transpose());
+  a.array().colwise() *= own.array();
+  b = a;
+  a.rightCols(D).array().rowwise() *= own.transpose().array();
+  a.rightCols(D).diagonal().array() -= 1;
+  b.rightCols(D).array().rowwise() *= j.output().inverse_lengthscales.transpose().array();
+
+  double *from_a = sides_[0].own.a, *from_b = sides_[1].own.a;
+  kernels.transform(count_, a.data(), D, H, i.points().nu, from_a);
+  kernels.transform(count_, b.data(), D, H, row_margins_, from_b);
+  sum_moments(true);
+  const Mat aa(work_, H, H), bb(work_ + H * H, H, H), ab(work_ + 2 * H * H, H, H);
+  for (Index d = 0; d < D; ++d) {
+    for (Index at = 0; at < count_; ++at) {
+      const Index place = simd::locate(at, D, d);
+      adjoint.points(at, d) +=
+          weight * own[d] * (from_a[place] * row_margins_[simd::locate(at, H)] + from_b[place]);
+    }
+    const auto form = [&](const Mat& left, const Mat& middle, const Mat& right) {
+      return left.row(d).lazyProduct(middle).dot(right.row(d));
+    };
+    adjoint.log_lengthscales(d, i.index()) +=
+        weight * (form(a, aa, a) + 2 * form(a, ab, b) + form(b, bb, b) + aa(0, 0) * (a(d, 1 + d) + 1));
+  }
 }
 
 simd::PairLoop Pair::prepare(const GaussianInput& input, const Expectation& i, const Expectation& j,
@@ -174,8 +208,22 @@ double Pair::low_rank_variance() noexcept {
          gram.block(1, 1, D, D).cwiseProduct(map.transpose().lazyProduct(map)).sum();
 }
 
+/// As the end of covariance, and sets the margins of the terms of E[f_i f_j].
+double Pair::sum_with_margins(const simd::PairLoop& loop, bool low_rank, bool without_beta) noexcept {
+  const double* row_weight = without_beta ? rows().weight : loop.rows.weight;
+  std::fill_n(row_margins_, count_ * (1 + D_), 0.0);
+  std::fill_n(col_margins_, count_, 0.0);
+  double total = (has_variance_ ? 2 : 1) *
+                 simd::kernels<simd::Pairs>().sum_with_margins(
+                     loop, {cols().source->points().nu, 1 + D_, row_weight, row_margins_, col_margins_, margin_work_});
+  if (!low_rank) return total;
+  total = total + low_rank_mean() + low_rank_variance();
+  add_low_rank_margins(without_beta ? rows().weight : rows().beta_weight);
+  return total;
+}
+
 /// Adds the margins of the terms with exp(x) replaced by 1, which the loop leaves out.
-void Pair::add_low_rank_margins() noexcept {
+void Pair::add_low_rank_margins(const double* row_weight) noexcept {
   const Index D = D_, stride = simd::padded(1 + D);
   const Side &a = rows(), &b = cols();
   // The loop over a triangle gave half of each sum.
@@ -184,7 +232,7 @@ void Pair::add_low_rank_margins() noexcept {
     for (Index d = 0; d <= D; ++d) {
       double* margins = row_margins_ + first * (1 + D) + d * kPanel;
       const double sum = share * b.sums[d];
-      for (Index k = 0; k < kPanel; ++k) margins[k] += a.beta_weight[first + k] * sum;
+      for (Index k = 0; k < kPanel; ++k) margins[k] += row_weight[first + k] * sum;
     }
   }
   Vec(col_margins_, count_) += share * a.sums[0] * ConstVec(b.beta_weight, count_);
@@ -192,20 +240,17 @@ void Pair::add_low_rank_margins() noexcept {
   unwhiten(a.source->output(), count_, {solved_, corrected_, 1, stride});
   for (Index at = 0; at < count_; ++at) {
     const double margin = share * a.weight[at] * solved_[at * stride];
-    row_margins_[at / kPanel * kPanel * (1 + D) + at % kPanel] -= margin;
+    row_margins_[simd::locate(at, 1 + D)] -= margin;
     col_margins_[at] -= margin;
   }
 }
 
-void Pair::gradient_from_margins(const GaussianInput& input, bool low_rank,
-                                 GradientView out) noexcept {
+/// Leaves three matrices at the start of work_: the terms' moments of [1, nu_a] with itself, of
+/// [1, nu_b] with itself, and of one with the other.
+void Pair::sum_moments(bool low_rank) noexcept {
   const Index D = D_, H = 1 + D;
   const auto& kernels = simd::kernels<simd::Points>();
   const Expectation &i = *rows().source, &j = *cols().source;
-  Mat root(root_, D, D);
-  if (form_ == PairForm::product) precision_root(input.factor(), scale_, root, work_);
-
-  // The terms' moments of [1, nu_a] and [1, nu_b]: each with itself, and with the other.
   Mat aa(work_, H, H), bb(work_ + H * H, H, H), ab(work_ + 2 * H * H, H, H);
   double* row_sums = margin_work_;
   for (Index first = 0; first < count_; first += kPanel) {
@@ -225,7 +270,15 @@ void Pair::gradient_from_margins(const GaussianInput& input, bool low_rank,
     ab.bottomRightCorner(D, D) -= 0.5 * Mat(gram_, simd::padded(H), H).block(1, 1, D, D);
   }
 
-  // Their moments of p = (p_a + p_b) / scale. The gradient of a term's log by the mean is
+  }
+
+void Pair::gradient_from_moments(const GaussianInput& input, GradientView out) noexcept {
+  const Index D = D_, H = 1 + D;
+  const Expectation &i = *rows().source, &j = *cols().source;
+  Mat root(root_, D, D), aa(work_, H, H), bb(work_ + H * H, H, H), ab(work_ + 2 * H * H, H, H);
+  if (form_ == PairForm::product) precision_root(input.factor(), scale_, root, work_ + 3 * H * H);
+
+  // The terms' moments of p = (p_a + p_b) / scale. The gradient of a term's log by the mean is
   // y = scale P p, and by the covariance it is (y y' - scale P scale) / 2.
   Vec u(work_ + 3 * H * H, D), v(u.data() + D, D), first(v.data() + D, D);
   Mat second(work_ + 4 * H * H, D, D);

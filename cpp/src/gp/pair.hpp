@@ -28,6 +28,11 @@ class Pair {
   double differentiate(const GaussianInput& input, const Expectation& i, const Expectation& j,
                        const PairPart& part, GradientView out) noexcept;
 
+ /// For outputs without variance: adds `weight` times the gradient of E[f_i f_j] by the
+  /// parameters of its first factor, f_i.
+  void add_adjoint(const GaussianInput& input, const Expectation& i, const Expectation& j,
+                   double weight, Adjoint& adjoint) noexcept;
+
  private:
   struct Side {
     const Expectation* source;
@@ -48,8 +53,10 @@ class Pair {
   void prepare_distances(Side& side, const Vector& other, double sign) noexcept;
   double low_rank_mean() noexcept;
   double low_rank_variance() noexcept;
-  void add_low_rank_margins() noexcept;
-  void gradient_from_margins(const GaussianInput& input, bool low_rank, GradientView out) noexcept;
+  double sum_with_margins(const simd::PairLoop& loop, bool low_rank, bool without_beta) noexcept;
+  void add_low_rank_margins(const double* row_weight) noexcept;
+  void sum_moments(bool low_rank) noexcept;
+  void gradient_from_moments(const GaussianInput& input, GradientView out) noexcept;
 
   Side& cols() noexcept { return sides_[diagonal_ ? 0 : 1]; }
   Side& rows() noexcept { return sides_[0]; }

@@ -170,7 +170,7 @@ Status Propagation::jacobians(const double* mean, const double* cov, MomentOptio
 }
 
 Status Propagation::vjp(const double* mean, const double* cov, MomentOptions options,
-                        Cotangents cotangents, MomentsView out, GradientView gradient) noexcept {
+                        Cotangents cotangents, MomentsView out, GradientView gradient, Adjoint* adjoint) noexcept {
   if (Status status = compute(mean, cov, options, true, out); !status.ok()) return status;
   const Index D = model_.D, E = model_.E;
   const Array& signal = model_.parameters.signal_std;
@@ -188,9 +188,12 @@ Status Propagation::vjp(const double* mean, const double* cov, MomentOptions opt
           signal[i] * signal[j] * (cotangents.cov[i * E + j] + cotangents.cov[j * E + i]);
       weights[0] -= both * expectations_[j].mean();
       if (j <= i) add(j == i ? both / 2 : both, record(i, j) + 1);
+      if (adjoint && both != 0) {
+        pairs_[0].add_adjoint(input_, expectations_[i], expectations_[j], both, *adjoint);
+      }
     }
     for (Index d = 0; d < D; ++d) weights[1 + d] = signal[i] * cotangents.cross[d * E + i];
-    expectations_[i].differentiate(weights.data(), {work_, work_ + D});
+    expectations_[i].differentiate(weights.data(), {work_, work_ + D}, adjoint);
     add(1, work_);
   }
   return {};

@@ -19,8 +19,9 @@ class Propagation {
                    MomentsView out) noexcept;
   Status jacobians(const double* mean, const double* cov, MomentOptions options, MomentsView out,
                    JacobiansView jacobians) noexcept;
+  /// For a mean-only model, the gradient by its parameters may be added to `adjoint` too.
   Status vjp(const double* mean, const double* cov, MomentOptions options, Cotangents cotangents,
-             MomentsView out, GradientView gradient) noexcept;
+             MomentsView out, GradientView gradient, Adjoint* adjoint = nullptr) noexcept;
 
  private:
   Status compute(const double* mean, const double* cov, MomentOptions options, bool derivatives,

@@ -81,8 +81,9 @@ struct Distances {
 
 /// Adds a strip of terms, times their columns' features, to the margins of one panel of rows.
 void add_row_margins(const double* terms, Index first_col, Index cols, const PairMargins& margins,
-                     Index row, const double* row_weight) {
-  const Index dims = margins.dims;
+                     Index row) {
+ const Index dims = margins.dims;
+ const double* row_weight = margins.row_weight + row;
   for (Index part = 0; part < kPanel; part += kLanes) {
     in_groups(dims, [&](auto size, Index first) {
       constexpr int kSize = decltype(size)::value;
@@ -131,7 +132,7 @@ template <bool kMatrix, bool kMargins, class Terms>
         }
       }
     }
-    if (kMargins) add_row_margins(strip, first, last - first, *margins, row, row_weight);
+    if (kMargins) add_row_margins(strip, first, last - first, *margins, row);
   }
   Vec total{};
   for (int k = 0; k < 4; ++k) total += sums[k] * row_part(row_weight, k);

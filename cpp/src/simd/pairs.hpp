@@ -32,6 +32,8 @@ struct PairLoop {
 struct PairMargins {
   const double* features;  ///< Panel array of `dims`, for the columns.
   Index dims;
+  /// Takes the place of weight_a in `rows`.
+  const double* row_weight;
   double* rows;  ///< Panel array of `dims`, to which the sum over b of t_ab features_b is added.
   double* cols;  ///< The sum over a of t_ab is added to this.
   double* work;  ///< 8 count doubles.

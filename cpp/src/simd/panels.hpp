@@ -2,21 +2,16 @@
 
 #include <type_traits>
 
+#include "simd/points.hpp"
 #include "simd/vec.hpp"
 
 // Building blocks for kernels over panel arrays. For kernel sources only.
-//
-// A panel array holds `dims` numbers for each point, as [point / 8][dims][point % 8]. With one
-// number per point it is a plain array.
 namespace gaussprop::simd::GAUSSPROP_ISA {
 
 /// Vectors to a panel.
 constexpr Index kVectors = kPanel / kLanes;
 
-/// Where the first number of `point` lies in a panel array.
-inline Index locate(Index point, Index dims) {
-  return (point & -kPanel) * dims + (point & (kPanel - 1));
-}
+
 
 template <int size>
 using Size = std::integral_constant<int, size>;

@@ -4,6 +4,12 @@
 
 namespace gaussprop::simd {
 
+/// A panel array holds `dims` numbers for each point, as [point / 8][dims][point % 8]. With one
+/// number per point it is a plain array. This is where number `dim` of `point` lies.
+[[gnu::always_inline]] constexpr Index locate(Index point, Index dims, Index dim = 0) {
+  return (point & -kPanel) * dims + dim * kPanel + (point & (kPanel - 1));
+}
+
 /// Points whose expected kernel q is below exp(-kNegligible) are dropped. That bounds every
 /// exponent in the pair loop by kNegligible, so that no product is zero times infinity.
 constexpr double kNegligible = 300;
@@ -26,7 +32,7 @@ struct ProductSide {
 };
 
 /// Work that is linear in the number of points. `count` is padded. Small matrices are
-/// column-major, and panel arrays are described in simd/panels.hpp.
+/// column-major.
 struct Points {
   /// `x` is count x D, `g` is D x rank and `z` is rank x D. `work` holds 8 rank doubles.
   void (*sight)(Index count, Index dims, Index rank, const double* x, const double* beta,

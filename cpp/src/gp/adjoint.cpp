@@ -1,0 +1,55 @@
+#include "gp/adjoint.hpp"
+
+#include <stdexcept>
+
+#include "gp/exact.hpp"
+
+namespace gaussprop::gp {
+
+ParameterChain::ParameterChain(const Model& model) : model_(model) {
+  const Index n = model.parameters.inputs.shape[0];
+  for (Index e = 0; e < model.E; ++e) {
+    Matrix padded = Matrix::Zero(model.count, n);
+    fill_kernel_matrix(*model.outputs[e].points, model.outputs[e].inverse_lengthscales, padded);
+    Matrix& a = factors_.emplace_back(padded.topRows(n).selfadjointView<Eigen::Lower>());
+    a.diagonal() += scaled_noise(model.parameters, e);
+    if (!dense::cholesky(a)) throw std::logic_error("a model's kernel matrix no longer factorises");
+  }
+}
+
+ParameterGradient ParameterChain::operator()(const Adjoint& adjoint) const {
+  const GpParameters& parameters = model_.parameters;
+  const Index n = parameters.inputs.shape[0], D = model_.D, E = model_.E;
+  ParameterGradient result{adjoint.points.topRows(n), Matrix::Zero(n, E), Matrix::Zero(D + 2, E)};
+  result.log_scales.topRows(D) = adjoint.log_lengthscales;
+  Vector by_kernel(n), gap(n);
+  for (Index e = 0; e < E; ++e) {
+    if (adjoint.beta.col(e).isZero(0)) continue;
+    const Output& output = model_.outputs[e];
+    const Matrix &factor = factors_[e], &x = *output.points;
+    const auto beta = output.beta.head(n);
+    Vector gamma = factor.triangularView<Eigen::Lower>().solve(adjoint.beta.col(e).head(n));
+    factor.triangularView<Eigen::Lower>().transpose().solveInPlace(gamma);
+
+    // The gradient by A is -gamma beta'. The mean depends on signal_std only through A's noise.
+    const double signal = parameters.signal_std[e], ratio = parameters.noise_std[e] / signal;
+    result.targets.col(e) = gamma / signal;
+    result.log_scales(D, e) = 2 * gamma.cwiseProduct(beta).dot(scaled_noise(parameters, e));
+    result.log_scales(D + 1, e) = -2 * ratio * ratio * gamma.dot(beta);
+    for (Index b = 1; b < n; ++b) {
+      by_kernel.head(b) =
+          -(gamma.head(b) * beta[b] + beta.head(b) * gamma[b]).cwiseProduct(factor.col(b).head(b));
+      for (Index d = 0; d < D; ++d) {
+        const double scale = output.inverse_lengthscales[d];
+        gap.head(b) = (x.col(d).head(b).array() - x(b, d)) * scale;
+        const auto pull = by_kernel.head(b).cwiseProduct(gap.head(b));
+        result.inputs.col(d).head(b) -= scale * pull;
+        result.inputs(b, d) += scale * pull.sum();
+        result.log_scales(d, e) += pull.dot(gap.head(b));
+      }
+    }
+  }
+  return result;
+}
+
+}  // namespace gaussprop::gp
