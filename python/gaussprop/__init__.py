@@ -1,6 +1,21 @@
 """Carry uncertainty through learned models of dynamics."""
 
+from gaussprop import compat
 from gaussprop._config import __version__, get_config, show_config
+from gaussprop._moments import Gradient, Jacobians, Moments
 from gaussprop._warnings import ConvergenceWarning
+from gaussprop.gp import GaussianProcess, Prediction, PredictionJacobians
 
-__all__ = ["ConvergenceWarning", "__version__", "get_config", "show_config"]
+__all__ = [
+    "ConvergenceWarning",
+    "GaussianProcess",
+    "Gradient",
+    "Jacobians",
+    "Moments",
+    "Prediction",
+    "PredictionJacobians",
+    "__version__",
+    "compat",
+    "get_config",
+    "show_config",
+]

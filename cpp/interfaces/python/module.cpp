@@ -6,6 +6,7 @@
 namespace py = pybind11;
 
 namespace gaussprop::python {
+void bind_compat_gp(py::module_ module);
 void bind_gp(py::module_ module);
 void bind_switching(py::module_ module);
 }  // namespace gaussprop::python
@@ -22,5 +23,6 @@ PYBIND11_MODULE(_core, module) {
                     "compiler"_a = config.compiler, "eigen"_a = config.eigen);
   });
   gaussprop::python::bind_gp(module.def_submodule("gp"));
+  gaussprop::python::bind_compat_gp(module.def_submodule("compat_gp"));
   gaussprop::python::bind_switching(module.def_submodule("switching"));
 }

@@ -1,5 +1,6 @@
 from typing import Any
 
+from . import compat_gp as compat_gp
 from . import gp as gp
 from . import switching as switching
 
