@@ -50,9 +50,10 @@ def moments(outputs, m, s, xp=np):
     def covariance(i, j):
         (x_i, ell_i, sf_i, beta_i, W), (x_j, ell_j, sf_j, beta_j, _) = outputs[i], outputs[j]
         R = s * (ell_i**-2 + ell_j**-2) + identity
-        p = ((x_i - m) / ell_i**2)[:, None] + ((x_j - m) / ell_j**2)[None]
-        Q = kernel(x_i, m[None], ell_i, sf_i, xp) * kernel(m[None], x_j, ell_j, sf_j, xp)
-        Q = Q * xp.exp(0.5 * ((p @ xp.linalg.solve(R, s)) * p).sum(-1)) / xp.sqrt(xp.linalg.det(R))
+        a, b = ((x_i - m) / ell_i)[:, None], ((x_j - m) / ell_j)[None]
+        p = a / ell_i + b / ell_j
+        exponent = 0.5 * ((p @ xp.linalg.solve(R, s)) * p - a**2 - b**2).sum(-1)
+        Q = sf_i**2 * sf_j**2 * xp.exp(exponent) / xp.sqrt(xp.linalg.det(R))
         of_means = beta_i @ Q @ beta_j - M[i] * M[j]
         return of_means + sf_i**2 - (W * Q).sum() if i == j and W is not None else of_means
 

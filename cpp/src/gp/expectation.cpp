@@ -84,7 +84,8 @@ void Expectation::prepare_derivatives(const GaussianInput& input, Cross cross) n
   simd::kernels<simd::Points>().transform(count_, to_y.data(), 1 + D, 1 + D, points_.nu, y_);
 }
 
-void Expectation::differentiate(const double* weights, GradientView out, Adjoint* adjoint) noexcept {
+void Expectation::differentiate(const double* weights, GradientView out,
+                                Adjoint* adjoint) noexcept {
   const Index D = D_;
   const auto& kernels = simd::kernels<simd::Points>();
   const ConstVec given(weights + 1, D), scale(output_->inverse_lengthscales.data(), D);

@@ -89,7 +89,8 @@ void Pair::add_adjoint(const GaussianInput& input, const Expectation& i, const E
       return left.row(d).lazyProduct(middle).dot(right.row(d));
     };
     adjoint.log_lengthscales(d, i.index()) +=
-        weight * (form(a, aa, a) + 2 * form(a, ab, b) + form(b, bb, b) + aa(0, 0) * (a(d, 1 + d) + 1));
+        weight *
+        (form(a, aa, a) + 2 * form(a, ab, b) + form(b, bb, b) + aa(0, 0) * (a(d, 1 + d) + 1));
   }
 }
 
@@ -209,13 +210,15 @@ double Pair::low_rank_variance() noexcept {
 }
 
 /// As the end of covariance, and sets the margins of the terms of E[f_i f_j].
-double Pair::sum_with_margins(const simd::PairLoop& loop, bool low_rank, bool without_beta) noexcept {
+double Pair::sum_with_margins(const simd::PairLoop& loop, bool low_rank,
+                              bool without_beta) noexcept {
   const double* row_weight = without_beta ? rows().weight : loop.rows.weight;
   std::fill_n(row_margins_, count_ * (1 + D_), 0.0);
   std::fill_n(col_margins_, count_, 0.0);
-  double total = (has_variance_ ? 2 : 1) *
-                 simd::kernels<simd::Pairs>().sum_with_margins(
-                     loop, {cols().source->points().nu, 1 + D_, row_weight, row_margins_, col_margins_, margin_work_});
+  double total =
+      (has_variance_ ? 2 : 1) * simd::kernels<simd::Pairs>().sum_with_margins(
+                                    loop, {cols().source->points().nu, 1 + D_, row_weight,
+                                           row_margins_, col_margins_, margin_work_});
   if (!low_rank) return total;
   total = total + low_rank_mean() + low_rank_variance();
   add_low_rank_margins(without_beta ? rows().weight : rows().beta_weight);
@@ -269,8 +272,7 @@ void Pair::sum_moments(bool low_rank) noexcept {
   if (has_variance_ && low_rank) {
     ab.bottomRightCorner(D, D) -= 0.5 * Mat(gram_, simd::padded(H), H).block(1, 1, D, D);
   }
-
-  }
+}
 
 void Pair::gradient_from_moments(const GaussianInput& input, GradientView out) noexcept {
   const Index D = D_, H = 1 + D;

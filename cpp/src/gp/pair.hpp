@@ -28,7 +28,7 @@ class Pair {
   double differentiate(const GaussianInput& input, const Expectation& i, const Expectation& j,
                        const PairPart& part, GradientView out) noexcept;
 
- /// For outputs without variance: adds `weight` times the gradient of E[f_i f_j] by the
+  /// For outputs without variance: adds `weight` times the gradient of E[f_i f_j] by the
   /// parameters of its first factor, f_i.
   void add_adjoint(const GaussianInput& input, const Expectation& i, const Expectation& j,
                    double weight, Adjoint& adjoint) noexcept;

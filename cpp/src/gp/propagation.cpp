@@ -170,7 +170,8 @@ Status Propagation::jacobians(const double* mean, const double* cov, MomentOptio
 }
 
 Status Propagation::vjp(const double* mean, const double* cov, MomentOptions options,
-                        Cotangents cotangents, MomentsView out, GradientView gradient, Adjoint* adjoint) noexcept {
+                        Cotangents cotangents, MomentsView out, GradientView gradient,
+                        Adjoint* adjoint) noexcept {
   if (Status status = compute(mean, cov, options, true, out); !status.ok()) return status;
   const Index D = model_.D, E = model_.E;
   const Array& signal = model_.parameters.signal_std;

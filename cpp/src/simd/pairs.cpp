@@ -82,8 +82,8 @@ struct Distances {
 /// Adds a strip of terms, times their columns' features, to the margins of one panel of rows.
 void add_row_margins(const double* terms, Index first_col, Index cols, const PairMargins& margins,
                      Index row) {
- const Index dims = margins.dims;
- const double* row_weight = margins.row_weight + row;
+  const Index dims = margins.dims;
+  const double* row_weight = margins.row_weight + row;
   for (Index part = 0; part < kPanel; part += kLanes) {
     in_groups(dims, [&](auto size, Index first) {
       constexpr int kSize = decltype(size)::value;

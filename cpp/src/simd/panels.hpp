@@ -11,8 +11,6 @@ namespace gaussprop::simd::GAUSSPROP_ISA {
 /// Vectors to a panel.
 constexpr Index kVectors = kPanel / kLanes;
 
-
-
 template <int size>
 using Size = std::integral_constant<int, size>;
 

@@ -1,0 +1,94 @@
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from threadpoolctl import threadpool_limits
+
+import gaussprop
+from reference.gp_problems import problem, queries
+
+PRELUDE = """
+import os, sys
+import numpy as np
+import gaussprop
+rng = np.random.default_rng(0)
+def build(n, E):
+    return gaussprop.GaussianProcess(rng.normal(size=(n, 3)), rng.normal(size=(n, E)), 1, 1, 0.5)
+def memory(field):
+    return 1024 * int(open("/proc/self/status").read().split(field + ":")[1].split()[0])
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_model_holds_one_square_per_output_and_calls_add_none(run_python):
+    script = """
+first = build(2200, 3)  # Leaves the allocator with the scratch that every build reuses.
+start = memory("VmRSS")
+gp = build(2200, 3)
+held = memory("VmRSS")
+open("/proc/self/clear_refs", "w").write("5")
+gp.propagate(np.zeros((9, 3)), np.eye(3)), gp.jacobians(np.zeros(3), np.eye(3))
+gp.predict(np.zeros((3000, 3)))
+print((held - start) / (8 * 2200**2), (memory("VmHWM") - held) / (8 * 2200**2))
+"""
+    held, added = map(float, run_python("-c", PRELUDE + script, OMP_NUM_THREADS="2").split())
+    assert held < 3.3
+    assert added < 0.15
+
+
+def test_a_child_forked_after_a_parallel_call_gets_the_same_answer(run_python):
+    script = """
+import signal
+gp = build(300, 3)
+expected = gp.propagate(np.zeros(3), np.eye(3)).cov
+if os.fork() == 0:
+    signal.alarm(60)
+    build(100, 2)
+    os._exit(int(not np.array_equal(gp.propagate(np.zeros((20, 3)), np.eye(3)).cov[7], expected)))
+print(os.wait()[1])
+"""
+    assert run_python("-c", PRELUDE + script, OMP_NUM_THREADS="2").strip() == "0"
+
+
+def test_threads_can_share_a_model():
+    gp = gaussprop.GaussianProcess(*problem(80, 3, 2))
+    mean, cov = queries(gp.inputs, np.geomspace(1e-4, 1, 200))
+    with ThreadPoolExecutor(4) as pool:
+        results = [moments.cov for moments in pool.map(gp.propagate, mean, cov)]
+    np.testing.assert_array_equal(results, gp.propagate(mean, cov).cov)
+
+
+def test_other_threads_run_during_a_call():
+    gp = gaussprop.GaussianProcess(*problem(300, 3, 2))
+    mean, order = np.zeros((2000, 3)), []
+
+    def work():
+        gp.propagate(mean, np.eye(3))
+        order.append("call")
+
+    # With no forced switches, this thread can only resume early if the call lets go of the GIL.
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(100)
+    try:
+        thread = threading.Thread(target=work)
+        thread.start()
+        order.append("main")
+        thread.join()
+    finally:
+        sys.setswitchinterval(interval)
+    assert order == ["main", "call"]
+
+
+def test_threadpoolctl_sets_the_thread_count(capsys):
+    with threadpool_limits(1):
+        gaussprop.show_config()
+    printed = capsys.readouterr().out
+    assert "threads: 1\n" in printed
+    assert f"instruction set: {gaussprop.get_config()['instruction_set']}\n" in printed
+
+
+def test_an_unknown_instruction_set_stops_the_import(run_python):
+    script = "try: import gaussprop\nexcept ImportError as error: print(error)"
+    assert "GAUSSPROP_ISA must be" in run_python("-c", script, GAUSSPROP_ISA="avx3")
