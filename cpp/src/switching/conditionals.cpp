@@ -1,0 +1,145 @@
+#include "switching/conditionals.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "base/checks.hpp"
+#include "base/parallel.hpp"
+#include "switching/covariance.hpp"
+
+namespace gaussprop::switching {
+namespace {
+
+using dense::plain;
+using dense::transposed;
+
+/// Activity that varies by less than this, in units of the noise, converges on this scale: rounding
+/// in the observations could keep it from converging on its own.
+constexpr double kLeastSpread = 1e-6;
+
+int threads_for(Index matrices, Index size) {
+  return static_cast<double>(matrices) * std::pow(size, 3) > 2e4 ? max_threads() : 1;
+}
+
+[[noreturn]] void refuse_scale() {
+  Status::invalid("covs or means are too large beside noise_cov for double precision").raise();
+}
+
+}  // namespace
+
+Conditionals::Conditionals(const Parameters& parameters, const Response& response)
+    : states_(parameters.states), features_(parameters.features), lags_(response.lags()) {
+  const Index K = states_, D = features_, L = lags_, side = response.shared() ? 1 : D;
+  const double vectors = 3.0 * L + 2.0 * D * (response.shared() ? 2 : L);
+  require_memory(sizeof(double) * vectors * (K + 1) * simd::padded(D), "the model",
+                 "use fewer features, or a shorter or shared response");
+
+  means_ = Stack(1, D, K + 1);
+  means_[0].leftCols(K) =
+      response.to_basis(columns(parameters.means.data(), K, D).colwise() - response.centre());
+  std::vector<Matrix> covs;
+  Matrix pooled = dense::product(means_[0], plain, means_[0], transposed);
+  for (const Matrix& own_root : parameters.cov_roots) {
+    const Matrix root = response.to_basis(own_root);
+    pooled += covs.emplace_back(dense::product(root, plain, root, transposed));
+  }
+  if (!pooled.allFinite()) refuse_scale();
+  covs.push_back(pooled / K);
+  inverse_spread_ = Stack(1, D, 1);
+  inverse_spread_[0] = covs[K].diagonal().cwiseSqrt().cwiseMax(kLeastSpread).cwiseInverse();
+
+  root_ = Stack(L, side, side);
+  inverse_root_ = Stack(L, side, side);
+  expected_ = Stack(L, D, K + 1);
+  precision_ = Stack(L, D, K + 1);
+  gain_ = Stack(L, D, K + 1);
+  log_scales_ = Stack(L, K, 1, simd::kForbidden);
+  response.shared() ? tabulate_shared(response, covs) : tabulate_general(response, covs);
+}
+
+simd::Conditional Conditionals::entry(Index n, Index first) const {
+  // I + R Sigma R' is at least I, so 1 bounds the slope.
+  return {root_.data(n),        inverse_root_.data(n),
+          expected_.data(n),    means_.data(),
+          project_.data(first), back_.data(first),
+          precision_.data(n),   gain_.data(n),
+          log_scales_.data(n),  1};
+}
+
+// G is a multiple of I, so each state's eigenvectors serve every n.
+void Conditionals::tabulate_shared(const Response& response, const std::vector<Matrix>& covs) {
+  const Index K = states_, D = features_, L = lags_;
+  Vector g(L);
+  for (Index n = 0; n < L; ++n) g[n] = (n > 0 ? g[n - 1] : 0) + response.information(n)(0);
+  for (Index n = 0; n < L; ++n) {
+    const double root = n + 1 < L ? std::sqrt(g[n]) : 1;
+    root_[n](0, 0) = root;
+    inverse_root_[n](0, 0) = root > 0 ? 1 / root : 0;
+    expected_[n] = root * means_[0];
+  }
+
+  project_ = Stack(2 * (K + 1), D, D);
+  back_ = Stack(K + 1, D, D);
+  parallel_for(K + 1, threads_for(K + 1, D), [&](Index k, int) {
+    const Spectrum spectrum(covs[k]);
+    const Eigen::ArrayXd variances = spectrum.values.cwiseMax(0);
+    back_[k] = spectrum.axes;
+    project_[k] = spectrum.axes.transpose();
+    for (Index n = 0; n < L; ++n) {
+      const double root = root_[n](0, 0);
+      const Eigen::ArrayXd total = 1 + root * root * variances;
+      precision_[n].col(k) = total.inverse();
+      gain_[n].col(k) = root * variances / total;
+      if (k < K) log_scales_[n](k, 0) = -0.5 * total.log().sum();
+    }
+    dense::add_product(1, back_[k] * precision_[L - 1].col(k).asDiagonal(), plain, project_[k],
+                       plain, project_[K + 1 + k]);
+  });
+
+  for (Index n = 0; n < L; ++n) {
+    conditionals_.push_back(entry(n, 0));
+    conditionals_[n].slope = std::sqrt(precision_[n].leftCols(K).maxCoeff());
+  }
+  conditionals_[L - 1].project = project_.data(K + 1);
+  conditionals_[L - 1].back = nullptr;
+}
+
+void Conditionals::tabulate_general(const Response& response, const std::vector<Matrix>& covs) {
+  const Index K = states_, D = features_, L = lags_;
+  std::vector<Matrix> G{response.information(0)};
+  for (Index n = 1; n < L; ++n) G.push_back(G[n - 1] + response.information(n));
+
+  project_ = Stack(L * (K + 1), D, D);
+  back_ = Stack(L * (K + 1), D, D);
+  parallel_for(L, threads_for(L * (K + 1), D), [&](Index n, int) {
+    // G may be singular. Scaling it first keeps a feature whose response starts faintly.
+    const Vector scales = G[n].diagonal().cwiseSqrt();
+    const Vector inverse_scales = (scales.array() > 0).select(scales.cwiseInverse(), 0);
+    const Spectrum spectrum(inverse_scales.asDiagonal() * G[n] * inverse_scales.asDiagonal());
+    const double lost = std::numeric_limits<double>::epsilon() * D * spectrum.values[D - 1];
+    for (Index d = 0; d < D; ++d) {
+      if (!(spectrum.values[d] > lost)) continue;
+      const double size = std::sqrt(spectrum.values[d]);
+      root_[n].row(d) = spectrum.axes.col(d).cwiseProduct(scales) * size;
+      inverse_root_[n].row(d) = spectrum.axes.col(d).cwiseProduct(inverse_scales) / size;
+    }
+    dense::add_product(1, root_[n], plain, means_[0], plain, expected_[n]);
+    precision_[n].setOnes();
+    gain_[n].setOnes();
+
+    for (Index k = 0; k <= K; ++k) {
+      const Matrix cross = dense::product(covs[k], plain, root_[n], transposed);
+      Matrix total = Matrix::Identity(D, D);
+      dense::add_product(1, root_[n], plain, cross, plain, total);
+      if (!dense::cholesky(total)) refuse_scale();
+      const Index at = n * (K + 1) + k;
+      project_[at] = inverse_of_root(total);
+      dense::add_product(1, cross, plain, project_[at], transposed, back_[at]);
+      if (k < K) log_scales_[n](k, 0) = -total.diagonal().array().log().sum();
+    }
+  });
+  for (Index n = 0; n < L; ++n) conditionals_.push_back(entry(n, n * (K + 1)));
+}
+
+}  // namespace gaussprop::switching

@@ -1,0 +1,83 @@
+#include "switching/covariance.hpp"
+
+#include <Eigen/Eigenvalues>
+#include <cmath>
+#include <limits>
+#include <optional>
+
+#include "gaussprop/status.hpp"
+
+namespace gaussprop::switching {
+namespace {
+
+/// What counts as rounding in a correlation. It admits matrices that were kept in single precision.
+constexpr double kRounding = 1e-6;
+
+Matrix symmetrised(const std::string& name, const dense::ConstRef& matrix) {
+  const Vector sd = matrix.diagonal().cwiseAbs().cwiseSqrt();
+  for (Index i = 0; i < sd.size(); ++i) {
+    for (Index j = 0; j < i; ++j) {
+      const double gap = std::abs(matrix(i, j) - matrix(j, i));
+      if (gap <= kRounding * sd[i] * sd[j]) continue;
+      Status::invalid(
+          "%s must be symmetric, but its entries (%td, %td) and (%td, %td) differ by %g",
+          name.c_str(), j, i, i, j, gap)
+          .raise();
+    }
+  }
+  return 0.5 * matrix + 0.5 * matrix.transpose();
+}
+
+/// The Cholesky factor, unless a pivot is lost in rounding.
+std::optional<Matrix> sound_cholesky(const Matrix& matrix) {
+  Matrix root = matrix.triangularView<Eigen::Lower>();
+  const double lost = 8 * std::numeric_limits<double>::epsilon() * static_cast<double>(root.rows());
+  if (dense::cholesky(root) &&
+      (root.diagonal().array().square() > lost * matrix.diagonal().array()).all()) {
+    return root;
+  }
+  return std::nullopt;
+}
+
+Matrix root_by_spectrum(const std::string& name, const Matrix& matrix, const char* quality) {
+  const Vector sd = matrix.diagonal().cwiseAbs().cwiseSqrt();
+  // A feature of no variance may covary with nothing.
+  const Matrix correlation =
+      (matrix.array() == 0).select(0, matrix.array() / (sd * sd.transpose()).array());
+  if (correlation.allFinite()) {
+    const Spectrum spectrum(correlation);
+    if (spectrum.values[0] >= -kRounding) {
+      return sd.asDiagonal() * spectrum.axes * spectrum.values.cwiseMax(0).cwiseSqrt().asDiagonal();
+    }
+  }
+  Status::invalid("%s must be %s, but has a negative eigenvalue", name.c_str(), quality).raise();
+}
+
+}  // namespace
+
+Matrix definite_root(const std::string& name, const dense::ConstRef& matrix) {
+  const Matrix symmetric = symmetrised(name, matrix);
+  if (auto root = sound_cholesky(symmetric)) return *root;
+  root_by_spectrum(name, symmetric, "positive definite");
+  Status::invalid("%s must be positive definite, but is singular", name.c_str()).raise();
+}
+
+Matrix semidefinite_root(const std::string& name, const dense::ConstRef& matrix) {
+  const Matrix symmetric = symmetrised(name, matrix);
+  if (auto root = sound_cholesky(symmetric)) return *root;
+  return root_by_spectrum(name, symmetric, "positive semi-definite");
+}
+
+Matrix inverse_of_root(const Matrix& root) {
+  Matrix inverse = Matrix::Identity(root.rows(), root.rows());
+  dense::solve(root, dense::plain, inverse);
+  return inverse;
+}
+
+Spectrum::Spectrum(const Matrix& symmetric) {
+  const Eigen::SelfAdjointEigenSolver<Matrix> solver(symmetric);
+  axes = solver.eigenvectors();
+  values = solver.eigenvalues();
+}
+
+}  // namespace gaussprop::switching

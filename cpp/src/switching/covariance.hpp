@@ -1,0 +1,26 @@
+#pragma once
+
+#include <string>
+
+#include "base/dense.hpp"
+
+// Checks and factors of symmetric matrices. Each verdict is the same in any units.
+namespace gaussprop::switching {
+
+/// The lower Cholesky factor. Throws, naming `name`, unless `matrix` is positive definite.
+Matrix definite_root(const std::string& name, const dense::ConstRef& matrix);
+
+/// A square F with F F' = `matrix`. Throws, naming `name`, unless that is positive semi-definite.
+Matrix semidefinite_root(const std::string& name, const dense::ConstRef& matrix);
+
+/// The inverse of a lower triangle.
+Matrix inverse_of_root(const Matrix& root);
+
+/// matrix = axes diag(values) axes', with orthonormal axes and ascending values.
+struct Spectrum {
+  explicit Spectrum(const Matrix& symmetric);
+  Matrix axes;
+  Vector values;
+};
+
+}  // namespace gaussprop::switching

@@ -1,0 +1,37 @@
+#include <cmath>
+#include <numeric>
+
+#include "gaussprop/status.hpp"
+#include "gaussprop/switching.hpp"
+
+namespace gaussprop {
+namespace {
+
+constexpr double kSeconds = 32;
+/// Samples much further apart than the longest miss the peak, and sum to zero or less.
+constexpr double kShortestTr = 1e-4, kLongestTr = 10;
+
+double gamma_density(double t, double shape) {
+  return std::pow(t, shape - 1) * std::exp(-t) / std::tgamma(shape);
+}
+
+}  // namespace
+
+Array hrf(double tr) {
+  if (!(tr >= kShortestTr && tr <= kLongestTr)) {
+    Status::invalid("tr must be a positive time in seconds, from %g to %g, got %g", kShortestTr,
+                    kLongestTr, tr)
+        .raise();
+  }
+  // The margin keeps the last sample when tr divides 32 but for rounding.
+  Array response({static_cast<Index>(kSeconds / tr + 1e-6) + 1});
+  for (Index l = 0; l < response.shape[0]; ++l) {
+    const double t = tr * static_cast<double>(l);
+    response[l] = gamma_density(t, 6) - gamma_density(t, 16) / 6;
+  }
+  const double total = std::accumulate(response.values.begin(), response.values.end(), 0.0);
+  for (double& value : response.values) value /= total;
+  return response;
+}
+
+}  // namespace gaussprop

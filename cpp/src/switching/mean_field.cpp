@@ -1,0 +1,155 @@
+#include "switching/mean_field.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "base/checks.hpp"
+#include "base/parallel.hpp"
+
+namespace gaussprop::switching {
+namespace {
+
+using simd::padded;
+
+/// The start's sweeps of deconvolution. The optima reached stop improving at about this number.
+constexpr int kSettlingSweeps = 16;
+
+/// A log probability below this holds some share of simd::kForbidden, or has all but overflowed.
+constexpr double kImpossible = 1e-30 * simd::kForbidden;
+
+/// One, or a multiple of four, so that each parity splits evenly between two threads.
+Index count_blocks(Index frames, Index lags) {
+  return std::max<Index>(1, frames / (4 * std::max<Index>(lags, 32)) * 4);
+}
+
+/// No more threads than have a few microseconds of work in each half of a sweep.
+int count_threads(const Model& model, Index frames, Index blocks) {
+  const Index D = model.parameters.features, L = model.response.lags();
+  const Index per_frame = 600 + padded(D) * (model.response.shared() ? D + 3 * L : L * D);
+  const Index worthwhile = std::min(blocks / 2, frames * per_frame / 200'000);
+  return static_cast<int>(std::clamp<Index>(worthwhile, 1, max_threads()));
+}
+
+}  // namespace
+
+MeanField::MeanField(const Model& model, const Run& run)
+    : model_(model),
+      kernels_(simd::kernels<simd::Switching>()),
+      frames_(run.y.shape[0]),
+      features_(model.parameters.features),
+      states_(model.parameters.states),
+      blocks_(count_blocks(frames_, model.response.lags())),
+      threads_(count_threads(model, frames_, blocks_)),
+      transitions_(model.transitions, run.stimulus, frames_) {
+  allocate();
+  start(run.y);
+}
+
+// Each thread keeps to one stretch of the run, which then stays in its cache.
+template <class Body>
+void MeanField::visit(Index from, Index step, const Body& body) {
+  const Index count = (blocks_ - from + step - 1) / step;
+  parallel_for(threads_, threads_, [&](Index share, int) {
+    for (Index i = count * share / threads_; i < count * (share + 1) / threads_; ++i) {
+      const Index block = from + i * step;
+      body(block, frames_ * block / blocks_, frames_ * (block + 1) / blocks_, scratch_.data(share));
+    }
+  });
+}
+
+void MeanField::allocate() {
+  const Index by_feature = frames_ * padded(features_), by_state = frames_ * padded(states_);
+  const Index size = 3 * by_feature + 2 * by_state + transitions_.size();
+  require_memory(sizeof(double) * static_cast<double>(size + by_feature + by_state),
+                 "inference on " + std::to_string(frames_) + " frames",
+                 "split y into shorter runs");
+  // One allocation, which the allocator keeps for the next call: fresh pages cost several sweeps.
+  memory_ = Buffer(size);
+  // A page between threads' scratch keeps each core's prefetcher out of the other's.
+  scratch_ = Stack(threads_, simd::sweep_scratch(features_, states_) + 512, 1);
+  modes_.resize(frames_);
+  partial_.resize(blocks_);
+
+  field_.filter = model_.response.filter();
+  field_.conditionals = model_.conditionals.data();
+  field_.inverse_spread = model_.conditionals.inverse_spread();
+  field_.residual = memory_.data();
+  field_.activity = field_.residual + by_feature;
+  field_.observations = field_.activity + by_feature;
+  field_.probs = field_.observations + by_feature;
+  field_.distances = field_.probs + by_state;
+  field_.modes = modes_.data();
+  field_.chain = transitions_.fill(field_.distances + by_state, threads_);
+}
+
+// Single-frame updates can neither move a long stretch to another state nor cross a forbidden
+// transition, so the start matters. Deconvolve under one Gaussian for all states, then take the
+// most probable path given that activity. No such path uses a forbidden transition.
+void MeanField::start(const ArrayView& y) {
+  const Index D = features_, width = padded(D), slots = padded(states_);
+  visit_all([&](Index, Index first, Index last, double*) {
+    for (double* array : {field_.residual, field_.activity, field_.observations}) {
+      std::fill(array + first * width, array + last * width, 0.0);
+    }
+    model_.response.add_residual(columns(y.data + first * D, last - first, D), first,
+                                 Stack::map(field_.residual + first * width, D, last - first));
+  });
+  for (int done = 0; done < kSettlingSweeps; ++done) {
+    visit_alternately([&](Index, Index first, Index last, double* scratch) {
+      kernels_.settle(field_, first, last, scratch);
+    });
+  }
+  visit_all([&](Index, Index first, Index last, double* scratch) {
+    kernels_.measure(field_, first, last, scratch);
+  });
+  kernels_.best_path(field_.chain, field_.probs, field_.modes);
+  std::fill_n(field_.probs, frames_ * slots, 0.0);
+  for (Index t = 0; t < frames_; ++t) field_.probs[t * slots + modes_[t].state] = 1;
+}
+
+double MeanField::sweep() {
+  visit_alternately([&](Index block, Index first, Index last, double* scratch) {
+    partial_[block] = kernels_.sweep(field_, first, last, scratch);
+  });
+  ++iterations_;
+  return *std::max_element(partial_.begin(), partial_.end());
+}
+
+void MeanField::converge(const InferenceSettings& settings) {
+  while (!converged_ && iterations_ < settings.max_iter) converged_ = sweep() < settings.tol;
+}
+
+void MeanField::sweep_and_record(Array& scores, Array& means) {
+  const Index T = frames_, K = states_, D = features_;
+  Stack padded_scores(1, K, T), padded_means(1, D, T * K);
+  field_.scores = padded_scores.data();
+  field_.means = padded_means.data();
+  sweep();
+  field_.scores = field_.means = nullptr;
+  scores = Array({T, K});
+  columns(scores) = (padded_scores[0].array() > kImpossible).select(padded_scores[0], -INFINITY);
+  means = Array({T, K, D});
+  model_.response.from_basis(padded_means[0], Eigen::Map<Matrix>(means.data(), D, T * K));
+}
+
+Posterior MeanField::posterior() {
+  const Index T = frames_, K = states_, D = features_;
+  Posterior result{Array({T, K}), Array({T, D}), converged_, iterations_};
+  visit_all([&](Index block, Index first, Index last, double* scratch) {
+    const Index count = last - first, at = first * padded(D);
+    columns(result.state_probs).middleCols(first, count) =
+        Stack::map(field_.probs + first * padded(K), K, count);
+    model_.response.from_basis(Stack::map(field_.activity + at, D, count),
+                               columns(result.activity_mean).middleCols(first, count));
+    partial_[block] = kernels_.bound(field_, first, last, scratch) +
+                      model_.response.log_density(Stack::map(field_.residual + at, D, count));
+  });
+  result.evidence_bound = std::accumulate(partial_.begin(), partial_.end(), 0.0);
+  if (!(result.evidence_bound > kImpossible && result.evidence_bound < INFINITY)) {
+    Status::invalid("y is too far from what the model predicts for double precision").raise();
+  }
+  return result;
+}
+
+}  // namespace gaussprop::switching

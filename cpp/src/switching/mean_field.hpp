@@ -1,0 +1,60 @@
+#pragma once
+
+#include <vector>
+
+#include "switching/model.hpp"
+
+namespace gaussprop::switching {
+
+/// Coordinate ascent on the product over one run's frames of q(x_t) q(z_t | x_t).
+///
+/// The run is cut into blocks of at least L frames, and a sweep visits the even ones and then the
+/// odd. Blocks of one parity touch nothing in common, so threads may take them in any order.
+class MeanField {
+ public:
+  /// Finds the start. `run` has been checked. It and `model` outlive this.
+  MeanField(const Model& model, const Run& run);
+
+  /// Sweeps until the settings say to stop.
+  void converge(const InferenceSettings& settings);
+
+  /// One more sweep, which gives every state's unnormalised log q, (T, K), and mean, (T, K, D).
+  void sweep_and_record(Array& scores, Array& means);
+
+  /// Needs at least one sweep.
+  Posterior posterior();
+
+ private:
+  void allocate();
+  void start(const ArrayView& y);
+  double sweep();
+
+  /// Calls body(block, first frame, last frame, scratch) for every `step`th block from `from`.
+  template <class Body>
+  void visit(Index from, Index step, const Body& body);
+  template <class Body>
+  void visit_all(const Body& body) {
+    visit(0, 1, body);
+  }
+  template <class Body>
+  void visit_alternately(const Body& body) {
+    visit(0, 2, body);
+    visit(1, 2, body);
+  }
+
+  const Model& model_;
+  const simd::Switching& kernels_;
+  const Index frames_, features_, states_, blocks_;
+  const int threads_;
+  TransitionTables transitions_;
+  Buffer memory_;
+  Stack scratch_;
+  std::vector<simd::Mode> modes_;
+  /// A number from each block, to be combined in a fixed order.
+  std::vector<double> partial_;
+  simd::Field field_{};
+  Index iterations_ = 0;
+  bool converged_ = false;
+};
+
+}  // namespace gaussprop::switching

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/dense.hpp"
+#include "gaussprop/switching.hpp"
+
+namespace gaussprop::switching {
+
+/// A model's parameters, checked and owned. Every rule of valid input is here.
+struct Parameters {
+  explicit Parameters(const SwitchingParameters& given);
+
+  /// `suffix` follows each argument's name in a message, as "[2]" does for one of several runs.
+  void check(const Run& run, const std::string& suffix) const;
+  void check_stimulus(const ArrayView& stimulus, Index frames, const std::string& suffix) const;
+
+  Index states, features, stimuli;
+  Array means, covs, response, noise_cov, transition_logits, stimulus_weights, initial;
+  /// Each covariance as F F'. The noise's F is lower triangular.
+  std::vector<Matrix> cov_roots;
+  Matrix noise_root;
+};
+
+void check(const InferenceSettings& settings);
+
+}  // namespace gaussprop::switching

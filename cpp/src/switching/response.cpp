@@ -1,0 +1,179 @@
+#include "switching/response.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "switching/covariance.hpp"
+
+namespace gaussprop::switching {
+namespace {
+
+using dense::plain;
+using dense::transposed;
+using simd::Coupling;
+
+/// H_lag', for a response of three axes.
+auto transposed_lag(const ArrayView& response, Index lag) {
+  const Index D = response.shape[1];
+  return columns(response.data + lag * D * D, D, D);
+}
+
+bool is_diagonal(const dense::ConstRef& matrix) {
+  return (matrix.array() != 0).count() == (matrix.diagonal().array() != 0).count();
+}
+
+Index lags_in_use(const ArrayView& response) {
+  const double* end = response.end();
+  while (end[-1] == 0) --end;
+  return (end - 1 - response.begin()) / (response.size() / response.shape[0]) + 1;
+}
+
+/// Each feature's own response, D x L, or nothing if features mix.
+Matrix by_feature(const ArrayView& response, Index D, Index L) {
+  if (response.shape.rank() == 1) return columns(response.data, L, 1).replicate(D, 1);
+  if (response.shape.rank() == 2) return columns(response.data, L, D);
+  Matrix h(D, L);
+  for (Index l = 0; l < L; ++l) {
+    if (!is_diagonal(transposed_lag(response, l))) return {};
+    h.col(l) = transposed_lag(response, l).diagonal();
+  }
+  return h;
+}
+
+/// A feature that nothing sees keeps its own units.
+Vector or_one(const Vector& scales) { return (scales.array() > 0).select(scales, 1); }
+
+}  // namespace
+
+void add_response(const ArrayView& response, Index lag, const dense::ConstRef& z, dense::Ref y) {
+  switch (response.shape.rank()) {
+    case 1:
+      y += response.data[lag] * z;
+      break;
+    case 2:
+      y += columns(response.data, lag + 1, z.rows()).col(lag).asDiagonal() * z;
+      break;
+    default:
+      dense::add_product(1, transposed_lag(response, lag), transposed, z, plain, y);
+  }
+}
+
+Matrix convolve(const ArrayView& response, const dense::ConstRef& z) {
+  const Index T = z.cols();
+  Matrix y = Matrix::Zero(z.rows(), T);
+  for (Index l = 0; l < std::min(response.shape[0], T); ++l) {
+    add_response(response, l, z.leftCols(T - l), y.rightCols(T - l));
+  }
+  return y;
+}
+
+Response::Response(const Parameters& parameters)
+    : features_(parameters.features),
+      lags_(lags_in_use(parameters.response)),
+      centre_(columns(parameters.means.data(), parameters.states, features_).rowwise().mean()),
+      baseline_(Matrix::Zero(features_, lags_)),
+      noise_root_(parameters.noise_root),
+      weigh_(inverse_of_root(noise_root_)),
+      log_normaliser_(-(noise_root_.diagonal() * std::sqrt(2 * M_PI)).array().log().sum()) {
+  for (Index l = 0; l < lags_; ++l) {
+    if (l > 0) baseline_.col(l) = baseline_.col(l - 1);
+    add_response(parameters.response, l, centre_, baseline_.col(l));
+  }
+  const Matrix h = by_feature(parameters.response, features_, lags_);
+  if (h.size() == 0) {
+    tabulate_full(parameters.response);
+  } else if (h == h.row(0).replicate(features_, 1)) {
+    tabulate_shared(h.row(0));
+  } else {
+    tabulate_by_feature(h);
+  }
+}
+
+void Response::tabulate_shared(const Vector& h) {
+  coupling_ = Coupling::shared;
+  const double norm = h.stableNorm();
+  to_basis_ = norm * weigh_;
+  from_basis_ = noise_root_ / norm;
+  gather_ = Stack(1, lags_, 1);
+  gather_[0] = h / norm;
+}
+
+void Response::tabulate_by_feature(const Matrix& h) {
+  const Vector scales =
+      or_one(h.rowwise().stableNorm().cwiseProduct(weigh_.colwise().stableNorm().transpose()));
+  to_basis_ = scales.asDiagonal();
+  from_basis_ = scales.cwiseInverse().asDiagonal();
+  gather_ = Stack(1, features_, lags_);
+  gather_[0] = scales.cwiseInverse().asDiagonal() * h;
+  if (is_diagonal(weigh_)) {
+    coupling_ = Coupling::separate;
+    gather_[0] = weigh_.diagonal().asDiagonal() * gather_[0];
+  } else {
+    coupling_ = Coupling::correlated;
+    weigh_ = dense::product(weigh_, transposed, weigh_, plain);
+    scatter_ = Stack(1, features_, features_);
+    scatter_[0] = weigh_;
+  }
+}
+
+void Response::tabulate_full(const ArrayView& response) {
+  coupling_ = Coupling::full;
+  gather_ = Stack(lags_, features_, simd::padded(features_));
+  scatter_ = Stack(lags_, features_, features_);
+  Vector squares = Vector::Zero(features_);
+  for (Index l = 0; l < lags_; ++l) {
+    dense::add_product(1, weigh_, plain, transposed_lag(response, l), transposed, scatter_[l]);
+    squares += scatter_[l].colwise().squaredNorm();
+  }
+  const Vector scales = or_one(squares.cwiseSqrt());
+  to_basis_ = scales.asDiagonal();
+  from_basis_ = scales.cwiseInverse().asDiagonal();
+  for (Index l = 0; l < lags_; ++l) {
+    scatter_[l] = scatter_[l] * from_basis_.diagonal().asDiagonal();
+    gather_[l].leftCols(features_) = scatter_[l].transpose();
+  }
+}
+
+simd::Filter Response::filter() const {
+  return {coupling_, features_, lags_, gather_.data(), scatter_.data()};
+}
+
+Matrix Response::information(Index lag) const {
+  switch (coupling_) {
+    case Coupling::shared:
+      return gather_[0].row(lag).cwiseAbs2();
+    case Coupling::separate:
+      return gather_[0].col(lag).cwiseAbs2().asDiagonal();
+    case Coupling::correlated:
+      return gather_[0].col(lag).asDiagonal() * weigh_ * gather_[0].col(lag).asDiagonal();
+    default:
+      return dense::product(scatter_[lag], transposed, scatter_[lag], plain);
+  }
+}
+
+Matrix Response::to_basis(const dense::ConstRef& differences) const {
+  return dense::product(to_basis_, plain, differences, plain);
+}
+
+void Response::from_basis(const dense::ConstRef& activity, dense::Ref out) const {
+  out.setZero();
+  dense::add_product(1, from_basis_, plain, activity, plain, out);
+  out.colwise() += centre_;
+}
+
+void Response::add_residual(const dense::ConstRef& y, Index first, dense::Ref residual) const {
+  Matrix centred(y.rows(), y.cols());
+  for (Index t = 0; t < y.cols(); ++t) {
+    centred.col(t) = y.col(t) - baseline_.col(std::min(first + t, lags_ - 1));
+  }
+  dense::add_product(1, weigh_, plain, centred, plain, residual);
+}
+
+double Response::log_density(const dense::ConstRef& residual) const {
+  const double square = coupling_ == Coupling::correlated
+                            ? dense::product(noise_root_, transposed, residual, plain).squaredNorm()
+                            : residual.squaredNorm();
+  return static_cast<double>(residual.cols()) * log_normaliser_ - 0.5 * square;
+}
+
+}  // namespace gaussprop::switching

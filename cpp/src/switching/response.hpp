@@ -1,0 +1,60 @@
+#pragma once
+
+#include "simd/switching.hpp"
+#include "switching/parameters.hpp"
+#include "switching/stack.hpp"
+
+namespace gaussprop::switching {
+
+/// y += H_lag z, for each column, given a response of any of the three shapes.
+void add_response(const ArrayView& response, Index lag, const dense::ConstRef& z, dense::Ref y);
+
+/// The response to the activity in the columns of `z`, over as many frames.
+Matrix convolve(const ArrayView& response, const dense::ConstRef& z);
+
+/// The response and noise, in the basis that inference works in.
+///
+/// The activity is centred on the average of the means, and measured in units of the noise, so that
+/// neither offsets nor units cost accuracy. G then has a unit diagonal, and is the identity for a
+/// shared response. The cheapest coupling is found from the values, not from the array's shape.
+class Response {
+ public:
+  explicit Response(const Parameters& parameters);
+
+  simd::Filter filter() const;
+  bool shared() const { return coupling_ == simd::Coupling::shared; }
+  /// Without the zeros at the response's end.
+  Index lags() const { return lags_; }
+
+  /// H_lag' noise^-1 H_lag in the basis. It is 1 x 1 for a shared response.
+  Matrix information(Index lag) const;
+
+  /// Each column, a difference of two activities, in the basis.
+  Matrix to_basis(const dense::ConstRef& differences) const;
+  const Vector& centre() const { return centre_; }
+  /// Each column of `activity`, which is in the basis, in the model's own units.
+  void from_basis(const dense::ConstRef& activity, dense::Ref out) const;
+
+  /// Adds the residual of the frames from `first` on, the columns of `y`, for activity at the
+  /// centre.
+  void add_residual(const dense::ConstRef& y, Index first, dense::Ref residual) const;
+  /// The log density of the noise that these columns of the residual imply.
+  double log_density(const dense::ConstRef& residual) const;
+
+ private:
+  void tabulate_shared(const Vector& h);
+  void tabulate_by_feature(const Matrix& h);
+  void tabulate_full(const ArrayView& response);
+
+  Index features_, lags_;
+  simd::Coupling coupling_;
+  Vector centre_;
+  /// Column l is y at frame l, without noise, for activity at the centre.
+  Matrix baseline_;
+  /// `weigh_` takes y to the residual's basis.
+  Matrix noise_root_, weigh_, to_basis_, from_basis_;
+  double log_normaliser_;
+  Stack gather_, scatter_;
+};
+
+}  // namespace gaussprop::switching

@@ -1,0 +1,43 @@
+#include "switching/simulate.hpp"
+
+#include "base/checks.hpp"
+#include "base/parallel.hpp"
+#include "switching/random.hpp"
+
+namespace gaussprop::switching {
+
+Simulation simulate(const Model& model, Index frames, const ArrayView& stimulus,
+                    std::uint64_t seed) {
+  const Parameters& parameters = model.parameters;
+  const Index K = parameters.states, D = parameters.features;
+  if (frames < 1) Status::invalid("n_frames must be at least 1, got %td", frames).raise();
+  parameters.check_stimulus(stimulus, frames, "");
+  const Index per_frame = 3 * D + 2 + (parameters.stimuli > 0 ? model.transitions.table_size() : 0);
+  require_memory(sizeof(double) * static_cast<double>(frames) * static_cast<double>(per_frame),
+                 "a simulation of n_frames = " + std::to_string(frames), "simulate shorter runs");
+
+  TransitionTables tables(model.transitions, stimulus, frames);
+  Buffer memory(tables.size());
+  const simd::Chain chain = tables.fill(memory.data(), max_threads());
+
+  Random random(seed);
+  Vector standard(D);
+  const auto draw = [&]() -> const Vector& {
+    for (double& value : standard) value = random.normal();
+    return standard;
+  };
+  Simulation run{Array({frames, D}), std::vector<Index>(frames), Array({frames, D})};
+  auto y = columns(run.y), z = columns(run.activity);
+  for (Index t = 0; t < frames; ++t) {
+    const Index k = run.states[t] = random.category(
+        t == 0 ? chain.log_initial : chain.log_transitions[t] + run.states[t - 1] * simd::padded(K),
+        K);
+    z.col(t).noalias() = parameters.cov_roots[k] * draw();
+    z.col(t) += columns(parameters.means.data(), K, D).col(k);
+    y.col(t).noalias() = parameters.noise_root * draw();
+  }
+  y += convolve(parameters.response, z);
+  return run;
+}
+
+}  // namespace gaussprop::switching

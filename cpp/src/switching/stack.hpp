@@ -1,0 +1,46 @@
+#pragma once
+
+#include "base/buffer.hpp"
+#include "base/dense.hpp"
+
+namespace gaussprop::switching {
+
+/// Matrices of one size, laid out for the kernels: column-major, with padded columns.
+class Stack {
+ public:
+  Stack() = default;
+  /// Every element, and the padding, starts as `fill`.
+  Stack(Index count, Index rows, Index cols, double fill = 0)
+      : rows_(rows), cols_(cols), values_(count * cols * simd::padded(rows), fill) {}
+
+  auto operator[](Index i) { return view<Matrix>(data(i)); }
+  auto operator[](Index i) const { return view<const Matrix>(data(i)); }
+  double* data(Index i = 0) { return values_.data() + i * cols_ * simd::padded(rows_); }
+  const double* data(Index i = 0) const { return values_.data() + i * cols_ * simd::padded(rows_); }
+
+  /// A matrix in this layout, in the caller's memory.
+  template <class Type = Matrix, class Pointer>
+  static Eigen::Map<Type, 0, Eigen::OuterStride<>> map(Pointer values, Index rows, Index cols) {
+    return {values, rows, cols, Eigen::OuterStride<>(simd::padded(rows))};
+  }
+
+ private:
+  template <class Type, class Pointer>
+  Eigen::Map<Type, 0, Eigen::OuterStride<>> view(Pointer values) const {
+    return map<Type>(values, rows_, cols_);
+  }
+
+  Index rows_ = 0, cols_ = 0;
+  Buffer values_;
+};
+
+/// A row-major array of `count` rows, as a matrix that has them as its columns.
+inline Eigen::Map<const Matrix> columns(const double* rows, Index count, Index length) {
+  return {rows, length, count};
+}
+
+inline Eigen::Map<Matrix> columns(Array& rows) {
+  return {rows.data(), rows.shape[1], rows.shape[0]};
+}
+
+}  // namespace gaussprop::switching

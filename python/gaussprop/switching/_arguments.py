@@ -1,0 +1,51 @@
+"""Python's numbers and lists of runs, in the types that the core takes."""
+
+import numbers
+from typing import Any
+
+import numpy as np
+
+
+def real_number(value: Any, name: str) -> float:
+    """`value` as a float. Errors name `name`."""
+    number = np.asarray(value)
+    if number.ndim or number.dtype.kind not in "fiu":
+        raise TypeError(f"{name} must be a real number, got {value!r}")
+    return float(number)
+
+
+def whole_number(value: Any, name: str) -> int:
+    """`value` as an int that is not negative and fits the core's. Errors name `name`."""
+    if not isinstance(value, numbers.Integral):
+        raise TypeError(f"{name} must be an integer, got {value!r}")
+    if not 0 <= int(value) < 2**63:
+        raise ValueError(f"{name} must be neither negative nor above 2**63 - 1, got {value}")
+    return int(value)
+
+
+def is_list_of_runs(y: Any) -> bool:
+    """Whether `y` is a sequence of matrices, rather than one matrix."""
+    if isinstance(y, list | tuple) or (
+        isinstance(y, np.ndarray) and y.ndim == 1 and y.dtype == object
+    ):
+        return len(y) == 0 or _axes(y[0]) >= 2
+    return _axes(y) == 3
+
+
+def pair_runs(y: Any, stimulus: Any) -> list[tuple[Any, Any]]:
+    """Each run of the list `y` with its stimulus."""
+    if stimulus is None:
+        return [(run, None) for run in y]
+    is_list = is_list_of_runs(stimulus)
+    if not is_list or len(stimulus) != len(y):
+        arrived = f"a list of {len(stimulus)}" if is_list else "no list of matrices"
+        raise ValueError(
+            f"stimulus must be a list with a matrix for each of the {len(y)} runs, got {arrived}"
+        )
+    return list(zip(y, stimulus, strict=True))
+
+
+def _axes(value: Any) -> int:
+    if isinstance(value, list | tuple):
+        return 1 + (_axes(value[0]) if value else 0)
+    return int(getattr(value, "ndim", 0))

@@ -1,0 +1,59 @@
+"""The same answers on every instruction set, thread count and process."""
+
+import multiprocessing
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from numpy.testing import assert_array_equal
+from threadpoolctl import threadpool_limits
+
+import gaussprop
+from reference.switching import random_problem
+
+CONFIG = gaussprop.get_config()
+OTHER_SETS = [s for s in CONFIG["available_instruction_sets"] if s != CONFIG["instruction_set"]]
+
+
+def long_run(coupling="shared"):
+    arguments, stimulus = random_problem(1500, 18, 5, 9, 3, coupling=coupling, separation=0.6)
+    model = gaussprop.SwitchingModel(**arguments)
+    return model, model.simulate(1500, stimulus).y, stimulus
+
+
+def assert_identical(posterior, expected):
+    for got, wanted in zip(posterior, expected, strict=True):
+        assert_array_equal(got, wanted)
+
+
+@pytest.mark.parametrize("instruction_set", OTHER_SETS)
+def test_the_other_instruction_sets_pass_too(run_python, instruction_set):
+    files = [Path(__file__).with_name(f"test_{name}.py") for name in ("mean_field", "compat")]
+    report = run_python("-m", "pytest", "-x", *files, GAUSSPROP_ISA=instruction_set)
+    assert f"gaussprop: {instruction_set}" in report
+
+
+@pytest.mark.parametrize("coupling", ["shared", "separate", "correlated", "full"])
+def test_results_do_not_depend_on_the_thread_count(coupling):
+    posteriors = []
+    for threads in (1, 2, 3):
+        with threadpool_limits(threads, "openmp"):
+            model, y, stimulus = long_run(coupling)
+            posteriors.append(model.infer(y, stimulus, tol=1e-3))
+    for posterior in posteriors[1:]:
+        assert_identical(posterior, posteriors[0])
+
+
+def test_threads_may_share_a_model():
+    model, y, stimulus = long_run()
+    with ThreadPoolExecutor(3) as pool:
+        for posterior in pool.map(model.infer, [y] * 3, [stimulus] * 3):
+            assert_identical(posterior, model.infer(y, stimulus))
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*")
+def test_a_child_forked_after_a_parallel_call_gives_the_same_result():
+    model, y, stimulus = long_run()
+    expected = model.infer(y, stimulus)
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        assert_identical(pool.apply_async(model.infer, (y, stimulus)).get(60), expected)
