@@ -2,6 +2,7 @@
 
 #include "gaussprop/gp_moments.hpp"
 #include "gaussprop/gp_predict.hpp"
+#include "gaussprop/gp_record.hpp"
 #include "moments.hpp"
 
 namespace gaussprop::python {
@@ -86,6 +87,10 @@ void bind_gp(py::module_ module) {
       .def("jacobians", &jacobians)
       .def("vjp", &vjp)
       .def("predict", &predict_at)
+      .def("to_record", py::overload_cast<const GaussianProcess&>(&to_record),
+           py::call_guard<py::gil_scoped_release>())
+      .def_static("from_record", &restore_gaussian_process,
+                  py::call_guard<py::gil_scoped_release>())
       .def_property_readonly("kind", &GaussianProcess::kind)
       .def_property_readonly("log_likelihood", [](py::handle self) {
         return read_only(self.cast<const GaussianProcess&>().log_likelihood(), self);

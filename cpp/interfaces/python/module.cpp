@@ -8,6 +8,8 @@ namespace py = pybind11;
 namespace gaussprop::python {
 void bind_compat_gp(py::module_ module);
 void bind_gp(py::module_ module);
+void bind_gp_learning(py::module_ module);
+void bind_record(py::module_ module);
 void bind_switching(py::module_ module);
 }  // namespace gaussprop::python
 
@@ -22,7 +24,9 @@ PYBIND11_MODULE(_core, module) {
                     "threads"_a = config.threads, "openmp"_a = config.openmp,
                     "compiler"_a = config.compiler, "eigen"_a = config.eigen);
   });
+  gaussprop::python::bind_record(module);
   gaussprop::python::bind_gp(module.def_submodule("gp"));
+  gaussprop::python::bind_gp_learning(module.attr("gp"));
   gaussprop::python::bind_compat_gp(module.def_submodule("compat_gp"));
   gaussprop::python::bind_switching(module.def_submodule("switching"));
 }

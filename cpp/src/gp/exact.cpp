@@ -4,8 +4,8 @@
 #include <cmath>
 #include <limits>
 
-#include "base/checks.hpp"
 #include "base/parallel.hpp"
+#include "gaussprop/gp_likelihood.hpp"
 #include "simd/rbf.hpp"
 
 namespace gaussprop::gp {
@@ -18,7 +18,6 @@ void condition_output(Model& model, Index e) {
   const Index n = parameters.inputs.shape[0];
   const bool has_variance = model.kind == GpKind::exact;
   Output& output = model.outputs[e];
-  output.beta = Vector::Zero(model.count);
 
   Matrix storage(model.count, n);
   fill_kernel_matrix(*output.points, output.inverse_lengthscales, storage);
@@ -26,8 +25,12 @@ void condition_output(Model& model, Index e) {
   a.diagonal() += scaled_noise(parameters, e);
   double inverse_trace = std::numeric_limits<double>::infinity();
   if (dense::cholesky(a)) {
-    model.log_likelihood[e] = solve_targets(a, scaled_targets(parameters, e), output.beta.head(n)) -
-                              n * std::log(parameters.signal_std[e]);
+    const auto lower = a.triangularView<Eigen::Lower>();
+    auto beta = output.beta.head(n);
+    beta = lower.solve(scaled_targets(parameters, e));
+    model.log_likelihood[e] =
+        log_density(a, beta.squaredNorm()) - n * std::log(parameters.signal_std[e]);
+    lower.transpose().solveInPlace(beta);
     if (has_variance) output.factor.set_factor(a);
     dense::invert_from_cholesky(a);
     inverse_trace = a.trace();
@@ -50,13 +53,8 @@ void fill_kernel_matrix(const Matrix& points, const Vector& inverse_lengthscales
   }
 }
 
-double solve_targets(const dense::ConstRef& factor, const Vector& y, Eigen::Ref<Vector> beta) {
-  const auto lower = factor.triangularView<Eigen::Lower>();
-  beta = lower.solve(y);
-  const double log_density =
-      -0.5 * (beta.squaredNorm() + y.size() * kLogTwoPi) - factor.diagonal().array().log().sum();
-  lower.transpose().solveInPlace(beta);
-  return log_density;
+double log_density(const dense::ConstRef& factor, double quadratic) noexcept {
+  return -0.5 * (quadratic + factor.rows() * kLogTwoPi) - factor.diagonal().array().log().sum();
 }
 
 Status check_conditioning(const GpParameters& parameters, Index output, double inverse_trace,
@@ -83,14 +81,8 @@ Status check_conditioning(const GpParameters& parameters, Index output, double i
 void condition_exactly(Model& model) {
   const Index n = model.parameters.inputs.shape[0];
   const int threads = n < 32 ? 1 : static_cast<int>(std::min<Index>(max_threads(), model.E));
-  const Index kept = model.kind == GpKind::exact ? model.E : 0;
-  require_memory(8.0 * n * n * (kept + threads),
-                 "a model of " + counted(n, "point") + " and " + counted(model.E, "output"),
-                 "use fewer points, or a sparse model (n_inducing)");
-  const auto points =
-      std::make_shared<const Matrix>(pad_points(model.parameters.inputs.data(), n, model.D));
-  model.count = points->rows();
-  for (Output& output : model.outputs) output.points = points;
+  require_exact_memory(n, model.kind == GpKind::exact ? model.E : 0, threads);
+  use_inputs_as_points(model);
   parallel_for(model.E, threads, [&](Index e, int) { condition_output(model, e); });
 }
 

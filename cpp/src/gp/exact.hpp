@@ -17,8 +17,8 @@ constexpr double kLargestInverseTrace = 0.1 / std::numeric_limits<double>::epsil
 /// points, where n = out.cols(). Both have padded(n) rows at least.
 void fill_kernel_matrix(const Matrix& points, const Vector& inverse_lengthscales, dense::Ref out);
 
-/// Sets beta = A^-1 y, given A's Cholesky factor, and returns the log density of y.
-double solve_targets(const dense::ConstRef& factor, const Vector& y, Eigen::Ref<Vector> beta);
+/// The log density of y, given A's Cholesky factor and y' A^-1 y.
+double log_density(const dense::ConstRef& factor, double quadratic) noexcept;
 
 /// Whether an output with this trace of A^-1 and this |beta|^2 gives meaningful moments. A
 /// Cholesky factorisation that fails counts as an infinite trace.

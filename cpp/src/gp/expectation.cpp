@@ -17,7 +17,11 @@ void precision_root(const small::ConstMat& f, const double* scale, Mat root,
 }
 
 Expectation::Expectation(const Model& model, Index output, bool derivatives, Arena& arena)
-    : output_(&model.outputs[output]), index_(output), count_(model.count), D_(model.D) {
+    : model_(&model),
+      output_(&model.outputs[output]),
+      index_(output),
+      count_(model.room()),
+      D_(model.D) {
   const Index D = D_, extra = derivatives ? 1 : 0;
   points_ = {arena.take(count_ * (1 + D)), arena.take(count_), arena.take(count_),
              arena.take(count_), arena.take(count_)};
@@ -35,6 +39,8 @@ Expectation::Expectation(const Model& model, Index output, bool derivatives, Are
 
 void Expectation::compute(const GaussianInput& input, Cross cross) noexcept {
   const Index D = D_, r = rank_ = input.rank();
+  // An online model's count changes between calls.
+  count_ = model_->count;
   const auto& kernels = simd::kernels<simd::Points>();
   Mat g(work_, D, r), spare(work_ + D * D, D, r), l(work_ + 2 * D * D, r, r), z(z_, r, D);
   g = output_->inverse_lengthscales.asDiagonal() * input.factor();

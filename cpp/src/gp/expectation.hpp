@@ -33,6 +33,7 @@ class Expectation {
   small::ConstVec whitened_cross() const noexcept { return {whitened_, rank_}; }
 
   Index index() const noexcept { return index_; }
+  Index count() const noexcept { return count_; }
   const Output& output() const noexcept { return *output_; }
   const simd::Sighting& points() const noexcept { return points_; }
   /// log |I + G'G|.
@@ -41,6 +42,7 @@ class Expectation {
  private:
   void compute_slope_map(const GaussianInput& input) noexcept;
 
+  const Model* model_;
   const Output* output_;
   Index index_, count_, D_, rank_;
   simd::Sighting points_;

@@ -9,10 +9,15 @@
 namespace gaussprop {
 namespace gp {
 
-Matrix pad_points(const double* rows, Index n, Index D) {
-  Matrix points(simd::padded(n), D);
+void pad_points(const double* rows, Index n, Index D, double* out) noexcept {
+  Eigen::Map<Matrix> points(out, simd::padded(n), D);
   points.topRows(n) = Eigen::Map<const RowMatrix>(rows, n, D);
   for (Index row = n; row < points.rows(); ++row) points.row(row) = points.row(n - 1);
+}
+
+Matrix pad_points(const double* rows, Index n, Index D) {
+  Matrix points(simd::padded(n), D);
+  pad_points(rows, n, D, points.data());
   return points;
 }
 
@@ -21,7 +26,6 @@ std::shared_ptr<Model> start_model(GpParameters parameters, GpKind kind) {
   model->kind = kind;
   model->parameters = std::move(parameters);
   const GpParameters& given = model->parameters;
-  const Index n = given.inputs.shape[0];
   const Index D = model->D = given.inputs.shape[1], E = model->E = given.targets.shape[1];
   model->log_likelihood = Array(Shape{E});
 
@@ -31,30 +35,55 @@ std::shared_ptr<Model> start_model(GpParameters parameters, GpKind kind) {
     model->outputs[e].inverse_lengthscales = lengthscales.row(e).cwiseInverse();
   }
   model->shortest = lengthscales.colwise().minCoeff();
-  const Vector largest =
-      Eigen::Map<const RowMatrix>(given.inputs.data(), n, D).cwiseAbs().colwise().maxCoeff();
-  model->magnitude =
-      (largest.array() > 0).select(largest.cwiseMin(model->shortest), model->shortest);
+  model->magnitude.resize(D);
+  measure_inputs(*model);
   return model;
 }
 
-Vector scaled_targets(const GpParameters& parameters, Index output) {
+void measure_inputs(Model& model) noexcept {
+  const Array& given = model.parameters.inputs;
+  const Eigen::Map<const RowMatrix> inputs(given.data(), given.shape[0], model.D);
+  for (Index d = 0; d < model.D; ++d) {
+    const double largest = inputs.col(d).cwiseAbs().maxCoeff();
+    model.magnitude[d] = largest > 0 ? std::min(largest, model.shortest[d]) : model.shortest[d];
+  }
+}
+
+void use_inputs_as_points(Model& model) {
+  const Array& inputs = model.parameters.inputs;
+  const auto points =
+      std::make_shared<const Matrix>(pad_points(inputs.data(), inputs.shape[0], model.D));
+  model.count = points->rows();
+  for (Output& output : model.outputs) {
+    output.points = points;
+    output.beta = Vector::Zero(model.count);
+  }
+}
+
+void scale_targets(const GpParameters& parameters, Index output, double* out) noexcept {
   const Shape& shape = parameters.targets.shape;
   const Eigen::Map<const RowMatrix> targets(parameters.targets.data(), shape[0], shape[1]);
-  return (targets.col(output).array() - parameters.prior_mean[output]) /
-         parameters.signal_std[output];
+  Eigen::Map<Vector>(out, shape[0]) =
+      (targets.col(output).array() - parameters.prior_mean[output]) / parameters.signal_std[output];
+}
+
+Vector scaled_targets(const GpParameters& parameters, Index output) {
+  Vector y(parameters.targets.shape[0]);
+  scale_targets(parameters, output, y.data());
+  return y;
+}
+
+double scaled_noise(const GpParameters& parameters, Index output, Index row) noexcept {
+  const Array& extra = parameters.extra_noise_var;
+  const double signal = parameters.signal_std[output];
+  const double ratio = parameters.noise_std[output] / signal;
+  if (extra.values.empty()) return ratio * ratio;
+  return ratio * ratio + extra[row * extra.shape[1] + output] / signal / signal;
 }
 
 Vector scaled_noise(const GpParameters& parameters, Index output) {
-  const Shape& shape = parameters.targets.shape;
-  const double signal = parameters.signal_std[output];
-  const double ratio = parameters.noise_std[output] / signal;
-  Vector noise = Vector::Constant(shape[0], ratio * ratio);
-  if (!parameters.extra_noise_var.values.empty()) {
-    const Eigen::Map<const RowMatrix> extra(parameters.extra_noise_var.data(), shape[0], shape[1]);
-    noise += extra.col(output) / signal / signal;
-  }
-  return noise;
+  return Vector::NullaryExpr(parameters.targets.shape[0],
+                             [&](Index row) { return scaled_noise(parameters, output, row); });
 }
 
 }  // namespace gp

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <vector>
 
@@ -13,10 +14,10 @@ namespace gaussprop::gp {
 /// One output, with signal_std = 1. For the vector k of kernels between x and `points`, its mean
 /// is beta' k and its variance 1 - k' W k, where k' W k = |L^-1 k|^2 - |M^-1 L^-1 k|^2.
 struct Output {
-  /// Padded by pad_points.
+  /// Its data() is the model's count x D, padded by pad_points. It may have room for more.
   std::shared_ptr<const Matrix> points;
   Vector inverse_lengthscales;
-  /// Padded with zeros.
+  /// Padded with zeros, to the model's count or beyond.
   Vector beta;
   /// L. Without it the output is its mean alone, and has no variance.
   Triangle factor;
@@ -33,24 +34,41 @@ struct Model {
   Array log_likelihood;
   /// Padded points per output, inputs and outputs.
   Index count, D, E;
+  /// For the model of an online window, the count that it may grow to.
+  Index capacity = 0;
+  /// Whether the caches came from online updates, so that building them again would round
+  /// otherwise.
+  bool updated = false;
   std::vector<Output> outputs;
   /// For each input, its shortest length scale.
   Vector shortest;
   /// For each input, a size against which a variance can be called rounding noise.
   Vector magnitude;
+
+  /// The count that scratch memory must have room for.
+  Index room() const noexcept { return std::max(count, capacity); }
 };
 
 /// The rows of a row-major (n, D) array, padded to whole panels with copies of the last.
 Matrix pad_points(const double* rows, Index n, Index D);
+void pad_points(const double* rows, Index n, Index D, double* out) noexcept;
 
 /// A model with its checked parameters and all that follows from them but the factorisations:
 /// each output still needs its points, beta and triangles, and the model its count.
 std::shared_ptr<Model> start_model(GpParameters parameters, GpKind kind);
 
+/// Sets the model's `magnitude` from its inputs.
+void measure_inputs(Model& model) noexcept;
+
+/// Gives every output the model's inputs as its points and a zero beta, and sets the count.
+void use_inputs_as_points(Model& model);
+
 /// (targets - prior_mean) / signal_std for one output.
 Vector scaled_targets(const GpParameters& parameters, Index output);
+void scale_targets(const GpParameters& parameters, Index output, double* out) noexcept;
 
 /// The noise variance of one output's targets, over its signal variance.
 Vector scaled_noise(const GpParameters& parameters, Index output);
+double scaled_noise(const GpParameters& parameters, Index output, Index row) noexcept;
 
 }  // namespace gaussprop::gp

@@ -13,7 +13,7 @@ using small::ConstVec;
 using small::Mat;
 using small::Vec;
 
-Pair::Pair(const Model& model, bool derivatives, Arena& arena) : count_(model.count), D_(model.D) {
+Pair::Pair(const Model& model, bool derivatives, Arena& arena) : count_(model.room()), D_(model.D) {
   const Index D = D_, extra = derivatives ? 1 : 0, stride = simd::padded(1 + D);
   for (Side& side : sides_) {
     side.map = arena.take(2 * D * (1 + D));
@@ -97,6 +97,7 @@ void Pair::add_adjoint(const GaussianInput& input, const Expectation& i, const E
 simd::PairLoop Pair::prepare(const GaussianInput& input, const Expectation& i, const Expectation& j,
                              const PairPart& part) noexcept {
   const Index D = D_, r = rank_ = input.rank();
+  count_ = i.count();
   diagonal_ = &i == &j;
   has_variance_ = diagonal_ && i.output().factor.data();
   sides_[0].source = &i;

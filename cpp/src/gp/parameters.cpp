@@ -3,8 +3,9 @@
 #include <string>
 
 #include "base/checks.hpp"
+#include "gaussprop/gp_likelihood.hpp"
 
-namespace gaussprop::gp {
+namespace gaussprop {
 namespace {
 
 /// The columns of a table with a row for each point.
@@ -37,7 +38,7 @@ void require_scale(const char* name, const ArrayView& scales) {
 
 }  // namespace
 
-Shape check_data(const ArrayView& inputs, const ArrayView& targets) {
+Shape check_gp_data(const ArrayView& inputs, const ArrayView& targets) {
   const Index D = columns("inputs", inputs, "D", GaussianProcess::kMaxInputs);
   const Index E = columns("targets", targets, "E", GaussianProcess::kMaxOutputs);
   if (targets.shape[0] != inputs.shape[0]) {
@@ -67,8 +68,19 @@ Array checked_inducing_inputs(const ArrayView& inducing, Index D, Index E) {
   return Array(ArrayView{inducing.data, shape});
 }
 
-GpParameters checked(const GpArguments& arguments, GpKind kind) {
-  const Shape sizes = check_data(arguments.inputs, arguments.targets);
+void require_exact_memory(Index points, Index outputs, int threads) {
+  require_memory(8.0 * points * points * (outputs + threads),
+                 "a model of " + counted(points, "point"),
+                 "use fewer points, or a sparse model (n_inducing)");
+}
+
+void require_sparse_memory(Index inducing_points, Index outputs, int threads) {
+  require_memory(8.0 * inducing_points * inducing_points * (1.5 * outputs + 7.0 * threads),
+                 "a model of " + counted(inducing_points, "inducing point"), "use fewer");
+}
+
+GpParameters gp::checked(const GpArguments& arguments, GpKind kind) {
+  const Shape sizes = check_gp_data(arguments.inputs, arguments.targets);
   const Index n = sizes[0], D = sizes[1], E = sizes[2];
   require_scale("lengthscales", arguments.lengthscales);
   require_scale("signal_std", arguments.signal_std);
@@ -109,4 +121,4 @@ GpParameters checked(const GpArguments& arguments, GpKind kind) {
   return result;
 }
 
-}  // namespace gaussprop::gp
+}  // namespace gaussprop

@@ -61,7 +61,7 @@ void predict_block(const Task& task, bool noise, const Scratch& scratch, Predict
       {x.data(), stride, D, stride}, {output.points->data(), count, D, count},
       output.inverse_lengthscales.data(), {kernel.data(), stride, count, stride});
   Eigen::Matrix<double, Eigen::Dynamic, 1, 0, kBlock> mean(stride), variance(stride);
-  mean.noalias() = kernel * output.beta;
+  mean.noalias() = kernel * output.beta.head(count);
   variance.setConstant(output.factor.data() ? 1 : 0);
   const gp::Columns columns{scratch.solved, scratch.spare, used, stride};
   if (output.factor.data()) {
@@ -85,7 +85,7 @@ void predict_block(const Task& task, bool noise, const Scratch& scratch, Predict
     solved.setZero();
   }
   write_slopes(task, solved, scratch, -2 * signal * signal, out.variance_wrt_x);
-  kernel.array().rowwise() *= output.beta.transpose().array();
+  kernel.array().rowwise() *= output.beta.head(count).transpose().array();
   write_slopes(task, kernel, scratch, signal, out.mean_wrt_x);
 }
 

@@ -4,8 +4,8 @@
 #include <cmath>
 #include <limits>
 
-#include "base/checks.hpp"
 #include "base/parallel.hpp"
+#include "gaussprop/gp_likelihood.hpp"
 #include "gp/exact.hpp"
 #include "simd/rbf.hpp"
 
@@ -68,7 +68,8 @@ bool SparseSummary::compute(const Projection& projection, const dense::ConstRef&
     total.log_det += sums[segment].log_det;
     total.penalty += sums[segment].penalty;
   }
-  correction = total.gram.topLeftCorner(m, m) + Matrix::Identity(m, m);
+  gram = total.gram.topLeftCorner(m, m);
+  correction = gram + Matrix::Identity(m, m);
   if (!dense::cholesky(correction)) return false;
   whitened = total.gram.bottomLeftCorner(columns, m).transpose();
   dense::solve(correction, plain, whitened);
@@ -141,9 +142,7 @@ void condition_sparsely(Model& model) {
   const bool shared = inducing.shape.rank() == 2;
   const Index m = inducing.shape[shared ? 0 : 1];
   const int threads = 1.0 * E * (n + m) * m * (m + 30) < 1e6 ? 1 : max_threads();
-  require_memory(8.0 * m * m * (1.5 * E + 5.0 * std::min<Index>(threads, E)),
-                 "a model of " + counted(m, "inducing point") + " and " + counted(E, "output"),
-                 "use fewer inducing points");
+  require_sparse_memory(m, E, static_cast<int>(std::min<Index>(threads, E)));
   for (Index e = 0; e < E; ++e) {
     model.outputs[e].points =
         shared && e > 0

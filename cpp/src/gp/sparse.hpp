@@ -50,8 +50,8 @@ struct Projection {
 
 /// What the posterior and the likelihood need of the rows, for some columns Y of targets.
 struct SparseSummary {
-  /// M, in the lower triangle.
-  Matrix correction;
+  /// B - I and M, in their lower triangles.
+  Matrix gram, correction;
   /// M^-1 V' diag(lambda)^-1 Y.
   Matrix whitened;
   /// The lower triangle of Y' C^-1 Y.

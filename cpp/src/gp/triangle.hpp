@@ -9,6 +9,11 @@ namespace gaussprop::gp {
 /// A panel triangle (simd/triangles.hpp), or nothing.
 class Triangle {
  public:
+  enum class Form { factor, weights };
+
+  /// Makes room for a matrix of this size, so that setting one allocates nothing.
+  void reserve(Index size);
+
   /// A Cholesky factor, for the triangular solves.
   void set_factor(const dense::ConstRef& lower);
 
@@ -16,15 +21,23 @@ class Triangle {
   /// so that the loop's sum over the triangle is half the sum over the matrix.
   void set_pair_weights(const double* beta, const dense::ConstRef& lower);
 
+  /// An entry with col <= row, of the weights or of the factor with reciprocals on its diagonal.
+  double entry(Index row, Index col) const noexcept;
+
+  /// Sets every such entry, from one row after another.
+  void set_rows(Index size, const double* rows, Form form);
+
   /// Null if nothing was set.
   const double* data() const noexcept { return values_.data(); }
   Index size() const noexcept { return values_.size(); }
 
  private:
   template <class Entry>
-  void fill(Index size, Entry entry);
+  void fill(Index size, Form form, Entry entry);
+  static Index position(Index row, Index col) noexcept;
 
   Buffer values_;
+  Form form_ = Form::factor;
 };
 
 }  // namespace gaussprop::gp

@@ -8,8 +8,10 @@ namespace gaussprop::simd {
 namespace GAUSSPROP_ISA {
 namespace {
 
-void matrix(ConstBlock a, ConstBlock b, const double* inverse_lengthscales, Block out) {
-  const FlushDenormals flush;
+/// Sets each vector of `out` to combine(where it lies, the kernels there).
+template <class Combine>
+void for_each_kernel(ConstBlock a, ConstBlock b, const double* inverse_lengthscales, Block out,
+                     Combine combine) {
   in_groups(b.rows, [&](auto size, Index first) {
     constexpr int kSize = decltype(size)::value;
     for (Index row = 0; row < a.rows; row += kLanes) {
@@ -23,10 +25,45 @@ void matrix(ConstBlock a, ConstBlock b, const double* inverse_lengthscales, Bloc
         }
       }
       for (int k = 0; k < kSize; ++k) {
-        store(out.data + (first + k) * out.stride + row,
-              exp_above(-0.5 * distance[k], -kNegligible));
+        double* to = out.data + (first + k) * out.stride + row;
+        store(to, combine(to, exp_above(-0.5 * distance[k], -kNegligible)));
       }
     }
+  });
+}
+
+void matrix(ConstBlock a, ConstBlock b, const double* inverse_lengthscales, Block out) {
+  const FlushDenormals flush;
+  for_each_kernel(a, b, inverse_lengthscales, out, [](const double*, Vec k) { return k; });
+}
+
+void add_gap_moments(ConstBlock a, ConstBlock b, const double* inverse_lengthscales, Block weights,
+                     Block gaps, double* squares) {
+  const FlushDenormals flush;
+  for (Index j = 0; j < b.rows; ++j) {
+    for (Index row = a.rows; row < padded(a.rows); ++row)
+      weights.data[j * weights.stride + row] = 0;
+  }
+  for_each_kernel(a, b, inverse_lengthscales, weights,
+                  [](const double* weight, Vec k) { return load(weight) * k; });
+  in_groups(a.cols, [&](auto size, Index first) {
+    constexpr int kSize = decltype(size)::value;
+    Vec second[kSize] = {};
+    for (Index j = 0; j < b.rows; ++j) {
+      Vec sums[kSize] = {};
+      for (Index row = 0; row < a.rows; row += kLanes) {
+        const Vec t = load(weights.data + j * weights.stride + row);
+        for (int k = 0; k < kSize; ++k) {
+          const Index d = first + k;
+          const Vec gap = load(a.data + d * a.stride + row) - b.data[d * b.stride + j];
+          const Vec term = t * gap;
+          sums[k] += term;
+          second[k] += term * gap;
+        }
+      }
+      for (int k = 0; k < kSize; ++k) gaps.data[(first + k) * gaps.stride + j] += sum(sums[k]);
+    }
+    for (int k = 0; k < kSize; ++k) squares[first + k] += sum(second[k]);
   });
 }
 
@@ -53,7 +90,8 @@ void sum_gaps(ConstBlock a, ConstBlock b, ConstBlock weights, Block out) {
 
 template <>
 const Rbf& table<Rbf, Isa::GAUSSPROP_ISA>() noexcept {
-  static constexpr Rbf kTable{GAUSSPROP_ISA::matrix, GAUSSPROP_ISA::sum_gaps};
+  static constexpr Rbf kTable{GAUSSPROP_ISA::matrix, GAUSSPROP_ISA::sum_gaps,
+                              GAUSSPROP_ISA::add_gap_moments};
   return kTable;
 }
 

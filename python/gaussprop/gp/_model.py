@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 from gaussprop import _core
 from gaussprop._arrays import FloatArray
 from gaussprop._moments import Gradient, Jacobians, Moments
+from gaussprop._storage import Storable
 
 Approximation = Literal["variational", "fitc"]
 
@@ -34,7 +35,7 @@ class PredictionJacobians(NamedTuple):
     variance_wrt_x: FloatArray
 
 
-class GaussianProcess:
+class GaussianProcess(Storable, kind="gaussian_process"):
     """E independent Gaussian processes with squared-exponential kernels, on shared inputs.
 
     A model is immutable, and threads may share it. It copies its arguments, and holds about one
@@ -191,6 +192,18 @@ class GaussianProcess:
     def approximation(self) -> str | None:
         """How a sparse model was formed, "variational" or "fitc"; None for an exact model."""
         return None if self.inducing_inputs is None else self._core.kind.name
+
+    def _to_record(self) -> "_core.Record":
+        return self._core.to_record()
+
+    def _restore(self, record: "_core.Record") -> None:
+        self._core = _core.gp.GaussianProcess.from_record(record)
+
+    @classmethod
+    def _wrap(cls, core: "_core.gp.GaussianProcess") -> "GaussianProcess":
+        model = cls.__new__(cls)
+        model._core = core
+        return model
 
     def __repr__(self) -> str:
         (n, inputs), outputs = self.inputs.shape, len(self.signal_std)

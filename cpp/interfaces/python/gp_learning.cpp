@@ -1,0 +1,73 @@
+#include <pybind11/stl.h>
+
+#include <array>
+
+#include "arrays.hpp"
+#include "gaussprop/gp_likelihood.hpp"
+#include "gaussprop/gp_record.hpp"
+
+namespace gaussprop::python {
+namespace {
+
+using Range = std::array<double, 2>;
+using Unlocked = py::call_guard<py::gil_scoped_release>;
+
+std::unique_ptr<GpLikelihood> make_likelihood(py::handle inputs, py::handle targets, GpKind kind,
+                                              Range mean, Range signal, Range noise) {
+  return std::make_unique<GpLikelihood>(
+      Argument(inputs, "inputs"), Argument(targets, "targets"), kind,
+      GpLikelihood::Limits{{mean[0], mean[1]}, {signal[0], signal[1]}, {noise[0], noise[1]}});
+}
+
+py::tuple evaluate(GpLikelihood& likelihood, py::handle lengthscales, double noise_ratio,
+                   py::handle inducing_inputs, int threads) {
+  const Argument scales(lengthscales, "lengthscales"),
+      inducing = Argument::optional(inducing_inputs, "inducing_inputs");
+  LikelihoodValue found =
+      without_gil([&] { return likelihood.evaluate(scales, noise_ratio, inducing, threads); });
+  py::object by_inducing = py::none();
+  if (!found.wrt_inducing_inputs.values.empty()) {
+    by_inducing = to_numpy(std::move(found.wrt_inducing_inputs));
+  }
+  return py::make_tuple(found.value, found.prior_mean, found.signal_std,
+                        to_numpy(std::move(found.gradient)), by_inducing);
+}
+
+void add(OnlineGaussianProcess& model, py::handle inputs, py::handle targets) {
+  const Argument x(inputs, "inputs"), y(targets, "targets");
+  without_gil([&] { model.add(x, y); });
+}
+
+}  // namespace
+
+void bind_gp_learning(py::module_ module) {
+  module.def("check_data", [](py::handle inputs, py::handle targets) {
+    const Shape sizes = check_gp_data(Argument(inputs, "inputs"), Argument(targets, "targets"));
+    return py::make_tuple(sizes[0], sizes[1], sizes[2]);
+  });
+  module.def("checked_inducing_inputs", [](py::handle inducing, Index D, Index E) {
+    return to_numpy(checked_inducing_inputs(Argument(inducing, "inducing_inputs"), D, E));
+  });
+  module.def("require_exact_memory", &require_exact_memory);
+  module.def("require_sparse_memory", &require_sparse_memory);
+  py::class_<GpLikelihood>(module, "Likelihood")
+      .def(py::init(&make_likelihood))
+      .def("evaluate", &evaluate);
+
+  using Online = OnlineGaussianProcess;
+  py::class_<Online>(module, "OnlineGaussianProcess")
+      .def(py::init([](const GaussianProcess& model, Index capacity) {
+        return without_gil([&] { return Online(model, capacity); });
+      }))
+      .def("add", &add)
+      .def(
+          "drop", [](Online& model, Index index) { model.drop_point(index).require(); }, Unlocked())
+      .def("snapshot", &Online::snapshot, Unlocked())
+      .def("to_record", py::overload_cast<const Online&>(&to_record), Unlocked())
+      .def_static("from_record", &restore_online_gaussian_process, Unlocked())
+      .def_property_readonly("current", &Online::current)
+      .def_property_readonly("size", &Online::size)
+      .def_property_readonly("capacity", &Online::capacity);
+}
+
+}  // namespace gaussprop::python

@@ -1,0 +1,60 @@
+#include "gaussprop/record.hpp"
+
+#include <pybind11/stl.h>
+
+#include <system_error>
+
+#include "arrays.hpp"
+
+namespace gaussprop::python {
+namespace {
+
+using Unlocked = py::call_guard<py::gil_scoped_release>;
+
+Record make_record(std::string kind, const std::map<std::string, py::object>& arrays) {
+  Record record{std::move(kind), {}};
+  for (const auto& [name, value] : arrays) {
+    if (!value.is_none()) record.arrays[name] = Array(Argument(value, name.c_str()));
+  }
+  return record;
+}
+
+/// Calls use(path) without the GIL, and raises the system's errors as `open` does.
+template <class Use>
+auto with_file(const py::object& path, Use use) {
+  const auto name = py::module_::import("os").attr("fsencode")(path).cast<std::string>();
+  try {
+    return without_gil([&] { return use(name); });
+  } catch (const std::system_error& error) {
+    const py::object shown = py::module_::import("os").attr("fspath")(path);
+    errno = error.code().value();
+    PyErr_SetFromErrnoWithFilenameObject(PyExc_OSError, shown.ptr());
+    throw py::error_already_set();
+  }
+}
+
+}  // namespace
+
+void bind_record(py::module_ module) {
+  py::class_<Record>(module, "Record")
+      .def(py::init(&make_record))
+      .def_readonly("kind", &Record::kind)
+      .def("__contains__",
+           [](const Record& record, const std::string& name) { return record.find(name).given(); })
+      .def("__getitem__", [](const Record& record,
+                             const std::string& name) { return to_numpy(Array(record.get(name))); })
+      .def("set_part", &Record::set_part)
+      .def("part", &Record::part)
+      .def("encode",
+           [](const Record& record) {
+             return py::bytes(without_gil([&] { return encode(record); }));
+           })
+      .def_static("decode", &decode, Unlocked())
+      .def("save",
+           [](const Record& record, const py::object& path) {
+             with_file(path, [&](const std::string& name) { save(record, name); });
+           })
+      .def_static("load", [](const py::object& path) { return with_file(path, load); });
+}
+
+}  // namespace gaussprop::python

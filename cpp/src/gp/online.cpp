@@ -1,0 +1,329 @@
+#include "gp/online.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "base/checks.hpp"
+#include "base/parallel.hpp"
+#include "gaussprop/gp_online.hpp"
+#include "gp/exact.hpp"
+#include "simd/rbf.hpp"
+
+namespace gaussprop {
+namespace gp {
+namespace {
+
+using State = Window::State;
+
+auto lower(Matrix& a, Index n) { return a.topLeftCorner(n, n).triangularView<Eigen::Lower>(); }
+
+void set_rows(Array& table, Index rows) noexcept { table.shape = {rows, table.shape[1]}; }
+
+/// Makes the point on trial the last of n + 1. W gains the square of the new row of L^-1.
+void append(State& state, Index n) noexcept {
+  state.factor.row(n).head(n + 1) = state.row.head(n + 1);
+  state.inverse.row(n).head(n + 1).setZero();
+  for (Index col = 0; col <= n; ++col) {
+    const Index rows = n + 1 - col;
+    state.inverse.col(col).segment(col, rows) +=
+        state.inverse_row[col] * state.inverse_row.segment(col, rows);
+  }
+}
+
+/// Removes one of n points, and closes the gap.
+void remove(State& state, Index n, Index index) noexcept {
+  Matrix &l = state.factor, &w = state.inverse;
+  // W's Schur complement, from its own column. That is the exact inverse of whatever matrix W is
+  // the inverse of, so W's errors keep the form that cancels in k' W k. A column found through L
+  // would belong to a slightly different matrix, and cost as many digits again.
+  Vector& own = state.inverse_row;
+  own.head(index) = w.row(index).head(index);
+  own.segment(index, n - 1 - index) = w.col(index).segment(index + 1, n - 1 - index);
+  own.head(n - 1) /= std::sqrt(w(index, index));
+  Vector& spare = state.row;
+  spare.segment(index, n - 1 - index) = l.col(index).segment(index + 1, n - 1 - index);
+
+  for (Index col = 0; col < index; ++col) {
+    std::copy(&l(index + 1, col), &l(index + 1, col) + n - 1 - index, &l(index, col));
+    std::copy(&w(index + 1, col), &w(index + 1, col) + n - 1 - index, &w(index, col));
+    w.col(col).segment(col, n - 1 - col) -= own[col] * own.segment(col, n - 1 - col);
+  }
+  for (Index col = index; col < n - 1; ++col) {
+    const Index rows = n - 1 - col;
+    w.col(col).segment(col, rows) =
+        w.col(col + 1).segment(col + 1, rows) - own[col] * own.segment(col, rows);
+    // Rotations fold the dropped column of L into those after it.
+    const auto old = l.col(col + 1).segment(col + 1, rows);
+    auto rest = spare.segment(col, rows);
+    const double length = std::sqrt(old[0] * old[0] + rest[0] * rest[0]);
+    const double cosine = old[0] / length, sine = rest[0] / length;
+    l.col(col).segment(col, rows) = cosine * old + sine * rest;
+    rest = cosine * rest - sine * old;
+  }
+}
+
+}  // namespace
+
+Window::Window(GpParameters parameters, Index capacity, const Fill& fill)
+    : capacity_(capacity), model_(start_model(std::move(parameters), GpKind::exact)) {
+  GpParameters& data = model_->parameters;
+  const Index D = model_->D, E = model_->E;
+  std::vector<double>& extra = data.extra_noise_var.values;
+  if (!extra.empty() && !std::equal(extra.begin() + E, extra.end(), extra.begin())) {
+    Status::invalid("model must have the same extra_noise_var at every point to learn online")
+        .raise();
+  }
+  if (capacity < size()) {
+    Status::invalid("capacity must be at least the model's %s, got %td",
+                    counted(size(), "point").c_str(), capacity)
+        .raise();
+  }
+  require_memory(24.0 * E * capacity * capacity, "a capacity of " + counted(capacity, "point"),
+                 "use a smaller one");
+  const Index room = simd::padded(capacity + 1);
+  data.inputs.values.reserve(room * D);
+  data.targets.values.reserve(room * E);
+  if (!extra.empty()) extra.reserve(room * E);
+  model_->updated = true;
+  model_->capacity = simd::padded(capacity);
+  points_ = std::make_shared<Matrix>(room, D);
+  arrange_points();
+  states_.resize(E);
+  for (Index e = 0; e < E; ++e) {
+    Output& output = model_->outputs[e];
+    output.points = points_;
+    output.beta = Vector::Zero(room);
+    output.factor.reserve(capacity);
+    output.pair_weights.reserve(capacity);
+    states_[e] = {Matrix::Zero(room, room),
+                  Matrix::Zero(room, room),
+                  output.beta,
+                  output.beta,
+                  output.beta,
+                  output.beta};
+    fill(*model_, e, states_[e]);
+    solve(e);
+  }
+  publish(*model_, 1);
+}
+
+void Window::arrange_points() noexcept {
+  if (Array& extra = model_->parameters.extra_noise_var; !extra.values.empty()) {
+    const Index held = extra.shape.size(), E = model_->E;
+    extra.values.resize(size() * E);
+    for (Index at = held; at < size() * E; ++at) extra[at] = extra[at - E];
+    set_rows(extra, size());
+  }
+  model_->count = simd::padded(size());
+  pad_points(model_->parameters.inputs.data(), size(), model_->D, points_->data());
+  measure_inputs(*model_);
+}
+
+void Window::solve(Index e) noexcept {
+  State& state = states_[e];
+  const Index n = size();
+  scale_targets(model_->parameters, e, state.whitened.data());
+  lower(state.factor, n).solveInPlace(state.whitened.head(n));
+  state.beta.head(n) = state.whitened.head(n);
+  lower(state.factor, n).transpose().solveInPlace(state.beta.head(n));
+}
+
+void Window::publish(Model& model, int threads) const noexcept {
+  const Index n = size();
+  parallel_for(model.E, threads, [&](Index e, int) {
+    const State& state = states_[e];
+    const auto factor = state.factor.topLeftCorner(n, n);
+    Output& output = model.outputs[e];
+    output.beta.setZero();
+    output.beta.head(n) = state.beta.head(n);
+    output.factor.set_factor(factor);
+    output.pair_weights.set_pair_weights(state.beta.data(), state.inverse.topLeftCorner(n, n));
+    model.log_likelihood[e] = log_density(factor, state.whitened.head(n).squaredNorm()) -
+                              n * std::log(model.parameters.signal_std[e]);
+  });
+}
+
+void Window::try_point(Index e, const double* input) noexcept {
+  State& state = states_[e];
+  const Index n = size(), D = model_->D;
+  simd::kernels<simd::Rbf>().matrix({points_->data(), n, D, model_->count}, {input, 1, D, 1},
+                                    model_->outputs[e].inverse_lengthscales.data(),
+                                    {state.row.data(), n, 1, state.row.size()});
+  auto row = state.row.head(n), inverse_row = state.inverse_row.head(n);
+  lower(state.factor, n).solveInPlace(row);
+  // A NaN, where the matrix is not positive definite, fails check_conditioning.
+  state.row[n] = std::sqrt(1 + scaled_noise(model_->parameters, e, 0) - row.squaredNorm());
+  state.inverse_row[n] = 1 / state.row[n];
+  inverse_row = -state.inverse_row[n] * row;
+  lower(state.factor, n).transpose().solveInPlace(inverse_row);
+}
+
+Status Window::insert(const double* input, const double* target, int threads) noexcept {
+  GpParameters& data = model_->parameters;
+  const Index n = size(), D = model_->D, E = model_->E;
+  const auto finite = [](double value) { return std::isfinite(value); };
+  if (!std::all_of(input, input + D, finite)) return Status::invalid("inputs must be finite");
+  if (!std::all_of(target, target + E, finite)) return Status::invalid("targets must be finite");
+
+  parallel_for(E, threads, [&](Index e, int) { try_point(e, input); });
+  for (Index e = 0; e < E; ++e) {
+    const State& state = states_[e];
+    const double y = (target[e] - data.prior_mean[e]) / data.signal_std[e];
+    const double whitened = (y - state.row.head(n).dot(state.whitened.head(n))) / state.row[n];
+    const double last = whitened * state.inverse_row[n];
+    const Status status = check_conditioning(
+        data, e,
+        state.inverse.diagonal().head(n).sum() + state.inverse_row.head(n + 1).squaredNorm(),
+        (state.beta.head(n) + whitened * state.inverse_row.head(n)).squaredNorm() + last * last);
+    if (!status.ok()) return status;
+  }
+
+  data.inputs.values.insert(data.inputs.values.end(), input, input + D);
+  data.targets.values.insert(data.targets.values.end(), target, target + E);
+  set_rows(data.inputs, n + 1);
+  set_rows(data.targets, n + 1);
+  if (n == capacity_) remove_data(0);
+  arrange_points();
+  parallel_for(E, threads, [&](Index e, int) {
+    append(states_[e], n);
+    if (n == capacity_) remove(states_[e], n + 1, 0);
+    solve(e);
+  });
+  return {};
+}
+
+void Window::remove_data(Index index) noexcept {
+  for (Array* table : {&model_->parameters.inputs, &model_->parameters.targets}) {
+    const auto first = table->values.begin() + index * table->shape[1];
+    table->values.erase(first, first + table->shape[1]);
+    set_rows(*table, table->shape[0] - 1);
+  }
+}
+
+Status Window::add_point(const double* input, const double* target) noexcept {
+  const Status status = insert(input, target, 1);
+  if (status.ok()) publish(*model_, 1);
+  return status;
+}
+
+void Window::add_rows(const double* inputs, const double* targets, Index rows) {
+  GpParameters& data = model_->parameters;
+  const Index D = model_->D, E = model_->E;
+  const int threads = size() < 100 ? 1 : max_threads();
+  // Enough to undo the rows before one that is refused.
+  const Index n = size();
+  const Array old_inputs = data.inputs, old_targets = data.targets;
+  std::vector<std::pair<Matrix, Matrix>> old(rows > 1 ? E : 0);
+  for (std::size_t e = 0; e < old.size(); ++e) {
+    old[e] = {states_[e].factor.topLeftCorner(n, n), states_[e].inverse.topLeftCorner(n, n)};
+  }
+  for (Index row = 0; row < rows; ++row) {
+    const Status status = insert(inputs + row * D, targets + row * E, threads);
+    if (status.ok()) continue;
+    if (rows == 1) status.raise();
+    data.inputs = old_inputs;
+    data.targets = old_targets;
+    arrange_points();
+    for (Index e = 0; e < E; ++e) {
+      states_[e].factor.topLeftCorner(n, n) = old[e].first;
+      states_[e].inverse.topLeftCorner(n, n) = old[e].second;
+      solve(e);
+    }
+    Status::invalid("row %td: %s", row, status.message()).raise();
+  }
+  publish(*model_, threads);
+}
+
+void Window::drop_point(Index index) noexcept {
+  remove_data(index);
+  arrange_points();
+  for (Index e = 0; e < model_->E; ++e) {
+    remove(states_[e], size() + 1, index);
+    solve(e);
+  }
+  publish(*model_, 1);
+}
+
+std::shared_ptr<const Model> Window::snapshot() const {
+  const std::shared_ptr<Model> copy = start_model(model_->parameters, GpKind::exact);
+  copy->updated = true;
+  use_inputs_as_points(*copy);
+  for (Output& output : copy->outputs) {
+    output.factor.reserve(size());
+    output.pair_weights.reserve(size());
+  }
+  publish(*copy, 1);
+  return copy;
+}
+
+namespace {
+
+std::unique_ptr<Window> open_window(const GaussianProcess& start, Index capacity) {
+  if (start.kind() != GpKind::exact) {
+    Status::invalid("model must be an exact one, not sparse, to learn online").raise();
+  }
+  const auto fill = [](const Model& model, Index e, State& state) {
+    const Index n = model.parameters.inputs.shape[0];
+    fill_kernel_matrix(pad_points(model.parameters.inputs.data(), n, model.D),
+                       model.outputs[e].inverse_lengthscales, state.factor.leftCols(n));
+    auto a = state.factor.topLeftCorner(n, n);
+    a.diagonal() += scaled_noise(model.parameters, e);
+    if (!dense::cholesky(a)) {
+      check_conditioning(model.parameters, e, std::numeric_limits<double>::infinity(), 0).raise();
+    }
+    state.inverse.topLeftCorner(n, n) = a;
+    dense::invert_from_cholesky(state.inverse.topLeftCorner(n, n));
+  };
+  return std::make_unique<Window>(start.parameters(), capacity, fill);
+}
+
+}  // namespace
+}  // namespace gp
+
+OnlineGaussianProcess::OnlineGaussianProcess(const GaussianProcess& model, Index capacity)
+    : OnlineGaussianProcess(gp::open_window(model, capacity)) {}
+OnlineGaussianProcess::OnlineGaussianProcess(std::unique_ptr<gp::Window> window)
+    : window_(std::move(window)), current_(window_->model()) {}
+OnlineGaussianProcess::OnlineGaussianProcess(OnlineGaussianProcess&&) noexcept = default;
+OnlineGaussianProcess& OnlineGaussianProcess::operator=(OnlineGaussianProcess&&) noexcept = default;
+OnlineGaussianProcess::~OnlineGaussianProcess() = default;
+
+Index OnlineGaussianProcess::size() const noexcept { return window_->size(); }
+Index OnlineGaussianProcess::capacity() const noexcept { return window_->capacity(); }
+
+Status OnlineGaussianProcess::add_point(const double* input, const double* target) noexcept {
+  return window_->add_point(input, target);
+}
+
+Status OnlineGaussianProcess::drop_point(Index index) noexcept {
+  const Index n = size();
+  if (index < -n || index >= n) {
+    return Status::invalid("index must lie between %td and %td, got %td", -n, n - 1, index);
+  }
+  if (n == 1) return Status::invalid("the only point cannot be dropped: add another first");
+  window_->drop_point(index < 0 ? index + n : index);
+  return {};
+}
+
+void OnlineGaussianProcess::add(const ArrayView& inputs, const ArrayView& targets) {
+  const Index D = current_.inputs(), E = current_.outputs(), rows = inputs.size() / D;
+  const auto holds_rows = [rows](const Shape& shape, Index columns) {
+    return shape == Shape{rows, columns} || (rows == 1 && shape == Shape{columns}) ||
+           (columns == 1 && (shape == Shape{rows} || (rows == 1 && shape.rank() == 0)));
+  };
+  if (!holds_rows(inputs.shape, D) || !holds_rows(targets.shape, E)) {
+    Status::invalid(
+        "inputs and targets must have shapes (%td,) and (%td,), or (k, %td) and (k, %td), got %s "
+        "and %s",
+        D, E, D, E, inputs.shape.text().c_str(), targets.shape.text().c_str())
+        .raise();
+  }
+  window_->add_rows(inputs.data, targets.data, rows);
+}
+
+GaussianProcess OnlineGaussianProcess::snapshot() const {
+  return GaussianProcess(window_->snapshot());
+}
+
+}  // namespace gaussprop

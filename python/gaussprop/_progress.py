@@ -1,0 +1,71 @@
+"""Long work over threads, with a progress bar and a prompt Ctrl-C."""
+
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from typing import Any, TypeVar
+
+Result = TypeVar("Result")
+Tick = Callable[[], None]
+
+QUIET_SECONDS = 2.0
+
+
+class _Progress:
+    """Counts steps and finished tasks, and shows them once the work has proved long."""
+
+    def __init__(self, label: str | None, total: int) -> None:
+        self.label, self.total = label, total
+        self.steps = self.done = 0
+        self.cancelled = False
+        self.bar: Any = None
+        self.next_refresh = time.monotonic() + QUIET_SECONDS
+        self.lock = threading.Lock()
+
+    def tick(self, done: int = 0) -> None:
+        with self.lock:
+            if self.cancelled:
+                raise CancelledError
+            self.steps += 1
+            self.done += done
+            if self.label is None or time.monotonic() < self.next_refresh:
+                return
+            if self.bar is None:
+                from tqdm import tqdm
+
+                layout = "{desc} {n}/{total} |{bar}| {elapsed}{postfix}"
+                self.bar = tqdm(desc=self.label, total=self.total, leave=False, bar_format=layout)
+            self.bar.n = self.done
+            self.bar.set_postfix_str(f"{self.steps} steps")
+            self.next_refresh = time.monotonic() + 0.2
+
+    def close(self) -> None:
+        with self.lock:
+            self.cancelled = True
+            if self.bar is not None:
+                self.bar.close()
+
+
+def run_tasks(
+    task: Callable[[int, Tick], Result], count: int, workers: int, label: str | None
+) -> list[Result]:
+    """`task(index, tick)` for each index below `count`, on `workers` threads.
+
+    A task calls `tick()` at each step, which is where it stops after an error or an interrupt.
+    Without a label there is no bar.
+    """
+    progress = _Progress(label, count)
+
+    def run(index: int) -> Result:
+        result = task(index, progress.tick)
+        progress.tick(done=1)
+        return result
+
+    pool = ThreadPoolExecutor(workers)
+    try:
+        return list((pool.map if workers > 1 else map)(run, range(count)))
+    finally:
+        progress.close()
+        # After an interrupt, a step that is still running ends by itself.
+        pool.shutdown(wait=progress.done == count, cancel_futures=True)

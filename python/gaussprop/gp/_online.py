@@ -1,0 +1,82 @@
+"""A Gaussian process that learns as points arrive."""
+
+import threading
+
+from numpy.typing import ArrayLike
+
+from gaussprop import _core
+from gaussprop._integers import integer
+from gaussprop._moments import Moments
+from gaussprop._storage import Storable
+from gaussprop.gp._model import GaussianProcess, Prediction
+
+
+class OnlineGaussianProcess(Storable, kind="online_gaussian_process"):
+    """An exact Gaussian process whose points come and go, each in O(n^2) time.
+
+    It always equals, to rounding, a `GaussianProcess` built afresh from the points that it holds.
+    The hyperparameters stay fixed. A call that fails changes nothing, and threads take turns.
+
+    Args:
+        model: The exact model to start from, with its points and hyperparameters.
+        capacity: The most points to hold. Memory is three capacity x capacity arrays per output.
+    """
+
+    __slots__ = ("__weakref__", "_core", "_lock")
+
+    def __init__(self, model: GaussianProcess, capacity: int) -> None:
+        if not isinstance(model, GaussianProcess):
+            raise TypeError(f"model must be a GaussianProcess, got {type(model).__name__}")
+        capacity = integer(capacity, "capacity", 1)
+        self._core = _core.gp.OnlineGaussianProcess(model._core, capacity)
+        self._lock = threading.Lock()
+
+    def add(self, inputs: ArrayLike, targets: ArrayLike) -> None:
+        """Add one point, (D,) and (E,), or rows of them. The oldest go once the model is full.
+
+        Raises:
+            ValueError: If a point is not finite, or would make the kernel matrix singular. No row
+                is then added.
+        """
+        with self._lock:
+            self._core.add(inputs, targets)
+
+    def drop(self, index: int = 0) -> None:
+        """Drop one point, by default the oldest. A negative index counts from the newest."""
+        with self._lock:
+            self._core.drop(integer(index, "index"))
+
+    def snapshot(self) -> GaussianProcess:
+        """An immutable copy of the model as it stands, in O(n^2) time."""
+        with self._lock:
+            return GaussianProcess._wrap(self._core.snapshot())
+
+    def propagate(self, mean: ArrayLike, cov: ArrayLike, *, noise: bool = True) -> Moments:
+        """`GaussianProcess.propagate` on the model as it stands, without a copy."""
+        with self._lock:
+            return Moments(*self._core.current.propagate(mean, cov, noise))
+
+    def predict(self, x: ArrayLike, *, noise: bool = True) -> Prediction:
+        """`GaussianProcess.predict` on the model as it stands, without a copy."""
+        with self._lock:
+            return Prediction(*self._core.current.predict(x, noise, False))
+
+    @property
+    def capacity(self) -> int:
+        """The most points that it holds."""
+        return self._core.capacity
+
+    def __len__(self) -> int:
+        with self._lock:
+            return self._core.size
+
+    def __repr__(self) -> str:
+        return f"OnlineGaussianProcess(points={len(self)}, capacity={self.capacity})"
+
+    def _to_record(self) -> "_core.Record":
+        with self._lock:
+            return self._core.to_record()
+
+    def _restore(self, record: "_core.Record") -> None:
+        self._core = _core.gp.OnlineGaussianProcess.from_record(record)
+        self._lock = threading.Lock()

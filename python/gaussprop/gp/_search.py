@@ -1,0 +1,228 @@
+"""The search for one output's hyperparameters, on standardised data.
+
+A position holds the logs of the D length scales, then that of noise_std / signal_std. The core
+finds the best prior mean and signal_std at each position in closed form.
+"""
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize import Bounds, minimize
+
+from gaussprop import _core
+from gaussprop._arrays import FloatArray
+from gaussprop._progress import Tick
+
+# Restarts see a sample of this many rows, if there are half as many again.
+EXPLORED_ROWS = 400
+# Past this log length scale an input hardly matters, and the likelihood is too flat to climb.
+PLATEAU = np.log(30.0)
+# A climb to within this distance of a known summit, and no higher, is heading for it.
+SAME_SUMMIT = 0.4
+# A climb ends when an iteration gains less than this many nats.
+SETTLED = 1e-5
+# A climb that moves inducing points ends when this many steps gain less than this, per row.
+STALL_STEPS, STALL_GAIN = 10, 2e-3
+
+
+class Candidate(NamedTuple):
+    value: float
+    position: FloatArray
+    inducing: FloatArray | None
+    prior_mean: float
+    signal_std: float
+    converged: bool = True
+
+
+class _FinishedError(Exception):
+    """Ends a climb from inside its objective."""
+
+
+@dataclass
+class Search:
+    x: FloatArray
+    y: FloatArray
+    low: FloatArray
+    high: FloatArray
+    # The ranges of the prior mean, signal_std and noise_std.
+    ranges: Sequence[Sequence[float]]
+    max_iter: int
+    threads: int
+    rng: np.random.Generator
+    tick: Tick
+
+    def __post_init__(self) -> None:
+        self.order = self.rng.permutation(len(self.y))
+
+    def use(self, rows: int, kind: "_core.gp.Kind" = _core.gp.Kind.exact) -> None:
+        """Work on a sample of the rows from here on. Larger samples contain smaller ones."""
+        self.rows = len(self.y) if 1.5 * rows >= len(self.y) else rows
+        self.sample = np.sort(self.order[: self.rows])
+        self.likelihood = _core.gp.Likelihood(
+            self.x[self.sample], self.y[self.sample], kind, *self.ranges
+        )
+
+    def evaluate(
+        self, position: FloatArray, inducing: FloatArray | None = None
+    ) -> tuple[Candidate, FloatArray, FloatArray]:
+        self.tick()
+        position = np.minimum(np.maximum(position, self.low), self.high)
+        scales = np.exp(position)
+        value, mean, signal, gradient, by_inducing = self.likelihood.evaluate(
+            scales[:-1], scales[-1], inducing, self.threads
+        )
+        return Candidate(value, position, inducing, mean, signal), gradient, by_inducing
+
+    def best_of(self, positions: list[FloatArray], inducing: FloatArray | None = None) -> Candidate:
+        return max((self.evaluate(at, inducing)[0] for at in positions), key=lambda c: c.value)
+
+    def climb(
+        self, start: Candidate, summits: Sequence[Candidate] = (), move_inducing: bool = False
+    ) -> Candidate:
+        """The best point that L-BFGS-B meets from `start`."""
+        size, best, history = len(self.low), start, []
+        first, bounds = start.position, Bounds(self.low, self.high)
+        if move_inducing:
+            assert start.inducing is not None
+            # An inducing point answers for 1/m of the rows, so this evens out the curvature.
+            unit = np.minimum(np.exp(start.position[:-1]), 2) * np.sqrt(len(start.inducing))
+            first = np.append(first, start.inducing / unit)
+            free = np.full(start.inducing.size, np.inf)
+            bounds = Bounds(np.append(self.low, -free), np.append(self.high, free))
+        elif np.all(self.low == self.high):
+            return start
+        known = [(summit.value, np.minimum(summit.position, PLATEAU)) for summit in summits]
+        scale = 0.0
+
+        def objective(at: FloatArray) -> tuple[float, FloatArray]:
+            nonlocal best, scale
+            inducing = at[size:].reshape(-1, size - 1) * unit if move_inducing else start.inducing
+            found, gradient, by_inducing = self.evaluate(at[:size], inducing)
+            if not np.isfinite(found.value):
+                return 1e10, np.zeros_like(at)
+            if found.value > best.value:
+                best = found
+                here = np.minimum(found.position, PLATEAU)
+                for value, there in known:
+                    if found.value < value and np.abs(here - there).max() < SAME_SUMMIT:
+                        raise _FinishedError
+            if move_inducing:
+                gradient = np.append(gradient, by_inducing * unit)
+                history.append(best.value / self.rows)
+                if len(history) > STALL_STEPS + 1 and np.ptp(history[-STALL_STEPS:]) < STALL_GAIN:
+                    raise _FinishedError
+            # The first step is as long as the gradient, and must not leap to a bound.
+            scale = scale or max(self.rows, np.abs(gradient).max())
+            return (start.value - found.value) / scale, gradient / -scale
+
+        with contextlib.suppress(_FinishedError):
+            tolerance = SETTLED / self.rows
+            result = minimize(
+                objective,
+                first,
+                jac=True,
+                method="L-BFGS-B",
+                bounds=bounds,
+                options={
+                    "maxiter": self.max_iter,
+                    "maxcor": 20,
+                    "maxls": 8,
+                    "ftol": tolerance,
+                    "gtol": 100 * tolerance,
+                },
+            )
+            # The tolerances are too coarse on the scale of a very poor start.
+            if scale > 10 * self.rows and best.value > start.value + 1:
+                return self.climb(best, summits, move_inducing)
+            return best._replace(converged=result.get("status") != 1)
+        return best._replace(converged=True)
+
+    def even(self, lengthscale: float, noise_ratio: float = 0.1) -> FloatArray:
+        """A position that treats all inputs alike. Distances grow as the root of their number."""
+        varying = max(int(np.count_nonzero(self.low[:-1] < PLATEAU)), 1)
+        lengthscales = np.full(len(self.low) - 1, lengthscale * np.sqrt(varying))
+        # Limits on noise_std must leave signal_std near the targets' spread, which is one.
+        low, high = self.ranges[2]
+        return np.log([*lengthscales, min(max(noise_ratio, low), high)])
+
+    def explore(self, restarts: int, warm: FloatArray | None) -> Candidate:
+        """The best of several climbs on the current rows."""
+        summits: list[Candidate] = []
+        if warm is not None:
+            summits.append(self.resume(warm))
+        for attempt in range(restarts + (warm is None)):
+            if attempt == 0:
+                starts = [self.even(scale) for scale in (1, 0.3, 0.1, 0.03)]
+            elif attempt == 1:
+                starts = [self.even(2, 0.03)]
+            else:
+                starts = [
+                    self.even(0.7) + self.rng.standard_normal(len(self.low)) for _ in range(3)
+                ]
+            summits.append(self.climb(self.best_of(starts), summits))
+        return max(summits, key=lambda summit: summit.value)
+
+    def resume(self, position: FloatArray, inducing: FloatArray | None = None) -> Candidate:
+        """A climb from the optimum of other rows, in which an input may not yet have mattered."""
+        return self.climb(self.best_of([position, np.minimum(position, PLATEAU)], inducing))
+
+    def exact(self, restarts: int, warm: FloatArray | None) -> Candidate:
+        self.use(EXPLORED_ROWS)
+        best = self.explore(restarts, warm)
+        if self.rows == len(self.y):
+            return best
+        self.use(len(self.y))
+        # All the rows may show detail that is noise to a sample.
+        starts = [best.position, np.minimum(best.position, PLATEAU)]
+        starts += [self.even(0.1), self.even(0.01)] if best.position[-1] > np.log(0.3) else []
+        return self.climb(self.best_of(starts if warm is None else [*starts, warm]))
+
+    def sparse(
+        self,
+        kind: "_core.gp.Kind",
+        count: int,
+        restarts: int,
+        warm: FloatArray | None,
+        inducing: FloatArray | None,
+        move_inducing: bool,
+    ) -> Candidate:
+        """An exact fit to a sample gives the start, and ever larger samples refine it."""
+        rows = len(self.y) if warm is not None and inducing is not None else 20 * count
+        if warm is None:
+            self.use(EXPLORED_ROWS)
+            warm = self.explore(restarts, None).position
+        position = np.append(np.minimum(warm[:-1], PLATEAU), warm[-1])
+        self.use(max(rows, 2000), kind)
+        if inducing is None:
+            inducing = _spread_out(self.x[self.sample], np.exp(position[:-1]), count)
+        # What the inducing points cannot explain counts as noise.
+        noisier = [np.append(position[:-1], max(warm[-1], np.log(r))) for r in (0.01, 0.1)]
+        best = self.best_of([warm, position, *noisier], inducing)
+        while True:
+            best = self.climb(best, move_inducing=move_inducing)
+            if self.rows == len(self.y):
+                return best
+            self.use(5 * self.rows, kind)
+            best = self.evaluate(best.position, best.inducing)[0]
+
+
+def _spread_out(x: FloatArray, lengthscales: FloatArray, count: int) -> FloatArray:
+    """Rows chosen one by one, each where those before it leave the most prior variance.
+
+    This is pivoted Cholesky, as Burt, Rasmussen and van der Wilk (2020) advise.
+    """
+    scaled = x / lengthscales
+    factor, variance, chosen = np.zeros((count, len(x))), np.ones(len(x)), []
+    for k in range(count):
+        # Rounding breaks the ties among distant rows the same way in any units.
+        row = int(np.argmax(variance.astype(np.float32)))
+        kernel = np.exp(-0.5 * np.square(scaled - scaled[row]).sum(1))
+        explained = np.einsum("k,kn->n", factor[:k, row], factor[:k])
+        factor[k] = (kernel - explained) / np.sqrt(max(variance[row], 0) + 1e-8)
+        variance -= factor[k] ** 2
+        variance[row] = -np.inf
+        chosen.append(row)
+    return x[chosen]
