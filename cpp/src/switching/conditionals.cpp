@@ -26,6 +26,22 @@ int threads_for(Index matrices, Index size) {
   Status::invalid("covs or means are too large beside noise_cov for double precision").raise();
 }
 
+/// Fills the zero matrices with R, where R'R = G, and its pseudo-inverse's transpose. G may be
+/// singular. Scaling it first keeps a feature whose response starts faintly.
+void find_roots(const Matrix& G, dense::Ref root, dense::Ref inverse_root) {
+  const Index D = G.rows();
+  const Vector scales = G.diagonal().cwiseSqrt();
+  const Vector inverse_scales = (scales.array() > 0).select(scales.cwiseInverse(), 0);
+  const Spectrum spectrum(inverse_scales.asDiagonal() * G * inverse_scales.asDiagonal());
+  const double lost = std::numeric_limits<double>::epsilon() * D * spectrum.values[D - 1];
+  for (Index d = 0; d < D; ++d) {
+    if (!(spectrum.values[d] > lost)) continue;
+    const double size = std::sqrt(spectrum.values[d]);
+    root.row(d) = spectrum.axes.col(d).cwiseProduct(scales) * size;
+    inverse_root.row(d) = spectrum.axes.col(d).cwiseProduct(inverse_scales) / size;
+  }
+}
+
 }  // namespace
 
 Conditionals::Conditionals(const Parameters& parameters, const Response& response)
@@ -110,19 +126,16 @@ void Conditionals::tabulate_general(const Response& response, const std::vector<
   std::vector<Matrix> G{response.information(0)};
   for (Index n = 1; n < L; ++n) G.push_back(G[n - 1] + response.information(n));
 
+  // Features that are seen separately have G = I, but for rounding, away from the run's end.
+  const auto is_direct = [&](Index n) { return n + 1 == L && G[n].isIdentity(1e-14); };
+
   project_ = Stack(L * (K + 1), D, D);
   back_ = Stack(L * (K + 1), D, D);
   parallel_for(L, threads_for(L * (K + 1), D), [&](Index n, int) {
-    // G may be singular. Scaling it first keeps a feature whose response starts faintly.
-    const Vector scales = G[n].diagonal().cwiseSqrt();
-    const Vector inverse_scales = (scales.array() > 0).select(scales.cwiseInverse(), 0);
-    const Spectrum spectrum(inverse_scales.asDiagonal() * G[n] * inverse_scales.asDiagonal());
-    const double lost = std::numeric_limits<double>::epsilon() * D * spectrum.values[D - 1];
-    for (Index d = 0; d < D; ++d) {
-      if (!(spectrum.values[d] > lost)) continue;
-      const double size = std::sqrt(spectrum.values[d]);
-      root_[n].row(d) = spectrum.axes.col(d).cwiseProduct(scales) * size;
-      inverse_root_[n].row(d) = spectrum.axes.col(d).cwiseProduct(inverse_scales) / size;
+    if (is_direct(n)) {
+      root_[n].setIdentity();
+    } else {
+      find_roots(G[n], root_[n], inverse_root_[n]);
     }
     dense::add_product(1, root_[n], plain, means_[0], plain, expected_[n]);
     precision_[n].setOnes();
@@ -135,11 +148,16 @@ void Conditionals::tabulate_general(const Response& response, const std::vector<
       if (!dense::cholesky(total)) refuse_scale();
       const Index at = n * (K + 1) + k;
       project_[at] = inverse_of_root(total);
-      dense::add_product(1, cross, plain, project_[at], transposed, back_[at]);
+      if (is_direct(n)) {
+        project_[at] = dense::product(project_[at], transposed, project_[at], plain);
+      } else {
+        dense::add_product(1, cross, plain, project_[at], transposed, back_[at]);
+      }
       if (k < K) log_scales_[n](k, 0) = -total.diagonal().array().log().sum();
     }
   });
   for (Index n = 0; n < L; ++n) conditionals_.push_back(entry(n, n * (K + 1)));
+  if (is_direct(L - 1)) conditionals_[L - 1].back = nullptr;
 }
 
 }  // namespace gaussprop::switching
