@@ -12,26 +12,9 @@ simd::ConstBlock block(const ConstRef& a) {
 }
 const simd::Dense& kernels() { return simd::kernels<simd::Dense>(); }
 
-/// Where the recursions below split a triangle, so that nearly all their work is matrix products.
+/// Where Cholesky's recursion splits a triangle, so that nearly all its work is matrix products.
 Index split(Index size) { return simd::padded(size / 2); }
 constexpr Index kLeaf = 16;
-
-void invert_triangle(Ref l) {
-  const Index size = l.rows(), head = split(size), tail = size - head;
-  if (size <= 2 * kLeaf) {
-    Matrix inverse = Matrix::Identity(size, size);
-    solve(l, plain, inverse);
-    l = inverse;
-    return;
-  }
-  auto corner = l.bottomLeftCorner(tail, head);
-  solve_right(l.topLeftCorner(head, head), plain, corner);
-  solve(l.bottomRightCorner(tail, tail), plain, corner);
-  corner *= -1;
-  l.topRightCorner(head, tail).setZero();
-  invert_triangle(l.topLeftCorner(head, head));
-  invert_triangle(l.bottomRightCorner(tail, tail));
-}
 
 }  // namespace
 
@@ -76,15 +59,25 @@ bool cholesky(Ref a) {
 }
 
 void invert_from_cholesky(Ref l) {
-  constexpr Index kRows = 48;
-  const Index size = l.rows();
-  invert_triangle(l);
-  // Rows of the product need only the rows of l^-1 from there down, so they can replace them.
-  for (Index first = 0; first < size; first += kRows) {
-    const Index rows = std::min(kRows, size - first);
-    const auto below = l.bottomRows(size - first);
-    l.block(first, 0, rows, first + rows) =
-        product(below.middleCols(first, rows), transposed, below.leftCols(first + rows), plain);
+  const Index size = l.rows(), height = std::min<Index>(size, 24 * (1 + size / 400));
+  Matrix storage(simd::padded(height), size);
+  // U = l'^-1 goes in the upper triangle. Its rows need only the corner of l from there on.
+  for (Index first = 0; first < size; first += height) {
+    const Index rest = size - first;
+    auto rows = storage.topLeftCorner(std::min(height, rest), rest);
+    rows.setZero();
+    rows.diagonal().setOnes();
+    solve_right(l.bottomRightCorner(rest, rest), transposed, rows);
+    l.block(first, first, rows.rows(), rest) = rows;
+  }
+  // Rows of U U' need only the columns of U from there on.
+  for (Index first = 0; first < size; first += height) {
+    const Index count = std::min(height, size - first);
+    const auto u = l.rightCols(size - first);
+    auto rows = storage.topLeftCorner(count, first + count);
+    rows.setZero();
+    add_product(1, u.middleRows(first, count), plain, u.topRows(first + count), transposed, rows);
+    l.block(first, 0, count, first + count) = rows;
   }
 }
 

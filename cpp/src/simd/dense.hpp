@@ -17,7 +17,7 @@ struct ConstBlock {
 
 enum class Side { plain, transposed };
 
-/// Eigen's dense algebra, on one thread. These may allocate. Use them through base/dense.hpp.
+/// Dense algebra on one thread, which allocates nothing. Use them through base/dense.hpp.
 struct Dense {
   /// c += alpha op(a) op(b).
   void (*add_product)(double alpha, ConstBlock a, Side, ConstBlock b, Side, Block c);
