@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gaussprop
-from gaussprop import GaussianProcess, OnlineGaussianProcess
+from gaussprop import GaussianProcess, OnlineGaussianProcess, SwitchingModel
 from gaussprop._core import Record
 from reference.gp_problems import problem, queries
 
@@ -36,10 +36,15 @@ MODELS = {
     ),
     "online": online,
     "snapshot": lambda: online().snapshot(),
+    "switching": lambda: SwitchingModel(
+        X[:2], [np.eye(2), np.ones((2, 2))], Y[:3], np.eye(2), [[0, -1], [-np.inf, 0]], [X[2:4]]
+    ),
 }
 
 
 def results(model):
+    if isinstance(model, SwitchingModel):
+        return model.infer(Y, X[:, :1], method="mean_field", tol=1e-12).state_probs
     m, s = queries(X, [0, 0.1, 3])
     return np.concatenate([part.ravel() for part in (*model.propagate(m, s), *model.predict(m))])
 

@@ -9,6 +9,7 @@
 
 #include "arrays.hpp"
 #include "gaussprop/compat_switching.hpp"
+#include "gaussprop/switching_record.hpp"
 
 namespace gaussprop::python {
 namespace {
@@ -126,6 +127,8 @@ void bind_switching(py::module_ module) {
   py::class_<SwitchingModel>(module, "Model")
       .def(py::init(&make_model))
       .def("parameters", &parameters)
+      .def("to_record", &to_record)
+      .def_static("from_record", &restore_switching_model, py::call_guard<py::gil_scoped_release>())
       .def("infer", &infer)
       .def("infer_runs", &infer_runs)
       .def("simulate", &simulate);

@@ -127,7 +127,8 @@ template <int kVecs>
 }
 
 /// c += alpha a b, or only its lower triangle.
-void multiply_add(double alpha, In a, In b, Out c, Index rows, Index cols, Index depth, bool lower) {
+void multiply_add(double alpha, In a, In b, Out c, Index rows, Index cols, Index depth,
+                  bool lower) {
   Vec strip[3 * kDepth];
   for (Index left = 0; left < cols; left += kWidth) {
     for (Index k = 0; k < depth; k += kDepth) {

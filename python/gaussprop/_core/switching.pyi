@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from gaussprop._arrays import FloatArray
+from gaussprop._core import Record
 
 _Posterior: TypeAlias = tuple[FloatArray, FloatArray, bool, int, float]
 
@@ -28,6 +29,9 @@ class Model:
         initial: ArrayLike | None,
         /,
     ) -> None: ...
+    def to_record(self) -> Record: ...
+    @staticmethod
+    def from_record(record: Record, /) -> Model: ...
     def parameters(
         self,
     ) -> tuple[

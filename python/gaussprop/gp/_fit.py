@@ -56,7 +56,8 @@ def fit_gp(
         max_snr: The largest signal_std / noise_std to reach, unless fixed values or bounds ask for
             more. `propagate` loses digits as it grows.
         start: An earlier model, from whose hyperparameters and inducing inputs to start.
-        restarts: How many more starting points to try: by default 2, or 1 after `start`.
+        restarts: How many more starting points to try. By default it is 2, or 1 after `start`, and
+            up to 9 where they reach different optima.
         max_iter: The most iterations from one starting point. Running out gives a warning.
         seed: For the restarts and the samples of rows. The same seed gives the same model.
         progress: Whether a fit that takes over two seconds shows a bar.
@@ -68,7 +69,7 @@ def fit_gp(
     n, D, E = _core.gp.check_data(inputs, targets)
     inputs, targets = inputs.reshape(n, D), targets.reshape(n, E)
     kind = sparse_kind(approximation)
-    restarts = integer((2 if start is None else 1) if restarts is None else restarts, "restarts", 0)
+    restarts = None if restarts is None else integer(restarts, "restarts", 0)
     max_iter, seed = integer(max_iter, "max_iter", 1), integer(seed, "seed", 0)
     if not max_snr >= 1:
         raise ValueError(f"max_snr must be at least 1, got {max_snr}")

@@ -22,6 +22,7 @@ EXPLORED_ROWS = 400
 PLATEAU = np.log(30.0)
 # A climb to within this distance of a known summit, and no higher, is heading for it.
 SAME_SUMMIT = 0.4
+MOST_CLIMBS = 10
 # A climb ends when an iteration gains less than this many nats.
 SETTLED = 1e-5
 # A climb that moves inducing points ends when this many steps gain less than this, per row.
@@ -35,6 +36,10 @@ class Candidate(NamedTuple):
     prior_mean: float
     signal_std: float
     converged: bool = True
+
+    def nears(self, other: "Candidate") -> bool:
+        gap = np.minimum(self.position, PLATEAU) - np.minimum(other.position, PLATEAU)
+        return bool(np.abs(gap).max() < SAME_SUMMIT)
 
 
 class _FinishedError(Exception):
@@ -94,7 +99,6 @@ class Search:
             bounds = Bounds(np.append(self.low, -free), np.append(self.high, free))
         elif np.all(self.low == self.high):
             return start
-        known = [(summit.value, np.minimum(summit.position, PLATEAU)) for summit in summits]
         scale = 0.0
 
         def objective(at: FloatArray) -> tuple[float, FloatArray]:
@@ -105,10 +109,8 @@ class Search:
                 return 1e10, np.zeros_like(at)
             if found.value > best.value:
                 best = found
-                here = np.minimum(found.position, PLATEAU)
-                for value, there in known:
-                    if found.value < value and np.abs(here - there).max() < SAME_SUMMIT:
-                        raise _FinishedError
+                if any(found.value < other.value and found.nears(other) for other in summits):
+                    raise _FinishedError
             if move_inducing:
                 gradient = np.append(gradient, by_inducing * unit)
                 history.append(best.value / self.rows)
@@ -148,28 +150,30 @@ class Search:
         low, high = self.ranges[2]
         return np.log([*lengthscales, min(max(noise_ratio, low), high)])
 
-    def explore(self, restarts: int, warm: FloatArray | None) -> Candidate:
+    def explore(self, restarts: int | None, warm: FloatArray | None) -> Candidate:
         """The best of several climbs on the current rows."""
-        summits: list[Candidate] = []
-        if warm is not None:
-            summits.append(self.resume(warm))
-        for attempt in range(restarts + (warm is None)):
+        summits = [] if warm is None else [self.resume(warm)]
+        wanted = 1 + restarts if restarts is not None else 3 if warm is None else 2
+        while len(summits) < wanted:
+            attempt = len(summits) - (warm is not None)
             if attempt == 0:
                 starts = [self.even(scale) for scale in (1, 0.3, 0.1, 0.03)]
             elif attempt == 1:
                 starts = [self.even(2, 0.03)]
             else:
-                starts = [
-                    self.even(0.7) + self.rng.standard_normal(len(self.low)) for _ in range(3)
-                ]
-            summits.append(self.climb(self.best_of(starts), summits))
+                starts = list(self.even(0.7) + self.rng.standard_normal((3, len(self.low))))
+            found = self.climb(self.best_of(starts), summits)
+            # Where climbs disagree, there may be higher summits still.
+            if restarts is None and summits and not any(found.nears(s) for s in summits):
+                wanted = min(wanted + 3, MOST_CLIMBS)
+            summits.append(found)
         return max(summits, key=lambda summit: summit.value)
 
     def resume(self, position: FloatArray, inducing: FloatArray | None = None) -> Candidate:
         """A climb from the optimum of other rows, in which an input may not yet have mattered."""
         return self.climb(self.best_of([position, np.minimum(position, PLATEAU)], inducing))
 
-    def exact(self, restarts: int, warm: FloatArray | None) -> Candidate:
+    def exact(self, restarts: int | None, warm: FloatArray | None) -> Candidate:
         self.use(EXPLORED_ROWS)
         best = self.explore(restarts, warm)
         if self.rows == len(self.y):
@@ -184,7 +188,7 @@ class Search:
         self,
         kind: "_core.gp.Kind",
         count: int,
-        restarts: int,
+        restarts: int | None,
         warm: FloatArray | None,
         inducing: FloatArray | None,
         move_inducing: bool,

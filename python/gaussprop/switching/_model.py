@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from gaussprop import _core
 from gaussprop._arrays import FloatArray
+from gaussprop._storage import Storable
 from gaussprop._warnings import ConvergenceWarning
 from gaussprop.switching._arguments import is_list_of_runs, pair_runs, real_number, whole_number
 from gaussprop.switching._results import Posterior, Simulation
@@ -15,7 +16,7 @@ from gaussprop.switching._results import Posterior, Simulation
 Method = Literal["auto", "mean_field"]
 
 
-class SwitchingModel:
+class SwitchingModel(Storable, kind="switching_model"):
     """K hidden states that set the activity of D features, seen through a response of L lags.
 
     ::
@@ -160,8 +161,12 @@ class SwitchingModel:
             )
         )
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), self._parameters
+    def _to_record(self) -> "_core.Record":
+        return self._core.to_record()
+
+    def _restore(self, record: "_core.Record") -> None:
+        self._core = _core.switching.Model.from_record(record)
+        self._parameters = self._core.parameters()
 
     def __repr__(self) -> str:
         states, features = self.means.shape
