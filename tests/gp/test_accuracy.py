@@ -36,7 +36,8 @@ for path in sys.argv[1:]:
 for size in (130, 3, 5), (600, 4, 1):
     gp = gaussprop.GaussianProcess(*problem(*size)[:1], np.ones(size[::2]), 1.5, 1.0, 0.1)
     for mean, cov in zip(*queries(gp.inputs, [1e-4, 1e-2, 1.0])):
-        for array in (*gp.propagate(mean, cov), *gp.jacobians(mean, cov)[1:], *gp.predict(gp.inputs)):
+        moments, jacobians = gp.propagate(mean, cov), gp.jacobians(mean, cov)
+        for array in (*moments, *jacobians[1:], *gp.predict(gp.inputs)):
             digest.update(array.tobytes())
 print(json.dumps([report, digest.hexdigest(), gaussprop.get_config()]))
 """.replace("%r", repr(ARGUMENTS))

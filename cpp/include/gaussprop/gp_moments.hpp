@@ -36,6 +36,9 @@ class GpWorkspace {
   Status vjp(const double* mean, const double* cov, MomentOptions options, Cotangents cotangents,
              MomentsView out, GradientView gradient) noexcept;
 
+  /// The degree of the series between outputs in the last call, or zero if it used none.
+  int series_degree() const noexcept;
+
  private:
   GaussianProcess model_;
   std::unique_ptr<gp::Propagation> propagation_;

@@ -25,6 +25,9 @@ enum class Cross {
 struct MomentOptions {
   bool noise = true;  ///< Whether the covariance includes the observation noise.
   Cross cross = Cross::covariance;
+  /// Whether a Gaussian process may skip work that provably changes nothing beyond rounding.
+  /// Turning this off gives the plain loop over all pairs of points, to check or time against.
+  bool shortcuts = true;
 };
 
 /// The derivatives of one number by the input's mean (D,) and covariance (D, D). The latter is

@@ -2,6 +2,7 @@
 #include <pybind11/stl.h>
 
 #include "gaussprop/config.hpp"
+#include "gaussprop/interrupt.hpp"
 
 namespace py = pybind11;
 
@@ -10,6 +11,7 @@ void bind_compat_gp(py::module_ module);
 void bind_gp(py::module_ module);
 void bind_gp_learning(py::module_ module);
 void bind_record(py::module_ module);
+void bind_gp_algorithms(py::module_ module);
 void bind_switching(py::module_ module);
 }  // namespace gaussprop::python
 
@@ -17,6 +19,11 @@ PYBIND11_MODULE(_core, module) {
   using namespace pybind11::literals;
   // A mistyped GAUSSPROP_ISA stops the import, rather than pass unnoticed.
   gaussprop::config();
+  gaussprop::set_interrupt_poll([] {
+    const py::gil_scoped_acquire locked;
+    if (PyErr_CheckSignals() != 0) throw py::error_already_set();
+    return false;
+  });
   module.def("config", [] {
     const gaussprop::Config config = gaussprop::config();
     return py::dict("instruction_set"_a = config.instruction_set,
@@ -28,5 +35,6 @@ PYBIND11_MODULE(_core, module) {
   gaussprop::python::bind_gp(module.def_submodule("gp"));
   gaussprop::python::bind_gp_learning(module.attr("gp"));
   gaussprop::python::bind_compat_gp(module.def_submodule("compat_gp"));
+  gaussprop::python::bind_gp_algorithms(module.def_submodule("gp_algorithms"));
   gaussprop::python::bind_switching(module.def_submodule("switching"));
 }

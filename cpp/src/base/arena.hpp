@@ -26,6 +26,12 @@ class Arena {
     return start;
   }
 
+  /// Uninitialised.
+  Index* take_indices(Index size) noexcept {
+    static_assert(sizeof(Index) <= sizeof(double));
+    return reinterpret_cast<Index*>(take(size));
+  }
+
  private:
   explicit Arena(double* memory) : memory_(memory) {}
 

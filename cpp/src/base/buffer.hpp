@@ -13,9 +13,11 @@ class Buffer {
  public:
   Buffer() = default;
   /// Uninitialised.
-  explicit Buffer(Index size)
-      : size_(size), data_(static_cast<double*>(::operator new(sizeof(double) * size, kLine))) {}
+  explicit Buffer(Index size);
   Buffer(Index size, double fill) : Buffer(size) { std::fill_n(data(), size, fill); }
+
+  /// Call before filling memory that is read from end to end, often.
+  void prefer_huge_pages() noexcept;
 
   Index size() const noexcept { return size_; }
   double* data() noexcept { return data_.get(); }

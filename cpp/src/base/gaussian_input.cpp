@@ -15,7 +15,8 @@ GaussianInput::GaussianInput(Index dims, Arena& arena)
       factor_(arena.take(dims * dims)),
       residual_(arena.take(dims * dims)),
       slack_(arena.take(dims)),
-      work_(arena.take(dims)) {}
+      work_(arena.take(dims)),
+      pivots_(arena.take_indices(dims)) {}
 
 Status GaussianInput::set(const double* mean, const double* cov, const double* unit,
                           const double* magnitude) noexcept {
@@ -57,7 +58,7 @@ Status GaussianInput::set(const double* mean, const double* cov, const double* u
       residual(i, j) = residual(j, i) = 0.5 * s(i, j) + 0.5 * s(j, i);
     }
   }
-  rank_ = small::factor_semidefinite(residual, unit, {factor_, D, D}, work_);
+  rank_ = small::factor_semidefinite(residual, unit, {factor_, D, D}, work_, pivots_);
   for (Index i = 0; i < D; ++i) {
     for (Index j = 0; j <= i; ++j) {
       if (std::abs(residual(i, j)) <= slack[i] * slack[j]) continue;

@@ -22,10 +22,14 @@ class GaussianInput {
   Index rank() const noexcept { return rank_; }
   small::ConstMat factor() const noexcept { return {factor_, dims_, rank_}; }
 
+  /// The order of the factor's rows in which it is lower triangular.
+  const Index* pivots() const noexcept { return pivots_; }
+
  private:
   Index dims_ = 0, rank_ = 0;
   const double* mean_ = nullptr;
   double *factor_ = nullptr, *residual_ = nullptr, *slack_ = nullptr, *work_ = nullptr;
+  Index* pivots_ = nullptr;
 };
 
 }  // namespace gaussprop

@@ -6,7 +6,7 @@
 
 namespace gaussprop::small {
 
-Index factor_semidefinite(Mat s, const double* unit, Mat f, double* work) noexcept {
+Index factor_semidefinite(Mat s, const double* unit, Mat f, double* work, Index* pivots) noexcept {
   constexpr double kUsed = std::numeric_limits<double>::infinity();
   const Index size = s.rows();
   Vec floor(work, size);
@@ -21,7 +21,13 @@ Index factor_semidefinite(Mat s, const double* unit, Mat f, double* work) noexce
         widest = width;
       }
     }
-    if (pivot < 0) return rank;
+    if (pivot < 0) {
+      for (Index d = 0, next = rank; pivots && d < size; ++d) {
+        if (floor[d] != kUsed) pivots[next++] = d;
+      }
+      return rank;
+    }
+    if (pivots) pivots[rank] = pivot;
     const double root = std::sqrt(s(pivot, pivot)), limit = root / unit[pivot];
     for (Index d = 0; d < size; ++d) {
       // No entry of a valid s passes the limit. Rounding noise over a tiny pivot could.

@@ -15,7 +15,9 @@ using ConstVec = Eigen::Map<const Eigen::VectorXd>;
 /// Fills the first columns of `f` so that F F' = s for a positive semi-definite s, and returns
 /// how many that takes. It is Cholesky's method, pivoting on s_dd / unit_d^2, and it stops at what
 /// is negative or lost in rounding. Leaves s - F F' in `s`. `work` holds s.rows() doubles.
-Index factor_semidefinite(Mat s, const double* unit, Mat f, double* work) noexcept;
+/// `pivots`, if given, receives every row's index, in the order that makes F triangular.
+Index factor_semidefinite(Mat s, const double* unit, Mat f, double* work,
+                          Index* pivots = nullptr) noexcept;
 
 /// Sets the lower triangle of `l` so that L L' = I + G'G, and returns the log determinant of that
 /// matrix. Destroys `g`. G'G is never formed, so neither a tiny nor a huge G loses digits.

@@ -36,6 +36,7 @@ void condition_output(Model& model, Index e) {
     inverse_trace = a.trace();
   }
   check_conditioning(parameters, e, inverse_trace, output.beta.squaredNorm()).require();
+  measure_mean(model, e);
   if (has_variance) output.pair_weights.set_pair_weights(output.beta.data(), a);
 }
 

@@ -36,6 +36,8 @@ class Expectation {
   Index count() const noexcept { return count_; }
   const Output& output() const noexcept { return *output_; }
   const simd::Sighting& points() const noexcept { return points_; }
+  /// Z = (I + G'G)^-1 G'.
+  small::ConstMat whitening() const noexcept { return {z_, rank_, D_}; }
   /// log |I + G'G|.
   double log_det() const noexcept { return log_det_; }
 

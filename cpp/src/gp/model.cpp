@@ -4,6 +4,7 @@
 
 #include "gp/exact.hpp"
 #include "gp/parameters.hpp"
+#include "gp/series.hpp"
 #include "gp/sparse.hpp"
 
 namespace gaussprop {
@@ -54,9 +55,23 @@ void use_inputs_as_points(Model& model) {
   const auto points =
       std::make_shared<const Matrix>(pad_points(inputs.data(), inputs.shape[0], model.D));
   model.count = points->rows();
+  model.monomials = series_monomials(model);
   for (Output& output : model.outputs) {
     output.points = points;
     output.beta = Vector::Zero(model.count);
+  }
+}
+
+void measure_mean(Model& model, Index e) noexcept {
+  const GpParameters& parameters = model.parameters;
+  Output& output = model.outputs[e];
+  output.squared_norm = 0;
+  for (Index row = 0; row < parameters.targets.shape[0]; ++row) {
+    // K beta is what the noise leaves of the targets.
+    const double y = (parameters.targets[row * model.E + e] - parameters.prior_mean[e]) /
+                     parameters.signal_std[e];
+    output.squared_norm +=
+        output.beta[row] * (y - scaled_noise(parameters, e, row) * output.beta[row]);
   }
 }
 
@@ -91,6 +106,7 @@ Vector scaled_noise(const GpParameters& parameters, Index output) {
 GaussianProcess::GaussianProcess(const GpArguments& arguments, GpKind kind) {
   const std::shared_ptr<gp::Model> model = gp::start_model(gp::checked(arguments, kind), kind);
   gp::is_sparse(kind) ? gp::condition_sparsely(*model) : gp::condition_exactly(*model);
+
   model_ = model;
 }
 

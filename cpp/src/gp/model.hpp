@@ -1,12 +1,14 @@
 #pragma once
 
 #include <algorithm>
+#include <limits>
 #include <memory>
 #include <vector>
 
 #include "base/buffer.hpp"
 #include "base/dense.hpp"
 #include "gaussprop/gp.hpp"
+#include "gp/monomials.hpp"
 #include "gp/triangle.hpp"
 
 namespace gaussprop::gp {
@@ -19,6 +21,8 @@ struct Output {
   Vector inverse_lengthscales;
   /// Padded with zeros, to the model's count or beyond.
   Vector beta;
+  /// At least beta' K beta, the squared norm of the mean in the kernel's space.
+  double squared_norm = std::numeric_limits<double>::infinity();
   /// L. Without it the output is its mean alone, and has no variance.
   Triangle factor;
   /// M, for a sparse model. Without it that term is absent.
@@ -45,6 +49,9 @@ struct Model {
   /// For each input, a size against which a variance can be called rounding noise.
   Vector magnitude;
 
+  /// For the series between outputs.
+  Monomials monomials;
+
   /// The count that scratch memory must have room for.
   Index room() const noexcept { return std::max(count, capacity); }
 };
@@ -62,6 +69,9 @@ void measure_inputs(Model& model) noexcept;
 
 /// Gives every output the model's inputs as its points and a zero beta, and sets the count.
 void use_inputs_as_points(Model& model);
+
+/// Sets an exact output's squared_norm from its beta.
+void measure_mean(Model& model, Index output) noexcept;
 
 /// (targets - prior_mean) / signal_std for one output.
 Vector scaled_targets(const GpParameters& parameters, Index output);

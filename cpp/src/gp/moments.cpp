@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/checks.hpp"
+#include "base/interrupt.hpp"
 #include "base/parallel.hpp"
 #include "gp/propagation.hpp"
 
@@ -46,6 +47,8 @@ Status GpWorkspace::vjp(const double* mean, const double* cov, MomentOptions opt
   return propagation_->vjp(mean, cov, options, cotangents, out, gradient);
 }
 
+int GpWorkspace::series_degree() const noexcept { return propagation_->series_degree(); }
+
 GpBatch::GpBatch(const GaussianProcess& model, const ArrayView& mean, const ArrayView& cov)
     : model_(model.model()),
       mean_(mean.data),
@@ -58,7 +61,10 @@ GpBatch::GpBatch(const GaussianProcess& model, const ArrayView& mean, const Arra
 template <class Call>
 void GpBatch::for_each(bool derivatives, Call call) const {
   const Index items = shape_.size(), D = model_.D;
+  const double work = gp::propagation_work(model_);
+  const Index checks = work > 1e7 ? 1 : 32;
   const auto run = [&](gp::Propagation& propagation, Index item) {
+    if (item % checks == checks - 1) check_interrupt();
     const Status status =
         call(propagation, item, mean_ + broadcast_source(mean_shape_, shape_, item) * D,
              cov_ + broadcast_source(cov_shape_, shape_, item) * D * D);
@@ -70,7 +76,6 @@ void GpBatch::for_each(bool derivatives, Call call) const {
 
   // Each thread takes whole inputs if there are enough to go round. Otherwise they share each one.
   const int threads = max_threads();
-  const double work = gp::propagation_work(model_);
   if (items < 2 || (items < 4 * threads && work > 1e7) || items * work < 4e5) {
     gp::Propagation propagation(model_, threads, derivatives);
     for (Index item = 0; item < items; ++item) run(propagation, item);

@@ -8,6 +8,7 @@
 #include "base/parallel.hpp"
 #include "gaussprop/gp_online.hpp"
 #include "gp/exact.hpp"
+#include "gp/series.hpp"
 #include "simd/rbf.hpp"
 
 namespace gaussprop {
@@ -89,6 +90,7 @@ Window::Window(GpParameters parameters, Index capacity, const Fill& fill)
   model_->capacity = simd::padded(capacity);
   points_ = std::make_shared<Matrix>(room, D);
   arrange_points();
+  model_->monomials = series_monomials(*model_);
   states_.resize(E);
   for (Index e = 0; e < E; ++e) {
     Output& output = model_->outputs[e];
@@ -137,6 +139,7 @@ void Window::publish(Model& model, int threads) const noexcept {
     Output& output = model.outputs[e];
     output.beta.setZero();
     output.beta.head(n) = state.beta.head(n);
+    measure_mean(model, e);
     output.factor.set_factor(factor);
     output.pair_weights.set_pair_weights(state.beta.data(), state.inverse.topLeftCorner(n, n));
     model.log_likelihood[e] = log_density(factor, state.whitened.head(n).squaredNorm()) -

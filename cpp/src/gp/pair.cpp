@@ -129,7 +129,8 @@ simd::PairLoop Pair::prepare(const GaussianInput& input, const Expectation& i, c
           part.last_row,
           view(rows()),
           view(products ? cols() : sides_[1]),
-          has_variance_ ? i.output().pair_weights.data() : nullptr};
+          has_variance_ ? i.output().pair_weights.data() : nullptr,
+          part.shortcuts};
 }
 
 /// False if the side's points lie too far apart for the product form, which would overflow.

@@ -11,6 +11,7 @@ struct PairPart {
   Index first_row, last_row;
   /// Whether it includes the terms that are summed outside the loop.
   bool low_rank;
+  bool shortcuts = true;
 };
 
 /// One thread's scratch for the covariance of two outputs, with signal_std = 1. The symbols are

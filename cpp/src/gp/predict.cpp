@@ -5,6 +5,7 @@
 
 #include "base/arena.hpp"
 #include "base/checks.hpp"
+#include "base/interrupt.hpp"
 #include "base/parallel.hpp"
 #include "base/small.hpp"
 #include "gp/variance.hpp"
@@ -113,6 +114,7 @@ void predict(const GaussianProcess& process, const ArrayView& x, bool noise, Pre
     }
   });
   parallel_for(blocks * E, threads, [&](Index task, int thread) {
+    if (blocks > 1) check_interrupt();
     const Index first = task % blocks * kBlock;
     PredictionView part{out.mean + first * E, out.variance + first * E};
     if (out.mean_wrt_x) {

@@ -24,6 +24,14 @@ Index parts_per_pair(const Model& model) {
   return row_ranges > 1 ? row_ranges + 1 : 1;
 }
 
+/// Pairs go by their distance from the diagonal. With (i, i) first, a thread tends to meet the
+/// caches that it read last time.
+std::pair<Index, Index> pair_number(Index number, Index E) {
+  Index gap = 0;
+  for (; number >= E - gap; ++gap) number -= E - gap;
+  return {number + gap, number};
+}
+
 }  // namespace
 
 double propagation_work(const Model& model) noexcept {
@@ -36,12 +44,14 @@ Propagation::Propagation(const Model& model, int threads, bool derivatives)
       parts_(parts_per_pair(model)),
       record_size_(simd::padded(derivatives ? 1 + model.D + model.D * model.D : 1)),
       expectations_(model.E),
+      ready_(model.E),
       pairs_(propagation_work(model) < kThreadWork ? 1 : std::max(threads, 1)) {
   const Index D = model.D, E = model.E;
   memory_ = Arena::allocate([&](Arena& arena) {
     input_ = GaussianInput(D, arena);
     for (Index e = 0; e < E; ++e) expectations_[e] = Expectation(model, e, derivatives, arena);
     for (Pair& pair : pairs_) pair = Pair(model, derivatives, arena);
+    series_ = Series(model, static_cast<int>(pairs_.size()), derivatives, arena);
     records_ = arena.take(E * (E + 1) / 2 * parts_ * record_size_);
     work_ = arena.take(std::max({3 * E * E + 2 * E, (1 + D) * (1 + D), E * (1 + D)}));
   });
@@ -53,14 +63,65 @@ int Propagation::threads_for(double work) const noexcept {
   return std::min(room, max_threads());
 }
 
-PairPart Propagation::part(bool triangle, Index which) const noexcept {
-  if (parts_ == 1) return {0, model_.count, true};
-  if (which == 0) return {0, 0, true};
+void Propagation::expect(Index output, Cross cross, bool derivatives, int thread) noexcept {
+  expectations_[output].compute(input_, cross);
+  if (derivatives) expectations_[output].prepare_derivatives(input_, cross);
+  if (series_degree_ > 0) series_.expand(input_, expectations_[output], thread);
+}
+
+void Propagation::sum_part(Index i, Index j, Index which, bool shortcuts, bool derivatives,
+                           int thread) noexcept {
+  const Expectation &left = expectations_[i], &right = expectations_[j];
   const auto edge = [&](Index range) {
     const double share = static_cast<double>(range) / static_cast<double>(parts_ - 1);
+    const bool triangle = i == j && left.output().factor.data();
     return simd::padded(static_cast<Index>((triangle ? std::sqrt(share) : share) * model_.count));
   };
-  return {edge(which - 1), edge(which), false};
+  PairPart part{0, parts_ == 1 ? model_.count : 0, true, shortcuts};
+  if (which > 0) part = {edge(which - 1), edge(which), false, shortcuts};
+  double* result = record(i, j, which);
+  *result = derivatives ? pairs_[thread].differentiate(input_, left, right, part,
+                                                       {result + 1, result + 1 + model_.D})
+                        : pairs_[thread].covariance(input_, left, right, part);
+}
+
+/// Fills the records, in one round of threads: first each output, then each pair of them.
+void Propagation::sum_pairs(MomentOptions options, bool derivatives) noexcept {
+  const Index D = model_.D, E = model_.E, pairs = E * (E + 1) / 2;
+  const Index looped = series_degree_ > 0 ? E : pairs;
+  // A series' value alone is too little work to hand out.
+  const Index expanded = derivatives ? pairs - looped : 0;
+  for (Signal& signal : ready_) signal.clear();
+  parallel_for(E + looped * parts_ + expanded, threads_for(propagation_work(model_)),
+               [&](Index task, int thread) {
+                 if (task < E) {
+                   expect(task, options.cross, derivatives, thread);
+                   ready_[task].raise();
+                   return;
+                 }
+                 task -= E;
+                 const bool loops = task < looped * parts_;
+                 const auto [i, j] =
+                     pair_number(loops ? task % looped : task - looped * (parts_ - 1), E);
+                 ready_[i].wait();
+                 ready_[j].wait();
+                 if (loops) {
+                   sum_part(i, j, task / looped, options.shortcuts, derivatives, thread);
+                 } else {
+                   series_.differentiate(i, j, thread, {record(i, j) + 1, record(i, j) + 1 + D});
+                 }
+               });
+
+  const Index used = derivatives ? 1 + D + D * D : 1;
+  for (Index i = 0; i < E; ++i) {
+    for (Index j = 0; j <= i; ++j) {
+      if (series_degree_ > 0 && j < i) {
+        *record(i, j) = series_.covariance(i, j);
+        continue;
+      }
+      for (Index k = 1; k < parts_; ++k) Vec(record(i, j), used) += Vec(record(i, j, k), used);
+    }
+  }
 }
 
 Status Propagation::compute(const double* mean, const double* cov, MomentOptions options,
@@ -70,32 +131,11 @@ Status Propagation::compute(const double* mean, const double* cov, MomentOptions
       !status.ok()) {
     return status;
   }
-  parallel_for(E, threads_for(2.0 * E * model_.count * (D * D + 20)), [&](Index e, int) {
-    expectations_[e].compute(input_, options.cross);
-    if (derivatives) expectations_[e].prepare_derivatives(input_, options.cross);
-  });
-
-  const Index tasks = E * (E + 1) / 2 * parts_;
-  parallel_for(tasks, threads_for(propagation_work(model_)), [&](Index task, int thread) {
-    // The pairs (i, i) go first, so that a thread tends to meet the caches that it read last time.
-    Index j = task / parts_, gap = 0;
-    for (; j >= E - gap; ++gap) j -= E - gap;
-    const Expectation &left = expectations_[j + gap], &right = expectations_[j];
-    const PairPart share = part(gap == 0 && left.output().factor.data(), task % parts_);
-    double* result = record(j + gap, j, task % parts_);
-    Pair& pair = pairs_[thread];
-    *result = derivatives
-                  ? pair.differentiate(input_, left, right, share, {result + 1, result + 1 + D})
-                  : pair.covariance(input_, left, right, share);
-  });
-
+  series_degree_ = options.shortcuts ? series_.choose(input_, derivatives) : 0;
+  sum_pairs(options, derivatives);
   Mat s(out.cov, E, E);
-  const Index used = derivatives ? 1 + D + D * D : 1;
   for (Index i = 0; i < E; ++i) {
-    for (Index j = 0; j <= i; ++j) {
-      for (Index k = 1; k < parts_; ++k) Vec(record(i, j), used) += Vec(record(i, j, k), used);
-      s(i, j) = s(j, i) = *record(i, j);
-    }
+    for (Index j = 0; j <= i; ++j) s(i, j) = s(j, i) = *record(i, j);
   }
   keep_semidefinite(s);
 

@@ -2,7 +2,9 @@
 
 #include <vector>
 
+#include "base/signal.hpp"
 #include "gp/pair.hpp"
+#include "gp/series.hpp"
 
 namespace gaussprop::gp {
 
@@ -23,10 +25,16 @@ class Propagation {
   Status vjp(const double* mean, const double* cov, MomentOptions options, Cotangents cotangents,
              MomentsView out, GradientView gradient, Adjoint* adjoint = nullptr) noexcept;
 
+  /// The degree of the series in the last call, or zero if that used the pair loop throughout.
+  int series_degree() const noexcept { return series_degree_; }
+
  private:
   Status compute(const double* mean, const double* cov, MomentOptions options, bool derivatives,
                  MomentsView out) noexcept;
-  PairPart part(bool triangle, Index which) const noexcept;
+  void sum_pairs(MomentOptions options, bool derivatives) noexcept;
+  void expect(Index output, Cross cross, bool derivatives, int thread) noexcept;
+  void sum_part(Index i, Index j, Index which, bool shortcuts, bool derivatives,
+                int thread) noexcept;
   void keep_semidefinite(small::Mat cov) noexcept;
   int threads_for(double work) const noexcept;
 
@@ -37,10 +45,13 @@ class Propagation {
 
   const Model& model_;
   Index parts_, record_size_;
+  int series_degree_ = 0;
   Buffer memory_;
   GaussianInput input_;
   std::vector<Expectation> expectations_;
+  std::vector<Signal> ready_;
   std::vector<Pair> pairs_;
+  Series series_;
   double *records_, *work_;
 };
 

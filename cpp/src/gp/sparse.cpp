@@ -7,6 +7,7 @@
 #include "base/parallel.hpp"
 #include "gaussprop/gp_likelihood.hpp"
 #include "gp/exact.hpp"
+#include "gp/series.hpp"
 #include "simd/rbf.hpp"
 
 namespace gaussprop::gp {
@@ -118,6 +119,7 @@ void condition_output(Model& model, const Matrix& points, Index m, Index e, int 
   auto beta = output.beta.head(m);
   beta = summary.whitened;
   dense::solve(summary.correction, transposed, beta);
+  output.squared_norm = beta.squaredNorm();
   dense::solve(projection.factor, transposed, beta);
   check_conditioning(parameters, e, 0, beta.squaredNorm()).require();
   model.log_likelihood[e] =
@@ -150,6 +152,7 @@ void condition_sparsely(Model& model) {
             : std::make_shared<const Matrix>(pad_points(inducing.data() + e * m * D, m, D));
   }
   model.count = simd::padded(m);
+  model.monomials = series_monomials(model);
   const Matrix points = pad_points(model.parameters.inputs.data(), n, D);
   // Threads take outputs if there are enough to go round, and otherwise share each one's rows.
   const bool by_output = E >= threads;

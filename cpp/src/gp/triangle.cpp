@@ -8,7 +8,9 @@ using simd::kPanel;
 
 void Triangle::reserve(Index size) {
   const Index needed = simd::panel_start(simd::padded(size));
-  if (values_.size() < needed) values_ = Buffer(needed);
+  if (values_.size() >= needed) return;
+  values_ = Buffer(needed);
+  values_.prefer_huge_pages();
 }
 
 /// entry(row, col) is asked only for col <= row.

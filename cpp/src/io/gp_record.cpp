@@ -101,6 +101,7 @@ GaussianProcess restore_with_caches(const Record& record) {
   for (Index e = 0; e < E; ++e) {
     gp::Output& output = model->outputs[e];
     std::copy_n(beta.data() + e * n, n, output.beta.data());
+    gp::measure_mean(*model, e);
     output.factor.set_rows(n, factor.data() + e * packed(n), gp::Triangle::Form::factor);
     output.pair_weights.set_rows(n, weights.data() + e * packed(n), gp::Triangle::Form::weights);
   }

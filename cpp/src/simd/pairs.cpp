@@ -122,7 +122,10 @@ template <bool kMatrix, bool kMargins, class Terms>
       for (int k = 0; k < kTile; ++k) {
         const Index c = col + k / kVectors;
         Vec weight = splat(loop.cols.weight[c]);
-        if (kMatrix) weight *= row_part(matrix + c * kPanel, k);
+        if (kMatrix) {
+          if (k % kVectors == 0) __builtin_prefetch(matrix + c * kPanel + kAhead);
+          weight *= row_part(matrix + c * kPanel, k);
+        }
         sums[k % 4] += g[k] * weight;
         if (kMargins) {
           const Vec term = (g[k] + linear[k]) * weight;
@@ -154,8 +157,8 @@ double sum_panels(const PairLoop& loop, const PairMargins* margins) {
       if (loop.cols.reach[reached] > col_reach) col_reach = loop.cols.reach[reached];
     }
     const double bound = loop.rows.reach[row / kPanel] * col_reach;
-    if (bound == 0) continue;
-    const Polynomial* h = polynomial_within(bound);
+    if (loop.dims == 0 || (bound == 0 && loop.shortcuts)) continue;
+    const Polynomial* h = loop.shortcuts ? polynomial_within(bound) : nullptr;
     total += h ? sum_panel<kMatrix, kMargins>(loop, margins, row, SmallProducts{*h})
                : sum_panel<kMatrix, kMargins>(loop, margins, row, Products{});
   }

@@ -25,6 +25,8 @@ struct PairLoop {
   PairSide rows, cols;
   /// A panel triangle (simd/triangles.hpp), whose columns are then the only ones; or null for ones.
   const double* matrix;
+  /// Whether a bound on x may pick a short polynomial.
+  bool shortcuts;
 };
 
 /// The margins of the terms t_ab = weight_a weight_b matrix_ab (exp(x_ab) - 1), from which all

@@ -14,6 +14,7 @@ void solve_panel(const double* panel, Index row, double* z, Index stride) {
     for (int v = 0; v < kWidth; ++v) rest[k][v] = load(z + (row + k) * stride + v * kLanes);
   }
   for (Index col = 0; col < row; ++col, panel += kPanel) {
+    __builtin_prefetch(panel + kAhead);
     for (int v = 0; v < kWidth; ++v) {
       const Vec known = load(z + col * stride + v * kLanes);
       for (int k = 0; k < kPanel; ++k) rest[k][v] -= known * panel[k];

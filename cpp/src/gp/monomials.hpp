@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "gaussprop/array.hpp"
+#include "simd/powers.hpp"
+
+namespace gaussprop::gp {
+
+/// A numbering of the monomials t^alpha in D variables, up to some degree.
+///
+/// They go by degree, then by their last variable, and so on inwards. So within a degree, those in
+/// the first v variables come first, and one numbering serves every v.
+class Monomials {
+ public:
+  Monomials() = default;
+  /// As many whole degrees as have at most `budget` monomials in all.
+  Monomials(Index D, Index budget);
+
+  int degree() const noexcept { return degree_; }
+
+  /// The number of the first monomial of a degree, which may be one past degree().
+  Index start(int degree) const noexcept { return starts_[degree]; }
+  const Index* starts() const noexcept { return starts_; }
+
+  /// How many monomials of this degree use only the first `variables`.
+  Index count(int degree, Index variables) const noexcept {
+    return counts_[degree * (D_ + 1) + variables];
+  }
+
+  /// How many of at most this degree do.
+  Index total(int degree, Index variables) const noexcept;
+
+  /// For each monomial below the highest degree, the number of its product with t_d.
+  const std::int32_t* times(Index d) const noexcept { return once_[d].data(); }
+
+  /// Likewise with t_d t_e, e <= d, for each monomial below the two highest degrees.
+  const std::int32_t* times(Index d, Index e) const noexcept {
+    return twice_.data() + (d * (d + 1) / 2 + e) * start(degree_ - 1);
+  }
+
+  /// alpha! and its reciprocal, for each monomial.
+  const double* factorials() const noexcept { return factorials_.data(); }
+  const double* inverse_factorials() const noexcept { return inverse_factorials_.data(); }
+
+ private:
+  Index D_ = 0;
+  int degree_ = 0;
+  Index starts_[simd::kMaxPower + 2] = {};
+  std::vector<Index> counts_;
+  std::vector<std::vector<std::int32_t>> once_;
+  std::vector<std::int32_t> twice_;
+  std::vector<double> factorials_, inverse_factorials_;
+};
+
+}  // namespace gaussprop::gp

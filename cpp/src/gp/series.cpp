@@ -1,0 +1,285 @@
+#include "gp/series.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+namespace gaussprop::gp {
+
+using small::ConstVec;
+using small::Mat;
+using small::Vec;
+
+namespace {
+
+constexpr double kEpsilon = std::numeric_limits<double>::epsilon();
+
+/// What an output's tail may reach at worst, with signal_std = 1: no more than the rounding of a
+/// sum of products of beta, as a share of the variance `trace` that the input causes a priori.
+double allowed_tail(const Output& output, double trace, bool derivatives) {
+  const double share = std::clamp(kEpsilon * output.beta.squaredNorm(), 1e-13, 1e-10);
+  // A derivative by the covariance is of order one, in units of the length scales.
+  return derivatives ? 10 * share : 16 * kEpsilon + share * trace;
+}
+
+/// The multiply-adds that the pair loop would spend between different outputs.
+double direct_work(double points, double D, double E) {
+  return 0.5 * E * (E - 1) *
+         (points * (points * (D + 10) + 4 * D * D + 200) + 50 * D * D * D + 5000);
+}
+
+}  // namespace
+
+Monomials series_monomials(const Model& model) {
+  const Index points = model.room(), D = model.D, E = model.E;
+  // Past the first limit the pair loop is always cheaper. The second keeps the tables in cache.
+  const double even = direct_work(points, D, E) / (E * (points + 40.0));
+  return E == 1 ? Monomials() : Monomials(D, static_cast<Index>(std::min(even, 5e4)));
+}
+
+Series::Series(const Model& model, int threads, bool derivatives, Arena& arena)
+    : model_(&model), monomials_(&model.monomials) {
+  const int most = monomials_->degree();
+  if (most < 2) return;
+  const Index D = model.D;
+  terms_ = simd::padded(monomials_->start(most + 1));
+  const Index to_expand = simd::power_work(D, most) + model.room() * D;
+  const Index to_differentiate = derivatives ? 2 * D * monomials_->start(most - 1) : 0;
+  scratch_size_ =
+      simd::padded(std::max(to_expand, to_differentiate) + 2 * terms_ + 4 * (D + 1) * (D + 1));
+  basis_ = arena.take(D * D);
+  inverse_basis_ = arena.take(D * D);
+  weights_ = arena.take(terms_);
+  coefficients_ = arena.take(model.E * terms_);
+  scratch_ = arena.take(threads * scratch_size_);
+  tails_ = arena.take(3 * model.E);
+}
+
+int Series::choose(const GaussianInput& input, bool derivatives) noexcept {
+  if (monomials_->degree() < 2) return 0;
+  rank_ = input.rank();
+  variables_ = derivatives ? model_->D : rank_;
+  const int degree = lowest_degree(input, derivatives, monomials_->degree());
+  const double direct = direct_work(model_->count, model_->D, model_->E) * (derivatives ? 2 : 1);
+  if (degree == 0 || work(degree, derivatives) > direct) return 0;
+  degree_ = degree;
+  set_basis(input, derivatives);
+  return degree;
+}
+
+/// Zero if no degree up to `most` will do.
+int Series::lowest_degree(const GaussianInput& input, bool derivatives, int most) noexcept {
+  const Index D = model_->D, E = model_->E;
+  // With H = G'G, the prior's variance e_k at degree k obeys e_0 <= 1 and
+  // (k + 1) e_(k+1) <= (tr H + 2 |H| k) e_k. A function's own is at most its squared norm times
+  // that.
+  Mat s(scratch_, D, D), state(tails_, 3, E);
+  s = input.factor().lazyProduct(input.factor().transpose());
+  for (Index e = 0; e < E; ++e) {
+    const Output& output = model_->outputs[e];
+    const Vector& scale = output.inverse_lengthscales;
+    double trace = 0, square = 0;
+    for (Index d = 0; d < D; ++d) {
+      trace += s(d, d) * scale[d] * scale[d];
+      square += (s.col(d).cwiseProduct(scale) * scale[d]).squaredNorm();
+    }
+    state.col(e) << trace, 2 * std::sqrt(square),
+        std::max(output.squared_norm, 1.0) / allowed_tail(output, trace, derivatives);
+  }
+  // Derivatives by the covariance reach two degrees beyond the terms that they sum.
+  const int beyond = derivatives ? 2 : 0;
+  for (int k = 0; k + beyond <= most; ++k) {
+    double worst = 0, second = 0;
+    for (Index e = 0; e < E; ++e) {
+      const double trace = state(0, e), norm = state(1, e);
+      state(2, e) *= (trace + norm * k) / (k + 1);
+      double ratio = std::max(norm, (trace + norm * (k + 1)) / (k + 2)), tail = state(2, e);
+      if (derivatives) {
+        // Two derivatives multiply the terms of degree k by at most 2 (2k + 3), in all.
+        ratio *= (2.0 * k + 7) / (2.0 * k + 5);
+        tail *= 2 * (2 * k + 5);
+      }
+
+      const double excess = ratio < 1 && std::isfinite(tail) ? tail / (1 - ratio) : 1e100;
+      second = std::max(second, std::min(worst, excess));
+      worst = std::max(worst, excess);
+    }
+    // By Cauchy and Schwarz, a pair's tail is at most the geometric mean of its outputs'.
+    if (k + beyond >= 2 && worst < 1e100 && worst * second <= 1) return k + beyond;
+  }
+  return 0;
+}
+
+/// In multiply-adds, of which a vector does about eight for the price of one scalar step.
+double Series::work(int degree, bool derivatives) const noexcept {
+  const double v = static_cast<double>(variables_), E = static_cast<double>(model_->E);
+  const double terms = static_cast<double>(monomials_->total(degree, variables_));
+  const double inner = static_cast<double>(monomials_->total(degree - 2, variables_));
+  const double each = terms * (2.3 * model_->count + 120) + inner * 9 * v * (v + 1);
+  return E * each + 0.5 * E * (E - 1) * (terms * 8 + (derivatives ? inner * 16 * v * (v + 2) : 0));
+}
+
+void Series::set_basis(const GaussianInput& input, bool derivatives) noexcept {
+  const Index D = model_->D;
+  const Vector& unit = model_->shortest;
+  const Index* pivots = input.pivots();
+  // U is the factor with its pivots scaled to one unit, so it is well conditioned whatever v is.
+  Mat basis(basis_, D, D);
+  Vec variance(scratch_, D);
+  basis.setZero();
+  variance.setZero();
+  for (Index k = 0; k < D; ++k) {
+    if (k < rank_) {
+      const double spread = input.factor()(pivots[k], k) / unit[pivots[k]];
+      basis.col(k) = input.factor().col(k) / spread;
+      variance[k] = spread * spread;
+    } else {
+      basis(pivots[k], k) = unit[pivots[k]];
+    }
+  }
+  weights_[0] = 1;
+  for (int k = 1; k <= degree_; ++k) {
+    for (Index d = 0; d < variables_; ++d) {
+      const Index size = monomials_->count(k - 1, d + 1);
+      Vec(weights_ + monomials_->start(k) + monomials_->count(k, d), size) =
+          variance[d] * ConstVec(weights_ + monomials_->start(k - 1), size);
+    }
+  }
+  for (int k = 2; k <= degree_; ++k) {
+    const Index first = monomials_->start(k), size = monomials_->count(k, variables_);
+    Vec(weights_ + first, size).array() *=
+        ConstVec(monomials_->inverse_factorials() + first, size).array();
+  }
+  if (!derivatives) return;
+  Mat triangle(scratch_, D, D), inverse(scratch_ + D * D, D, D);
+  for (Index k = 0; k < D; ++k) triangle.row(k) = basis.row(pivots[k]);
+  inverse.setIdentity();
+  small::divide(inverse, triangle);
+  for (Index k = 0; k < D; ++k) Mat(inverse_basis_, D, D).col(pivots[k]) = inverse.col(k);
+}
+
+void Series::expand(const GaussianInput& input, const Expectation& output, int thread) noexcept {
+  const Index D = model_->D, v = variables_, count = model_->count;
+  const Vector& scale = output.output().inverse_lengthscales;
+  double* power_work = scratch_ + thread * scratch_size_;
+  double* z = power_work + simd::power_work(D, degree_);
+  double *raw = z + count * D, *spare = raw + terms_, *small = spare + terms_;
+
+  // E[f(m + U t + noise)] = exp(-t' P t / 2) times the sum over points of beta q exp(z't).
+  Mat scaled(small, D, v), pull(small + D * D, rank_, v), map(small + 2 * D * D, v, 1 + D);
+  Mat curvature(pull.data(), v, v), rest(small + 3 * D * (D + 1), D, v);
+  scaled = scale.asDiagonal() * Mat(basis_, D, v);
+  pull = output.whitening().lazyProduct(scaled);
+  rest = input.factor().lazyProduct(pull);
+  rest = scaled - scale.asDiagonal() * rest;
+  map.col(0).setZero();
+  map.rightCols(D) = rest.transpose();
+  curvature = rest.transpose().lazyProduct(scaled);
+  simd::kernels<simd::Points>().transform(count, map.data(), v, 1 + D, output.points().nu, z);
+
+  const auto each_degree = [&](auto use) {
+    for (int k = 0; k <= degree_; ++k) use(monomials_->start(k), monomials_->count(k, v));
+  };
+  each_degree([&](Index first, Index size) { Vec(raw + first, size).setZero(); });
+  simd::kernels<simd::Powers>().add_sums(
+      {count, v, degree_, z, output.points().beta_q, monomials_->starts(), power_work, raw});
+  each_degree([&](Index first, Index size) {
+    Vec(raw + first, size).array() *=
+        ConstVec(monomials_->inverse_factorials() + first, size).array();
+  });
+  smooth(curvature, raw, spare);
+  each_degree([&](Index first, Index size) {
+    Vec(coefficients(output.index()) + first, size) =
+        ConstVec(spare + first, size)
+            .cwiseProduct(ConstVec(monomials_->factorials() + first, size));
+  });
+}
+
+/// out = exp(-t' P t / 2) raw, as polynomials cut at the chosen degree, by Horner's rule.
+void Series::smooth(const Mat& curvature, const double* raw, double* out) const noexcept {
+  const Index v = variables_;
+  const auto reset = [&](int k) {
+    std::copy_n(raw + monomials_->start(k), monomials_->count(k, v), out + monomials_->start(k));
+  };
+  reset(0);
+  reset(1);
+  for (int step = degree_ / 2; step > 0; --step) {
+    const double half = 0.5 / step;
+    // Downwards, so that each degree is read before it is overwritten.
+    for (int k = degree_ - 2 * step; k >= 0; --k) {
+      reset(k + 2);
+      const Index first = monomials_->start(k), last = first + monomials_->count(k, v);
+      for (Index d = 0; d < v; ++d) {
+        for (Index e = 0; e <= d; ++e) {
+          const double factor = (e == d ? half : 2 * half) * curvature(e, d);
+          const std::int32_t* twice = monomials_->times(d, e);
+          for (Index alpha = first; alpha < last; ++alpha) out[twice[alpha]] -= factor * out[alpha];
+        }
+      }
+    }
+  }
+}
+
+double Series::covariance(Index i, Index j) const noexcept {
+  double total = 0;
+  for (int k = degree_; k > 0; --k) {
+    const Index first = monomials_->start(k), size = monomials_->count(k, rank_);
+    total += ConstVec(coefficients(i) + first, size)
+                 .cwiseProduct(ConstVec(weights_ + first, size))
+                 .dot(ConstVec(coefficients(j) + first, size));
+  }
+  return total;
+}
+
+void Series::differentiate(Index i, Index j, int thread, GradientView out) noexcept {
+  // The gradients by mean and covariance are the expected gradient and half the expected Hessian
+  // of f_i f_j. The coefficients of a derivative of f are those of f, shifted.
+  const Index D = model_->D;
+  const double *a = coefficients(i), *b = coefficients(j);
+  const Index low = monomials_->start(degree_ - 1), high = monomials_->start(degree_);
+  double* work = scratch_ + thread * scratch_size_;
+  Vec a_weighted(work, high), b_weighted(work + terms_, high), first(work + 2 * terms_, D);
+  Mat second(first.data() + D, D, D), half(second.data() + D * D, D, D);
+  Mat a_slopes(half.data() + D * D, low, D), b_slopes(a_slopes.data() + low * D, low, D);
+  a_weighted = ConstVec(a, high).cwiseProduct(ConstVec(weights_, high));
+  b_weighted = ConstVec(b, high).cwiseProduct(ConstVec(weights_, high));
+  const auto shifted_products = [&](const std::int32_t* shift, Index size) {
+    // Two pairs of sums, so that no addition waits for the one before it.
+    double sums[4] = {};
+    const auto add = [&](Index alpha, double* pair) {
+      pair[0] += a[shift[alpha]] * b_weighted[alpha];
+      pair[1] += b[shift[alpha]] * a_weighted[alpha];
+    };
+    Index alpha = 0;
+    for (; alpha + 1 < size; alpha += 2) {
+      add(alpha, sums);
+      add(alpha + 1, sums + 2);
+    }
+    if (alpha < size) add(alpha, sums);
+    return (sums[0] + sums[1]) + (sums[2] + sums[3]);
+  };
+  for (Index d = 0; d < D; ++d) {
+    const std::int32_t* once = monomials_->times(d);
+    first[d] = shifted_products(once, high);
+    for (Index alpha = 0; alpha < low; ++alpha) {
+      a_slopes(alpha, d) = a[once[alpha]];
+      b_slopes(alpha, d) = b[once[alpha]] * weights_[alpha];
+    }
+    for (Index e = 0; e <= d; ++e) {
+      second(e, d) = second(d, e) = shifted_products(monomials_->times(d, e), low) +
+                                    a_slopes.col(d).dot(b_slopes.col(e)) +
+                                    a_slopes.col(e).dot(b_slopes.col(d));
+    }
+  }
+  const Mat inverse(inverse_basis_, D, D);
+
+  half = second.lazyProduct(inverse);
+  for (Index d = 0; d < D; ++d) {
+    out.mean[d] = inverse.col(d).dot(first);
+    for (Index e = 0; e <= d; ++e) {
+      out.cov[d * D + e] = out.cov[e * D + d] = 0.5 * inverse.col(d).dot(half.col(e));
+    }
+  }
+}
+
+}  // namespace gaussprop::gp

@@ -1,0 +1,52 @@
+#pragma once
+
+#include "gp/expectation.hpp"
+
+namespace gaussprop::gp {
+
+/// The monomials worth having for a model of this size: none if it has a single output.
+Monomials series_monomials(const Model& model);
+
+/// The covariances between different outputs by their Hermite expansions, in time linear in the
+/// number of points. With x = m + U t, where t has independent entries of variance v,
+///
+///   cov(f_i, f_j) = the sum over alpha != 0 of c_i[alpha] c_j[alpha] v^alpha / alpha!,
+///
+/// for c[alpha] = E[d^alpha f / dt^alpha]. docs/gp-mathematics.md derives the bound on its tail.
+class Series {
+ public:
+  Series() = default;
+  Series(const Model& model, int threads, bool derivatives, Arena& arena);
+
+  /// Returns the lowest degree whose tail is provably negligible for this input; or zero if the
+  /// pair loop would be cheaper, and then nothing else may be called.
+  int choose(const GaussianInput& input, bool derivatives) noexcept;
+
+  /// Finds one output's c. Threads may do so for different outputs at once.
+  void expand(const GaussianInput& input, const Expectation& output, int thread) noexcept;
+
+  double covariance(Index i, Index j) const noexcept;
+
+  /// Sets `out` to the gradient of E[f_i f_j].
+  void differentiate(Index i, Index j, int thread, GradientView out) noexcept;
+
+ private:
+  int lowest_degree(const GaussianInput& input, bool derivatives, int most) noexcept;
+  double work(int degree, bool derivatives) const noexcept;
+  void set_basis(const GaussianInput& input, bool derivatives) noexcept;
+  void smooth(const small::Mat& curvature, const double* raw, double* out) const noexcept;
+
+  double* coefficients(Index output) const noexcept { return coefficients_ + output * terms_; }
+
+  const Model* model_;
+  const Monomials* monomials_;
+  /// The room for each table of coefficients, and for each thread's scratch.
+  Index terms_, scratch_size_;
+  Index variables_, rank_;
+  int degree_ = 0;
+  /// U, its inverse, and v^alpha / alpha!.
+  double *basis_, *inverse_basis_, *weights_;
+  double *coefficients_, *scratch_, *tails_;
+};
+
+}  // namespace gaussprop::gp

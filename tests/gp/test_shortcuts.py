@@ -1,0 +1,87 @@
+"""The series and the short polynomials, against the plain loop over all pairs of points."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from gaussprop import GaussianProcess, _core
+from reference.gp_problems import errors, problem, queries
+
+
+def run(gp, mean, cov, shortcuts=True, derivatives=False):
+    """The degree of the series used, and the moments or the covariance's two Jacobians."""
+    return _core.gp_algorithms.run(gp._core, mean, cov, shortcuts, derivatives)
+
+
+def around_switches(gp, mean, cov, derivatives):
+    """Multiples of cov just either side of each change of degree, and of the end of the series."""
+
+    def degree(log_share):
+        return run(gp, mean, cov * 10**log_share, derivatives=derivatives)[0]
+
+    def search(low, high):
+        if degree(low) == degree(high):
+            return []
+        middle = (low + high) / 2
+        return [low, high] if high - low < 0.02 else search(low, middle) + search(middle, high)
+
+    return [cov * 10**log_share for log_share in search(-12, 1)]
+
+
+@st.composite
+def situations(draw):
+    n, D, E = draw(st.integers(40, 130)), draw(st.integers(1, 7)), draw(st.integers(2, 4))
+    seed = draw(st.integers(0, 10_000))
+    rng = np.random.default_rng(seed)
+    inputs, *rest = problem(n, D, E, snr=10.0, seed=seed)
+    sparse = {"inducing_inputs": inputs[:40]} if D > 3 and draw(st.booleans()) else {}
+    root = rng.standard_normal((D, draw(st.integers(1, D)))) * 10 ** rng.uniform(-2, 0, (D, 1))
+    return GaussianProcess(inputs, *rest, **sparse), rng.standard_normal(D), root @ root.T
+
+
+@settings(max_examples=25)
+@given(situations())
+def test_moments_agree_on_both_sides_of_each_switch(situation):
+    gp, mean, shape = situation
+    covs = around_switches(gp, mean, shape, derivatives=False)
+    assert covs
+    for cov in covs:
+        fast, (degree, plain) = run(gp, mean, cov)[1], run(gp, mean, cov, shortcuts=False)
+        assert degree == 0
+        assert np.all(errors(fast, plain, cov, gp.signal_std) <= [0, 1e-11])
+
+
+@settings(max_examples=25)
+@given(situations())
+def test_derivatives_agree_on_both_sides_of_each_switch(situation):
+    gp, mean, shape = situation
+    for cov in [0 * shape, *around_switches(gp, mean, shape, derivatives=True)]:
+        fast, plain = (run(gp, mean, cov, on, derivatives=True)[1] for on in (True, False))
+        for ours, theirs in zip(fast, plain, strict=True):
+            assert np.abs(ours - theirs).max() <= 1e-10 * np.abs(theirs).max()
+
+
+def test_every_short_polynomial_agrees_with_the_full_exponential():
+    gp = GaussianProcess(*problem(24, 2, 1, snr=3.0))
+    for mean, cov in zip(*queries(gp.inputs, np.geomspace(1e-9, 30, 300)), strict=True):
+        fast, plain = run(gp, mean, cov)[1], run(gp, mean, cov, shortcuts=False)[1]
+        assert fast[1] == pytest.approx(plain[1], rel=1e-13, abs=0)
+
+
+def test_the_series_serves_narrow_inputs_and_the_loop_wide_ones():
+    gp = GaussianProcess(*problem(300, 6, 4))
+    degrees = [
+        run(gp, *pair)[0] for pair in zip(*queries(gp.inputs, [1e-5, 1e-3, 1.0]), strict=True)
+    ]
+    assert 2 <= degrees[0] < degrees[1]
+    assert degrees[2] == 0
+
+
+def test_the_series_allows_for_targets_far_outside_the_prior():
+    inputs, targets, *scales = problem(120, 3, 2, snr=10.0)
+    gp = GaussianProcess(inputs, 1e3 * np.sin(5 * targets), *scales)
+    (mean,), (shape,) = queries(inputs, [1.0])
+    for cov in around_switches(gp, mean, shape, derivatives=False):
+        fast, plain = run(gp, mean, cov)[1], run(gp, mean, cov, shortcuts=False)[1]
+        assert errors(fast, plain, cov, gp.signal_std)[1] <= 1e-11
