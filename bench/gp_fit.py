@@ -130,7 +130,7 @@ def gpytorch_log_loss(model: Any, data: Data) -> float:
 
 
 def sparse(rows: int, all_rows: bool, limit: float) -> None:
-    """GPyTorch is told when it has matched us, and neither that check nor its posterior is timed."""
+    """GPyTorch is told when it has matched us. Neither that check nor its posterior is timed."""
     x, y, test, truth = synthetic(rows)
     gaussprop.fit_gp(x[:20], y[:20])
     start = time.perf_counter()

@@ -1,14 +1,17 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
-from threadpoolctl import threadpool_limits
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from gaussprop import ConvergenceWarning, GaussianProcess, _progress, fit_gp
 from reference.gp_problems import problem
 
 NAMES = "lengthscales", "signal_std", "noise_std", "prior_mean"
+ANY_MEAN = {"prior_mean": (None, None)}
 dense_and_sparse = pytest.mark.parametrize("n_inducing", [None, 20])
 
 
@@ -30,12 +33,12 @@ def error(model):
 @pytest.mark.parametrize(("n", "D"), [(30, 1), (150, 4), (100, 12), (700, 3)])
 def test_the_fit_is_at_least_as_likely_as_the_truth(n, D):
     arguments = problem(n, D, 2)
-    model = fit_gp(*arguments[:2], progress=False)
+    model = fit_gp(*arguments[:2], bounds=ANY_MEAN, progress=False)
     assert np.all(model.log_likelihood >= GaussianProcess(*arguments).log_likelihood)
 
 
 def test_no_small_change_improves_the_fit():
-    model = fit_gp(X, Y)
+    model = fit_gp(X, Y, bounds=ANY_MEAN)
     best = {name: getattr(model, name) for name in NAMES}
     rng = np.random.default_rng(0)
     for name in NAMES * 5:
@@ -208,6 +211,19 @@ def test_a_small_fixed_noise_does_not_squeeze_the_signal():
 def test_bad_arguments_are_named(keywords, kind, message):
     with pytest.raises(kind, match=message):
         fit_gp(**{"inputs": X, "targets": Y, **keywords})
+
+
+def test_the_prior_mean_is_the_targets_mean_by_default():
+    assert_allclose(fit_gp(X, Y).prior_mean, Y.mean(0), rtol=1e-14)
+
+
+def test_overlapping_fits_leave_the_thread_pools_as_they_were():
+    expected = fit_gp(X, Y)
+    with threadpool_limits(2), ThreadPoolExecutor(4) as pool:
+        before = threadpool_info()
+        for model in pool.map(fit_gp, [X] * 8, [Y] * 8):
+            assert_array_equal(model.lengthscales, expected.lengthscales)
+        assert threadpool_info() == before
 
 
 def test_running_out_of_iterations_warns():

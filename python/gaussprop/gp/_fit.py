@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from gaussprop import _core
 from gaussprop._arrays import FloatArray, real_array
+from gaussprop._blas import serial_blas
 from gaussprop._integers import integer
 from gaussprop._progress import Tick, run_tasks
 from gaussprop._warnings import ConvergenceWarning
@@ -50,7 +51,7 @@ def fit_gp(
         lengthscales: (E, D). Giving this or any of the next three fixes it. They broadcast.
         signal_std: (E,).
         noise_std: (E,).
-        prior_mean: (E,).
+        prior_mean: (E,). It is the mean of the targets, unless it has bounds to be learned within.
         bounds: A pair (low, high) for any of those four names. Each end broadcasts, or is None for
             the default. Equal ends fix an entry.
         max_snr: The largest signal_std / noise_std to reach, unless fixed values or bounds ask for
@@ -126,7 +127,8 @@ def fit_gp(
         inducing = None if first_inducing is None else first_inducing[e]
         return search.sparse(kind, count, restarts, own_warm, inducing, given is None)
 
-    found = run_tasks(fit_output, E, workers, "Fitting outputs" if progress else None)
+    with serial_blas():
+        found = run_tasks(fit_output, E, workers, "Fitting outputs" if progress else None)
     for e, best in enumerate(found):
         if not np.isfinite(best.value):
             raise ValueError(

@@ -101,7 +101,8 @@ def limits_of(
         "lengthscales": (shortest, longest),
         "signal_std": (SIGNAL_STD[0] * y.spread, SIGNAL_STD[1] * y.spread),
         "noise_std": (np.zeros_like(endless), endless),
-        "prior_mean": (-endless, endless),
+        # The likeliest mean gains almost nothing, and can lie far outside the targets.
+        "prior_mean": (-endless, endless) if "prior_mean" in bounds else (y.centre, y.centre),
     }
     return Limits(*(_range(name, fixed[name], bounds, *defaults[name]) for name in Limits._fields))
 
