@@ -59,7 +59,9 @@ def test_derivatives_agree_on_both_sides_of_each_switch(situation):
     for cov in [0 * shape, *around_switches(gp, mean, shape, derivatives=True)]:
         fast, plain = (run(gp, mean, cov, on, derivatives=True)[1] for on in (True, False))
         for ours, theirs in zip(fast, plain, strict=True):
-            assert np.abs(ours - theirs).max() <= 1e-10 * np.abs(theirs).max()
+            # Both subtract terms of the order of signal_std**2, whose rounding is a floor.
+            floor = 1e-12 * gp.signal_std.max() ** 2
+            assert np.abs(ours - theirs).max() <= 1e-10 * np.abs(theirs).max() + floor
 
 
 def test_every_short_polynomial_agrees_with_the_full_exponential():

@@ -13,7 +13,7 @@ void precision_root(const small::ConstMat& f, const double* scale, small::Mat ro
                     double* work) noexcept;
 
 /// What is linear in one output, with signal_std = 1: its mean and its covariance with the input.
-class Expectation {
+class alignas(64) Expectation {
  public:
   Expectation() = default;
   Expectation(const Model& model, Index output, bool derivatives, Arena& arena);

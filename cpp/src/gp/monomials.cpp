@@ -2,13 +2,14 @@
 
 namespace gaussprop::gp {
 
-Monomials::Monomials(Index D, Index budget) : D_(D), counts_(D + 1, 1), once_(D), factorials_{1} {
+Monomials::Monomials(Index D, Index budget) : D_(D), counts_(D + 1, 1), factorials_{1} {
   starts_[1] = 1;
   // Each monomial is an earlier one times its last variable, of which it has some power.
   struct Origin {
     Index parent, last, power;
   };
   std::vector<Origin> origins{{0, 0, 0}};
+  std::vector<std::vector<std::int32_t>> once(D);
   for (int k = 1; k <= simd::kMaxPower; ++k) {
     counts_.push_back(0);
     for (Index v = 1; v <= D; ++v) counts_.push_back(counts_.back() + count(k - 1, v));
@@ -22,8 +23,8 @@ Monomials::Monomials(Index D, Index budget) : D_(D), counts_(D + 1, 1), once_(D)
     for (Index monomial = start(k - 1); monomial < start(k); ++monomial) {
       const Origin& origin = origins[monomial];
       for (Index d = 0; d < D; ++d) {
-        once_[d].push_back(static_cast<std::int32_t>(
-            d >= origin.last ? append(monomial, d) : append(once_[d][origin.parent], origin.last)));
+        once[d].push_back(static_cast<std::int32_t>(
+            d >= origin.last ? append(monomial, d) : append(once[d][origin.parent], origin.last)));
       }
     }
     for (Index last = 0; last < D; ++last) {
@@ -35,9 +36,10 @@ Monomials::Monomials(Index D, Index budget) : D_(D), counts_(D + 1, 1), once_(D)
     }
   }
   for (Index d = 0; d < D && degree_ >= 2; ++d) {
+    once_.insert(once_.end(), once[d].begin(), once[d].end());
     for (Index e = 0; e <= d; ++e) {
       for (Index monomial = 0; monomial < start(degree_ - 1); ++monomial) {
-        twice_.push_back(once_[d][once_[e][monomial]]);
+        twice_.push_back(once[d][once[e][monomial]]);
       }
     }
   }

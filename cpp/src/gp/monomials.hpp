@@ -33,7 +33,7 @@ class Monomials {
   Index total(int degree, Index variables) const noexcept;
 
   /// For each monomial below the highest degree, the number of its product with t_d.
-  const std::int32_t* times(Index d) const noexcept { return once_[d].data(); }
+  const std::int32_t* times(Index d) const noexcept { return once_.data() + d * start(degree_); }
 
   /// Likewise with t_d t_e, e <= d, for each monomial below the two highest degrees.
   const std::int32_t* times(Index d, Index e) const noexcept {
@@ -49,8 +49,7 @@ class Monomials {
   int degree_ = 0;
   Index starts_[simd::kMaxPower + 2] = {};
   std::vector<Index> counts_;
-  std::vector<std::vector<std::int32_t>> once_;
-  std::vector<std::int32_t> twice_;
+  std::vector<std::int32_t> once_, twice_;
   std::vector<double> factorials_, inverse_factorials_;
 };
 

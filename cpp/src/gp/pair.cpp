@@ -190,15 +190,8 @@ double Pair::low_rank_variance() noexcept {
   if (!has_variance_) return 0;
   const Index D = D_, stride = simd::padded(1 + D);
   const Side& side = rows();
-  std::fill_n(solved_, count_ * stride, 0.0);
-  for (Index first = 0; first < count_; first += kPanel) {
-    const double* nu = side.source->points().nu + first * (1 + D);
-    for (Index d = 0; d <= D; ++d) {
-      for (Index k = 0; k < kPanel; ++k) {
-        solved_[(first + k) * stride + d] = side.weight[first + k] * nu[d * kPanel + k];
-      }
-    }
-  }
+  simd::kernels<simd::Points>().weighted_rows(count_, side.source->points().nu, 1 + D, side.weight,
+                                              solved_);
   Mat gram(gram_, stride, 1 + D);
   gram.setZero();
   whiten(side.source->output(), count_, {solved_, corrected_, 1 + D, stride},

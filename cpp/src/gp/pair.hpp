@@ -16,7 +16,7 @@ struct PairPart {
 
 /// One thread's scratch for the covariance of two outputs, with signal_std = 1. The symbols are
 /// those of docs/gp-mathematics.md.
-class Pair {
+class alignas(64) Pair {
  public:
   Pair() = default;
   Pair(const Model& model, bool derivatives, Arena& arena);

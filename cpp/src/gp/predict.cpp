@@ -5,6 +5,7 @@
 
 #include "base/arena.hpp"
 #include "base/checks.hpp"
+#include "base/denormals.hpp"
 #include "base/interrupt.hpp"
 #include "base/parallel.hpp"
 #include "base/small.hpp"
@@ -48,6 +49,7 @@ void write_slopes(const Task& task, const Mat& weights, const Scratch& scratch, 
 }
 
 void predict_block(const Task& task, bool noise, const Scratch& scratch, PredictionView out) {
+  const FlushDenormals flush;
   const gp::Model& model = task.model;
   const gp::Output& output = model.outputs[task.output];
   const Index count = model.count, D = model.D, used = task.used, stride = simd::padded(used);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/denormals.hpp"
 #include "base/parallel.hpp"
 
 namespace gaussprop::gp {
@@ -85,32 +86,31 @@ void Propagation::sum_part(Index i, Index j, Index which, bool shortcuts, bool d
                         : pairs_[thread].covariance(input_, left, right, part);
 }
 
-/// Fills the records, in one round of threads: first each output, then each pair of them.
+/// Fills the records, in one round of threads: the tasks of the pairs (i, i) come first, and
+/// prepare each output for the rest.
 void Propagation::sum_pairs(MomentOptions options, bool derivatives) noexcept {
   const Index D = model_.D, E = model_.E, pairs = E * (E + 1) / 2;
   const Index looped = series_degree_ > 0 ? E : pairs;
   // A series' value alone is too little work to hand out.
   const Index expanded = derivatives ? pairs - looped : 0;
   for (Signal& signal : ready_) signal.clear();
-  parallel_for(E + looped * parts_ + expanded, threads_for(propagation_work(model_)),
-               [&](Index task, int thread) {
-                 if (task < E) {
-                   expect(task, options.cross, derivatives, thread);
-                   ready_[task].raise();
-                   return;
-                 }
-                 task -= E;
-                 const bool loops = task < looped * parts_;
-                 const auto [i, j] =
-                     pair_number(loops ? task % looped : task - looped * (parts_ - 1), E);
-                 ready_[i].wait();
-                 ready_[j].wait();
-                 if (loops) {
-                   sum_part(i, j, task / looped, options.shortcuts, derivatives, thread);
-                 } else {
-                   series_.differentiate(i, j, thread, {record(i, j) + 1, record(i, j) + 1 + D});
-                 }
-               });
+  const auto run = [&](Index task, int thread) {
+    const FlushDenormals flush;
+    const bool loops = task < looped * parts_;
+    const auto [i, j] = pair_number(loops ? task % looped : task - looped * (parts_ - 1), E);
+    if (task < E) {
+      expect(i, options.cross, derivatives, thread);
+      ready_[i].raise();
+    }
+    ready_[i].wait();
+    ready_[j].wait();
+    if (loops) {
+      sum_part(i, j, task / looped, options.shortcuts, derivatives, thread);
+    } else {
+      series_.differentiate(i, j, thread, {record(i, j) + 1, record(i, j) + 1 + D});
+    }
+  };
+  parallel_for(looped * parts_ + expanded, threads_for(propagation_work(model_)), run);
 
   const Index used = derivatives ? 1 + D + D * D : 1;
   for (Index i = 0; i < E; ++i) {
@@ -184,6 +184,7 @@ Status Propagation::jacobians(const double* mean, const double* cov, MomentOptio
     return GradientView{all.mean + at * D, all.cov + at * D * D};
   };
   parallel_for(E, threads_for(1.0 * E * model_.count * D * D * D), [&](Index e, int) {
+    const FlushDenormals flush;
     Vec weights(work_ + e * (1 + D), 1 + D);
     for (Index k = 0; k <= D; ++k) {
       weights = signal[e] * Vector::Unit(1 + D, k);
@@ -220,6 +221,7 @@ Status Propagation::vjp(const double* mean, const double* cov, MomentOptions opt
     by_mean += weight * ConstVec(term, D);
     by_cov += weight * ConstVec(term + D, D * D);
   };
+  const FlushDenormals flush;
   by_mean.setZero();
   by_cov.setZero();
   for (Index i = 0; i < E; ++i) {

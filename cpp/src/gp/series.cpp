@@ -43,10 +43,10 @@ Series::Series(const Model& model, int threads, bool derivatives, Arena& arena)
   if (most < 2) return;
   const Index D = model.D;
   terms_ = simd::padded(monomials_->start(most + 1));
-  const Index to_expand = simd::power_work(D, most) + model.room() * D;
-  const Index to_differentiate = derivatives ? 2 * D * monomials_->start(most - 1) : 0;
-  scratch_size_ =
-      simd::padded(std::max(to_expand, to_differentiate) + 2 * terms_ + 4 * (D + 1) * (D + 1));
+  scratch_size_ = simd::padded(simd::power_work(D, most) + model.room() * D + 2 * terms_ +
+                               4 * (D + 1) * (D + 1));
+  slopes_size_ = derivatives ? monomials_->start(most) * simd::padded(D) : 0;
+  slopes_ = arena.take(model.E * slopes_size_);
   basis_ = arena.take(D * D);
   inverse_basis_ = arena.take(D * D);
   weights_ = arena.take(terms_);
@@ -58,6 +58,7 @@ Series::Series(const Model& model, int threads, bool derivatives, Arena& arena)
 int Series::choose(const GaussianInput& input, bool derivatives) noexcept {
   if (monomials_->degree() < 2) return 0;
   rank_ = input.rank();
+  derivatives_ = derivatives;
   variables_ = derivatives ? model_->D : rank_;
   const int degree = lowest_degree(input, derivatives, monomials_->degree());
   const double direct = direct_work(model_->count, model_->D, model_->E) * (derivatives ? 2 : 1);
@@ -115,8 +116,9 @@ double Series::work(int degree, bool derivatives) const noexcept {
   const double v = static_cast<double>(variables_), E = static_cast<double>(model_->E);
   const double terms = static_cast<double>(monomials_->total(degree, variables_));
   const double inner = static_cast<double>(monomials_->total(degree - 2, variables_));
-  const double each = terms * (2.3 * model_->count + 120) + inner * 9 * v * (v + 1);
-  return E * each + 0.5 * E * (E - 1) * (terms * 8 + (derivatives ? inner * 16 * v * (v + 2) : 0));
+  const double each =
+      terms * (2.3 * model_->count + (derivatives ? 200 : 120)) + inner * 9 * v * (v + 1);
+  return E * each + 0.5 * E * (E - 1) * (terms * 8 + (derivatives ? inner * 6 * v * (v + 8) : 0));
 }
 
 void Series::set_basis(const GaussianInput& input, bool derivatives) noexcept {
@@ -193,6 +195,14 @@ void Series::expand(const GaussianInput& input, const Expectation& output, int t
         ConstVec(spare + first, size)
             .cwiseProduct(ConstVec(monomials_->factorials() + first, size));
   });
+  if (!derivatives_) return;
+  Mat shifted(slopes(output.index()), simd::padded(D), monomials_->start(degree_));
+  const double* own = coefficients(output.index());
+  shifted.setZero();
+  for (Index d = 0; d < D; ++d) {
+    const std::int32_t* once = monomials_->times(d);
+    for (Index alpha = 0; alpha < shifted.cols(); ++alpha) shifted(d, alpha) = own[once[alpha]];
+  }
 }
 
 /// out = exp(-t' P t / 2) raw, as polynomials cut at the chosen degree, by Horner's rule.
@@ -234,48 +244,26 @@ double Series::covariance(Index i, Index j) const noexcept {
 void Series::differentiate(Index i, Index j, int thread, GradientView out) noexcept {
   // The gradients by mean and covariance are the expected gradient and half the expected Hessian
   // of f_i f_j. The coefficients of a derivative of f are those of f, shifted.
-  const Index D = model_->D;
-  const double *a = coefficients(i), *b = coefficients(j);
-  const Index low = monomials_->start(degree_ - 1), high = monomials_->start(degree_);
-  double* work = scratch_ + thread * scratch_size_;
-  Vec a_weighted(work, high), b_weighted(work + terms_, high), first(work + 2 * terms_, D);
-  Mat second(first.data() + D, D, D), half(second.data() + D * D, D, D);
-  Mat a_slopes(half.data() + D * D, low, D), b_slopes(a_slopes.data() + low * D, low, D);
-  a_weighted = ConstVec(a, high).cwiseProduct(ConstVec(weights_, high));
-  b_weighted = ConstVec(b, high).cwiseProduct(ConstVec(weights_, high));
-  const auto shifted_products = [&](const std::int32_t* shift, Index size) {
-    // Two pairs of sums, so that no addition waits for the one before it.
-    double sums[4] = {};
-    const auto add = [&](Index alpha, double* pair) {
-      pair[0] += a[shift[alpha]] * b_weighted[alpha];
-      pair[1] += b[shift[alpha]] * a_weighted[alpha];
-    };
-    Index alpha = 0;
-    for (; alpha + 1 < size; alpha += 2) {
-      add(alpha, sums);
-      add(alpha + 1, sums + 2);
-    }
-    if (alpha < size) add(alpha, sums);
-    return (sums[0] + sums[1]) + (sums[2] + sums[3]);
-  };
-  for (Index d = 0; d < D; ++d) {
-    const std::int32_t* once = monomials_->times(d);
-    first[d] = shifted_products(once, high);
-    for (Index alpha = 0; alpha < low; ++alpha) {
-      a_slopes(alpha, d) = a[once[alpha]];
-      b_slopes(alpha, d) = b[once[alpha]] * weights_[alpha];
-    }
-    for (Index e = 0; e <= d; ++e) {
-      second(e, d) = second(d, e) = shifted_products(monomials_->times(d, e), low) +
-                                    a_slopes.col(d).dot(b_slopes.col(e)) +
-                                    a_slopes.col(e).dot(b_slopes.col(d));
-    }
-  }
+  const Index D = model_->D, width = simd::padded(D);
+  Vec gradient(scratch_ + thread * scratch_size_, width);
+  Mat hessian(gradient.data() + width, width, D), second(hessian.data() + width * D, D, D),
+      half(second.data() + D * D, D, D);
+  simd::kernels<simd::Powers>().differentiate_product({D,
+                                                       monomials_->start(degree_ - 1),
+                                                       monomials_->start(degree_),
+                                                       monomials_->times(0),
+                                                       monomials_->start(monomials_->degree()),
+                                                       weights_,
+                                                       {coefficients(i), slopes(i)},
+                                                       {coefficients(j), slopes(j)},
+                                                       gradient.data(),
+                                                       hessian.data()});
+  second = 0.5 * (hessian.topRows(D) + hessian.topRows(D).transpose());
   const Mat inverse(inverse_basis_, D, D);
 
   half = second.lazyProduct(inverse);
   for (Index d = 0; d < D; ++d) {
-    out.mean[d] = inverse.col(d).dot(first);
+    out.mean[d] = inverse.col(d).dot(gradient.head(D));
     for (Index e = 0; e <= d; ++e) {
       out.cov[d * D + e] = out.cov[e * D + d] = 0.5 * inverse.col(d).dot(half.col(e));
     }

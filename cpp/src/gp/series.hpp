@@ -37,16 +37,18 @@ class Series {
   void smooth(const small::Mat& curvature, const double* raw, double* out) const noexcept;
 
   double* coefficients(Index output) const noexcept { return coefficients_ + output * terms_; }
+  double* slopes(Index output) const noexcept { return slopes_ + output * slopes_size_; }
 
   const Model* model_;
   const Monomials* monomials_;
-  /// The room for each table of coefficients, and for each thread's scratch.
-  Index terms_, scratch_size_;
+  /// The room for each table of coefficients and of their shifts, and for each thread's scratch.
+  Index terms_, slopes_size_, scratch_size_;
+  bool derivatives_;
   Index variables_, rank_;
   int degree_ = 0;
   /// U, its inverse, and v^alpha / alpha!.
   double *basis_, *inverse_basis_, *weights_;
-  double *coefficients_, *scratch_, *tails_;
+  double *coefficients_, *slopes_, *scratch_, *tails_;
 };
 
 }  // namespace gaussprop::gp

@@ -144,7 +144,6 @@ template <bool kMatrix, bool kMargins, class Terms>
 
 template <bool kMatrix, bool kMargins>
 double sum_panels(const PairLoop& loop, const PairMargins* margins) {
-  const FlushDenormals flush;
   Vec total{};
   double col_reach = 0;
   Index reached = 0;

@@ -1,5 +1,7 @@
 #include "simd/points.hpp"
 
+#include <utility>
+
 #include "simd/exp.hpp"
 #include "simd/panels.hpp"
 
@@ -10,7 +12,6 @@ namespace {
 void sight(Index count, Index dims, Index rank, const double* x, const double* beta,
            const double* mean, const double* inverse_lengthscales, const double* g, const double* z,
            double log_det, double* work, const Sighting& out) {
-  const FlushDenormals flush;
   for (Index at = 0; at < count; at += kLanes) {
     double* nu = out.nu + locate(at, 1 + dims) + kPanel;
     store(nu - kPanel, splat(1));
@@ -44,7 +45,6 @@ void sight(Index count, Index dims, Index rank, const double* x, const double* b
 
 double tilt(Index count, Index dims, Index rank, const Sighting& in, const double* beta,
             const double* b, double shift, const ProductSide& out) {
-  const FlushDenormals flush;
   for (Index panel = 0; panel < count; panel += kPanel) {
     Vec longest{};
     for (Index at = panel; at < panel + kPanel; at += kLanes) {
@@ -73,11 +73,44 @@ double tilt(Index count, Index dims, Index rank, const Sighting& in, const doubl
 
 void transform(Index count, const double* matrix, Index rows, Index cols, const double* in,
                double* out) {
-  const FlushDenormals flush;
   for (Index at = 0; at < count; at += kLanes) {
     double* to = out + locate(at, rows);
     multiply(matrix, rows, cols, in + locate(at, cols),
              [&](Index row, Vec value) { store(to + row * kPanel, value); });
+  }
+}
+
+/// Lanes from `first` on of a and of b, in turn.
+template <int first, int... lane>
+Vec interleave(Vec a, Vec b, std::integer_sequence<int, lane...>) {
+#ifdef __clang__
+  return __builtin_shufflevector(a, b, (lane % 2 * kLanes + first + lane / 2)...);
+#else
+  return __builtin_shuffle(a, b, Bits{(lane % 2 * kLanes + first + lane / 2)...});
+#endif
+}
+
+void weighted_rows(Index count, const double* x, Index dims, const double* weight, double* out) {
+  constexpr auto kEach = std::make_integer_sequence<int, kLanes>();
+  const Index stride = padded(dims);
+  for (Index at = 0; at < count; at += kLanes) {
+    for (Index first = 0; first < stride; first += kLanes) {
+      Vec square[kLanes], shuffled[kLanes];
+      for (Index k = 0; k < kLanes; ++k) {
+        square[k] =
+            first + k < dims ? load(x + locate(at, dims, first + k)) * load(weight + at) : Vec{};
+      }
+      // Enough perfect shuffles make a transpose.
+#pragma GCC unroll 3
+      for (Index round = 1; round < kLanes; round *= 2) {
+        for (Index k = 0; k < kLanes / 2; ++k) {
+          shuffled[2 * k] = interleave<0>(square[k], square[k + kLanes / 2], kEach);
+          shuffled[2 * k + 1] = interleave<kLanes / 2>(square[k], square[k + kLanes / 2], kEach);
+        }
+        for (Index k = 0; k < kLanes; ++k) square[k] = shuffled[k];
+      }
+      for (Index k = 0; k < kLanes; ++k) store(out + (at + k) * stride + first, square[k]);
+    }
   }
 }
 
@@ -99,7 +132,6 @@ void sum_products(Index count, const double* x, Index dims, Index used, Factor f
 
 void sum_outer(Index count, const double* x, Index x_dims, const double* y, Index y_dims,
                double* out) {
-  const FlushDenormals flush;
   for (Index col = 0; col < y_dims; ++col) {
     const auto factor = [&](Index at) { return load(y + locate(at, y_dims) + col * kPanel); };
     sum_products(count, x, x_dims, x_dims, factor, out + col * x_dims);
@@ -107,7 +139,6 @@ void sum_outer(Index count, const double* x, Index x_dims, const double* y, Inde
 }
 
 void sum_squares(Index count, const double* x, Index dims, const double* weight, double* out) {
-  const FlushDenormals flush;
   for (Index col = 0; col < dims; ++col) {
     const auto factor = [&](Index at) {
       return load(x + locate(at, dims) + col * kPanel) * load(weight + at);
@@ -123,7 +154,7 @@ void sum_squares(Index count, const double* x, Index dims, const double* weight,
 template <>
 const Points& table<Points, Isa::GAUSSPROP_ISA>() noexcept {
   using namespace GAUSSPROP_ISA;
-  static constexpr Points kTable{sight, tilt, transform, sum_outer, sum_squares};
+  static constexpr Points kTable{sight, tilt, transform, weighted_rows, sum_outer, sum_squares};
   return kTable;
 }
 

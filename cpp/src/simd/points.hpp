@@ -48,6 +48,10 @@ struct Points {
   void (*transform)(Index count, const double* matrix, Index rows, Index cols, const double* in,
                     double* out);
 
+  /// Row a of `out` = weight_a x_a, then zeros to padded(dims).
+  void (*weighted_rows)(Index count, const double* x, Index dims, const double* weight,
+                        double* out);
+
   /// out (x_dims by y_dims) = the sum over points of x y'.
   void (*sum_outer)(Index count, const double* x, Index x_dims, const double* y, Index y_dims,
                     double* out);

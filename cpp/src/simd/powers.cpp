@@ -82,7 +82,6 @@ void walk(const PowerSums& sums, Index first, Index vectors) {
 }
 
 void add_sums(const PowerSums& sums) {
-  const FlushDenormals flush;
   // The table of quadratics should stay in the first-level cache.
   const Index fitting = 4096 / kLanes / (sums.variables * (sums.variables + 3) / 2 + 1);
   const Index most = fitting > kMostVectors ? kMostVectors : fitting < 8 ? 8 : fitting;
@@ -93,12 +92,41 @@ void add_sums(const PowerSums& sums) {
   }
 }
 
+void differentiate_product(const ProductDerivatives& job) {
+  const Index width = padded(job.variables);
+  for (Index lane = 0; lane < job.variables; lane += kLanes) {
+    const double *a = job.a.slopes + lane, *b = job.b.slopes + lane;
+    // From the highest degree down, so that the small terms are summed first.
+    Vec left{}, right{};
+    for (Index alpha = job.high - 1; alpha >= 0; --alpha) {
+      left += load(a + alpha * width) * (job.weights[alpha] * job.b.values[alpha]);
+      right += load(b + alpha * width) * (job.weights[alpha] * job.a.values[alpha]);
+    }
+    store(job.gradient + lane, left + right);
+    in_groups(job.variables, [&](auto size, Index first) {
+      constexpr int kSize = decltype(size)::value;
+      Vec sums[kSize] = {};
+      for (Index alpha = job.low - 1; alpha >= 0; --alpha) {
+        const double weight = job.weights[alpha];
+        const double a_own = weight * job.a.values[alpha], b_own = weight * job.b.values[alpha];
+        const Vec b_slope = 2 * weight * load(b + alpha * width);
+        for (int k = 0; k < kSize; ++k) {
+          const Index shifted = job.times[(first + k) * job.times_stride + alpha] * width;
+          sums[k] += load(a + shifted) * b_own + load(b + shifted) * a_own +
+                     b_slope * job.a.slopes[alpha * width + first + k];
+        }
+      }
+      for (int k = 0; k < kSize; ++k) store(job.hessian + (first + k) * width + lane, sums[k]);
+    });
+  }
+}
+
 }  // namespace
 }  // namespace GAUSSPROP_ISA
 
 template <>
 const Powers& table<Powers, Isa::GAUSSPROP_ISA>() noexcept {
-  static constexpr Powers kTable{GAUSSPROP_ISA::add_sums};
+  static constexpr Powers kTable{GAUSSPROP_ISA::differentiate_product, GAUSSPROP_ISA::add_sums};
   return kTable;
 }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstdint>
+
 #include "simd/dispatch.hpp"
 
 namespace gaussprop::simd {
@@ -22,7 +24,29 @@ struct PowerSums {
   return 16 * kPanel * (variables * (variables + 3) / 2 + degree);
 }
 
+/// The coefficients c of one function's series.
+struct Coefficients {
+  const double* values;
+  /// For each monomial alpha, a row of padded(variables): c[alpha + e_d], then zeros.
+  const double* slopes;
+};
+
+/// The expected derivatives of the product of two series, sums over alpha under `weights`.
+struct ProductDerivatives {
+  Index variables;
+  /// How many monomials enter the Hessian, and how many the gradient.
+  Index low, high;
+  /// For each variable, a row of the numbers of the monomials' products with it.
+  const std::int32_t* times;
+  Index times_stride;
+  const double* weights;
+  Coefficients a, b;
+  /// padded(variables); and `variables` rows of that, to be averaged with their transpose.
+  double *gradient, *hessian;
+};
+
 struct Powers {
+  void (*differentiate_product)(const ProductDerivatives& job);
   void (*add_sums)(const PowerSums& sums);
 };
 

@@ -31,7 +31,6 @@ void solve_panel(const double* panel, Index row, double* z, Index stride) {
 }
 
 void solve(const double* factor, Index count, double* z, Index used, Index stride) {
-  const FlushDenormals flush;
   for (Index row = 0; row < count; row += kPanel) {
     const double* panel = factor + panel_start(row);
     Index first = 0;
@@ -45,8 +44,33 @@ void solve(const double* factor, Index count, double* z, Index used, Index strid
   }
 }
 
+/// For one right-hand side. The spare lanes of each row hold partial sums of its entry, so that a
+/// whole column of a panel takes one step.
+void solve_transposed_one(const double* factor, Index count, double* z, Index stride) {
+  for (double* entry = z; entry < z + count * stride; entry += stride) store(entry, Vec{*entry});
+  for (Index row = count - kPanel; row >= 0; row -= kPanel) {
+    const double* panel = factor + panel_start(row);
+    alignas(64) double known[kPanel];
+#pragma GCC unroll 8
+    for (int k = kPanel - 1; k >= 0; --k) {
+      const double* entries = panel + (row + k) * kPanel;
+      double rest = sum(load(z + (row + k) * stride));
+      for (int below = kPanel - 1; below > k; --below) rest -= known[below] * entries[below];
+      z[(row + k) * stride] = known[k] = rest * entries[k];
+    }
+    for (Index col = row - 1; col >= 0; --col) {
+      __builtin_prefetch(panel + col * kPanel - kAhead);
+      Vec rest = load(z + col * stride);
+      for (Index part = 0; part < kPanel; part += kLanes) {
+        rest -= load(known + part) * load(panel + col * kPanel + part);
+      }
+      store(z + col * stride, rest);
+    }
+  }
+}
+
 void solve_transposed(const double* factor, Index count, double* z, Index used, Index stride) {
-  const FlushDenormals flush;
+  if (used == 1) return solve_transposed_one(factor, count, z, stride);
   for (Index row = count - kPanel; row >= 0; row -= kPanel) {
     const double* panel = factor + panel_start(row);
     for (double* column = z; column < z + used; column += kLanes) {
@@ -69,7 +93,6 @@ void solve_transposed(const double* factor, Index count, double* z, Index used, 
 }
 
 void add_gram(double sign, const double* z, Index count, Index used, Index stride, double* out) {
-  const FlushDenormals flush;
   for (Index lane = 0; lane < used; lane += kLanes) {
     in_groups(used, [&](auto size, Index first) {
       constexpr int kSize = decltype(size)::value;

@@ -2,10 +2,7 @@
 
 #include <cstdint>
 
-#ifdef __x86_64__
-#include <immintrin.h>
-#endif
-
+#include "base/denormals.hpp"
 #include "simd/dispatch.hpp"
 
 // The native vector of the instruction set being compiled. For kernel sources only.
@@ -48,21 +45,5 @@ inline double sum(Vec value) {
 inline double largest(Vec value) {
   return reduce(value, [](double a, double b) { return a > b ? a : b; });
 }
-
-/// Treats denormal numbers as zero while it lives, then restores the caller's mode. Products of
-/// negligible weights underflow often, and many x86 CPUs are a hundred times slower on them.
-class FlushDenormals {
-#ifdef __x86_64__
- public:
-  FlushDenormals() { _mm_setcsr(saved_ | 0x8040); }
-  ~FlushDenormals() { _mm_setcsr(saved_); }
-
- private:
-  unsigned saved_ = _mm_getcsr();
-#else
- public:
-  FlushDenormals() {}
-#endif
-};
 
 }  // namespace gaussprop::simd::GAUSSPROP_ISA
