@@ -1,0 +1,40 @@
+"""The code in the manual and the examples runs, and the manual's links lead somewhere."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def python_in(page):
+    return "\n".join(re.findall(r"^```python\n(.*?)^```", page.read_text(), re.M | re.S))
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if python_in(p)], ids=lambda page: page.name)
+def test_a_page_runs_from_top_to_bottom(page, run_python, tmp_path):
+    start = f"import os; os.chdir({str(tmp_path)!r})\n"
+    printed = run_python("-c", start + python_in(page) + "print('finished')", MPLBACKEND="Agg")
+    assert printed.endswith("finished\n")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_to_files(page):
+    links = re.findall(r"\]\((?!https?:|#)([\w./-]+\.\w+)(?:#[\w-]+)?\)", page.read_text())
+    assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_the_demo_recovers_what_it_simulates(run_python):
+    printed = run_python("examples/demo.py")
+    learned, sampled = re.search(r"velocity +(\S+) \+- \S+ +(\S+) \+-", printed).groups()
+    assert float(learned) == pytest.approx(float(sampled), abs=0.01)
+    assert int(re.search(r"inferred.* (\d+)% right", printed)[1]) >= 90
+
+
+def test_the_double_pendulums_intervals_cover_the_held_out_run(run_python, recordings):
+    printed = run_python("examples/double_pendulum.py", recordings / "double_pendulum")
+    coverage = [float(share) for share in re.findall(r"([\d.]+)% +[\d.]+%$", printed, re.M)]
+    assert len(coverage) == 12
+    assert min(coverage) > 85
