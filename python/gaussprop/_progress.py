@@ -7,7 +7,7 @@ from concurrent.futures import CancelledError, ThreadPoolExecutor
 from typing import Any, TypeVar
 
 Result = TypeVar("Result")
-Tick = Callable[[], None]
+Tick = Callable[[], int]
 
 QUIET_SECONDS = 2.0
 
@@ -15,30 +15,33 @@ QUIET_SECONDS = 2.0
 class _Progress:
     """Counts steps and finished tasks, and shows them once the work has proved long."""
 
-    def __init__(self, label: str | None, total: int) -> None:
-        self.label, self.total = label, total
+    def __init__(self, label: str | None, total: int, threads: int) -> None:
+        self.label, self.total, self.threads = label, total, threads
         self.steps = self.done = 0
         self.cancelled = False
         self.bar: Any = None
         self.next_refresh = time.monotonic() + QUIET_SECONDS
         self.lock = threading.Lock()
 
-    def tick(self, done: int = 0) -> None:
+    def tick(self, done: int = 0) -> int:
         with self.lock:
             if self.cancelled:
                 raise CancelledError
             self.steps += 1
             self.done += done
-            if self.label is None or time.monotonic() < self.next_refresh:
-                return
-            if self.bar is None:
-                from tqdm import tqdm
+            if self.label is not None and time.monotonic() >= self.next_refresh:
+                self.show()
+            return max(self.threads // max(self.total - self.done, 1), 1)
 
-                layout = "{desc} {n}/{total} |{bar}| {elapsed}{postfix}"
-                self.bar = tqdm(desc=self.label, total=self.total, leave=False, bar_format=layout)
-            self.bar.n = self.done
-            self.bar.set_postfix_str(f"{self.steps} steps")
-            self.next_refresh = time.monotonic() + 0.2
+    def show(self) -> None:
+        if self.bar is None:
+            from tqdm import tqdm
+
+            layout = "{desc} {n}/{total} |{bar}| {elapsed}{postfix}"
+            self.bar = tqdm(desc=self.label, total=self.total, leave=False, bar_format=layout)
+        self.bar.n = self.done
+        self.bar.set_postfix_str(f"{self.steps} steps")
+        self.next_refresh = time.monotonic() + 0.2
 
     def close(self) -> None:
         with self.lock:
@@ -48,14 +51,16 @@ class _Progress:
 
 
 def run_tasks(
-    task: Callable[[int, Tick], Result], count: int, workers: int, label: str | None
+    task: Callable[[int, Tick], Result], count: int, threads: int, label: str | None
 ) -> list[Result]:
-    """`task(index, tick)` for each index below `count`, on `workers` threads.
+    """`task(index, tick)` for each index below `count`, on up to `threads` threads.
 
     A task calls `tick()` at each step, which is where it stops after an error or an interrupt.
-    Without a label there is no bar.
+    That returns how many threads the step may use: more as other tasks finish. Without a label
+    there is no bar.
     """
-    progress = _Progress(label, count)
+    progress = _Progress(label, count, threads)
+    workers = min(threads, count)
 
     def run(index: int) -> Result:
         result = task(index, progress.tick)

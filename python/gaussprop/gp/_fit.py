@@ -84,8 +84,8 @@ def fit_gp(
         given = _core.gp.checked_inducing_inputs(inducing_inputs, D, E)
         count = given.shape[-2]
     sparse = given is not None or 0 < count < n
-    threads = _core.config()["threads"]
-    workers = min(threads, E) if n >= THREADED_ROWS else 1
+    threads = _core.config()["threads"] if n >= THREADED_ROWS else 1
+    workers = min(threads, E)
     if sparse:
         _core.gp.require_sparse_memory(count, E, 4 * workers)
     else:
@@ -120,7 +120,7 @@ def fit_gp(
 
     def fit_output(e: int, tick: Tick) -> Candidate:
         rng, own = np.random.default_rng(seed), ranges[..., e].tolist()
-        search = Search(x, y[:, e], low[e], high[e], own, max_iter, threads // workers, rng, tick)
+        search = Search(x, y[:, e], low[e], high[e], own, max_iter, rng, tick)
         own_warm = None if warm is None else warm[e]
         if not sparse:
             return search.exact(restarts, own_warm)
@@ -128,7 +128,7 @@ def fit_gp(
         return search.sparse(kind, count, restarts, own_warm, inducing, given is None)
 
     with serial_blas():
-        found = run_tasks(fit_output, E, workers, "Fitting outputs" if progress else None)
+        found = run_tasks(fit_output, E, threads, "Fitting outputs" if progress else None)
     for e, best in enumerate(found):
         if not np.isfinite(best.value):
             raise ValueError(

@@ -25,8 +25,9 @@ SAME_SUMMIT = 0.4
 MOST_CLIMBS = 10
 # A climb ends when an iteration gains less than this many nats.
 SETTLED = 1e-5
-# A climb that moves inducing points ends when this many steps gain less than this, per row.
-STALL_STEPS, STALL_GAIN = 10, 2e-3
+# A climb that moves inducing points ends when its recent steps gain less than this per row. A slow
+# search has slow patches, so the steps that count are a quarter of all so far, within this range.
+STALL_GAIN, STALL_STEPS = 2e-3, (5, 15)
 
 
 class Candidate(NamedTuple):
@@ -55,9 +56,10 @@ class Search:
     # The ranges of the prior mean, signal_std and noise_std.
     ranges: Sequence[Sequence[float]]
     max_iter: int
-    threads: int
     rng: np.random.Generator
     tick: Tick
+    # The steps that have moved inducing points.
+    moves: int = 0
 
     def __post_init__(self) -> None:
         self.order = self.rng.permutation(len(self.y))
@@ -73,11 +75,11 @@ class Search:
     def evaluate(
         self, position: FloatArray, inducing: FloatArray | None = None
     ) -> tuple[Candidate, FloatArray, FloatArray]:
-        self.tick()
+        threads = self.tick()
         position = np.minimum(np.maximum(position, self.low), self.high)
         scales = np.exp(position)
         value, mean, signal, gradient, by_inducing = self.likelihood.evaluate(
-            scales[:-1], scales[-1], inducing, self.threads
+            scales[:-1], scales[-1], inducing, threads
         )
         return Candidate(value, position, inducing, mean, signal), gradient, by_inducing
 
@@ -114,7 +116,9 @@ class Search:
             if move_inducing:
                 gradient = np.append(gradient, by_inducing * unit)
                 history.append(best.value / self.rows)
-                if len(history) > STALL_STEPS + 1 and np.ptp(history[-STALL_STEPS:]) < STALL_GAIN:
+                self.moves += 1
+                recent = int(np.clip(self.moves // 4, *STALL_STEPS))
+                if len(history) > recent + 1 and np.ptp(history[-recent:]) < STALL_GAIN:
                     raise _FinishedError
             # The first step is as long as the gradient, and must not leap to a bound.
             scale = scale or max(self.rows, np.abs(gradient).max())
@@ -169,9 +173,13 @@ class Search:
             summits.append(found)
         return max(summits, key=lambda summit: summit.value)
 
-    def resume(self, position: FloatArray, inducing: FloatArray | None = None) -> Candidate:
+    def resume(self, position: FloatArray) -> Candidate:
         """A climb from the optimum of other rows, in which an input may not yet have mattered."""
-        return self.climb(self.best_of([position, np.minimum(position, PLATEAU)], inducing))
+        start = self.evaluate(position)[0]
+        woken = _off_plateau(start.position)
+        if np.array_equal(woken, start.position):
+            return self.climb(start)
+        return max(self.climb(self.evaluate(woken)[0]), start, key=lambda c: c.value)
 
     def exact(self, restarts: int | None, warm: FloatArray | None) -> Candidate:
         self.use(EXPLORED_ROWS)
@@ -179,10 +187,10 @@ class Search:
         if self.rows == len(self.y):
             return best
         self.use(len(self.y))
+        starts = [best.position] if warm is None else [best.position, warm]
         # All the rows may show detail that is noise to a sample.
-        starts = [best.position, np.minimum(best.position, PLATEAU)]
         starts += [self.even(0.1), self.even(0.01)] if best.position[-1] > np.log(0.3) else []
-        return self.climb(self.best_of(starts if warm is None else [*starts, warm]))
+        return self.resume(self.best_of(starts).position if len(starts) > 1 else best.position)
 
     def sparse(
         self,
@@ -194,23 +202,28 @@ class Search:
         move_inducing: bool,
     ) -> Candidate:
         """An exact fit to a sample gives the start, and ever larger samples refine it."""
-        rows = len(self.y) if warm is not None and inducing is not None else 20 * count
+        earlier = [warm] if warm is not None and inducing is not None else []
         if warm is None:
             self.use(EXPLORED_ROWS)
             warm = self.explore(restarts, None).position
-        position = np.append(np.minimum(warm[:-1], PLATEAU), warm[-1])
-        self.use(max(rows, 2000), kind)
+        position = _off_plateau(warm)
+        self.use(len(self.y) if earlier else max(20 * count, 2000), kind)
         if inducing is None:
             inducing = _spread_out(self.x[self.sample], np.exp(position[:-1]), count)
         # What the inducing points cannot explain counts as noise.
         noisier = [np.append(position[:-1], max(warm[-1], np.log(r))) for r in (0.01, 0.1)]
-        best = self.best_of([warm, position, *noisier], inducing)
+        best = self.best_of([*earlier, position, *noisier], inducing)
         while True:
             best = self.climb(best, move_inducing=move_inducing)
             if self.rows == len(self.y):
                 return best
             self.use(5 * self.rows, kind)
             best = self.evaluate(best.position, best.inducing)[0]
+
+
+def _off_plateau(position: FloatArray) -> FloatArray:
+    """Length scales cut to where each input has as much effect as the noise, and so a gradient."""
+    return np.append(np.minimum(position[:-1], max(PLATEAU, -position[-1])), position[-1])
 
 
 def _spread_out(x: FloatArray, lengthscales: FloatArray, count: int) -> FloatArray:
