@@ -7,8 +7,6 @@ from collections.abc import Iterator
 from typing import Any
 
 _lock = threading.Lock()
-_limit = contextlib.ExitStack()
-_users = 0
 
 
 @functools.cache
@@ -22,20 +20,14 @@ def _pools() -> Any:
 
 @contextlib.contextmanager
 def serial_blas() -> Iterator[None]:
-    """Hold OpenBLAS to one thread until the last of any overlapping uses ends.
+    """Hold OpenBLAS to one thread, unless another thread is already doing so.
 
     L-BFGS-B's tiny triangular solves wake its threads, which then spin on the cores that the
     likelihood needs, and double the time of a fit.
     """
-    global _users
-    with _lock:
-        if _users == 0:
-            _limit.enter_context(_pools().limit(limits=1))
-        _users += 1
-    try:
+    with contextlib.ExitStack() as held:
+        # The limit is the whole process's, so overlapping ones would restore each other's values.
+        if _lock.acquire(blocking=False):
+            held.callback(_lock.release)
+            held.enter_context(_pools().limit(limits=1))
         yield
-    finally:
-        with _lock:
-            _users -= 1
-            if _users == 0:
-                _limit.close()

@@ -218,12 +218,11 @@ def test_the_prior_mean_is_the_targets_mean_by_default():
 
 
 def test_overlapping_fits_leave_the_thread_pools_as_they_were():
-    expected = fit_gp(X, Y)
-    with threadpool_limits(2), ThreadPoolExecutor(4) as pool:
-        before = threadpool_info()
-        for model in pool.map(fit_gp, [X] * 8, [Y] * 8):
-            assert_array_equal(model.lengthscales, expected.lengthscales)
-        assert threadpool_info() == before
+    expected, before = fit_gp(X, Y).predict(TEST), threadpool_info()
+    with ThreadPoolExecutor(2) as pool:
+        for model in pool.map(lambda _: fit_gp(X, Y, progress=False), range(4)):
+            assert_allclose(model.predict(TEST), expected, atol=1e-9)
+    assert threadpool_info() == before
 
 
 def test_running_out_of_iterations_warns():

@@ -25,9 +25,9 @@ SAME_SUMMIT = 0.4
 MOST_CLIMBS = 10
 # A climb ends when an iteration gains less than this many nats.
 SETTLED = 1e-5
-# A climb that moves inducing points ends when its recent steps gain less than this per row. A slow
-# search has slow patches, so the steps that count are a quarter of all so far, within this range.
-STALL_GAIN, STALL_STEPS = 2e-3, (5, 15)
+# A climb that moves inducing points ends when its recent steps gain less than this per row. The
+# steps that count are the most where they are cheap, or where the search has been slow so far.
+STALL_GAIN, STALL_STEPS, CHEAP_ROWS = 2e-3, (5, 15), 3000
 
 
 class Candidate(NamedTuple):
@@ -117,7 +117,8 @@ class Search:
                 gradient = np.append(gradient, by_inducing * unit)
                 history.append(best.value / self.rows)
                 self.moves += 1
-                recent = int(np.clip(self.moves // 4, *STALL_STEPS))
+                patience = self.moves // 4 if self.rows > CHEAP_ROWS else np.inf
+                recent = int(np.clip(patience, *STALL_STEPS))
                 if len(history) > recent + 1 and np.ptp(history[-recent:]) < STALL_GAIN:
                     raise _FinishedError
             # The first step is as long as the gradient, and must not leap to a bound.
