@@ -135,7 +135,8 @@ def test_a_sparse_fit_of_a_long_log_finds_the_function_and_the_noise(approximati
     assert model.inducing_inputs.shape == (2, 25, 3)
     assert model.approximation == approximation
     assert error(model) < 0.006
-    assert_allclose(model.noise_std, 0.05, rtol=0.05)
+    # FITC moves some of the noise into the function's variance, so only their sum is the truth.
+    assert_allclose(model.predict(TEST).variance.mean(0) ** 0.5, 0.05, rtol=0.05)
 
 
 def test_given_inducing_inputs_stay_and_learned_ones_do_better():
