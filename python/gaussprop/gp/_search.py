@@ -119,7 +119,9 @@ class Search:
                 self.moves += 1
                 patience = self.moves // 4 if self.rows > CHEAP_ROWS else np.inf
                 recent = int(np.clip(patience, *STALL_STEPS))
-                if len(history) > recent + 1 and np.ptp(history[-recent:]) < STALL_GAIN:
+                # What a sample leaves undone costs several times as much on all the rows.
+                enough = STALL_GAIN if self.rows == len(self.y) else STALL_GAIN / 4
+                if len(history) > recent + 1 and np.ptp(history[-recent:]) < enough:
                     raise _FinishedError
             # The first step is as long as the gradient, and must not leap to a bound.
             scale = scale or max(self.rows, np.abs(gradient).max())
