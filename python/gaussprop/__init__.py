@@ -1,10 +1,31 @@
 """Carry uncertainty through learned models of dynamics."""
 
-from gaussprop import compat
+from gaussprop import compat, pieces
 from gaussprop._config import __version__, get_config, show_config
 from gaussprop._moments import Gradient, Jacobians, Moments
 from gaussprop._storage import load
 from gaussprop._warnings import ConvergenceWarning
+from gaussprop.dynamics import (
+    ChanceConstraints,
+    Dynamics,
+    ExpectedCost,
+    Filter,
+    Plan,
+    Planner,
+    PolicySearch,
+    StateEstimates,
+    Trajectory,
+    expected_cost,
+    filter_states,
+    fit_dynamics,
+    optimise_policy,
+    plot_learning_curve,
+    plot_trajectory,
+    resample_log,
+    rollout,
+    sample_rollouts,
+    smooth_states,
+)
 from gaussprop.gp import (
     GaussianProcess,
     OnlineGaussianProcess,
@@ -14,27 +35,49 @@ from gaussprop.gp import (
     from_gpytorch,
     from_sklearn,
 )
+from gaussprop.pieces import Linear
 from gaussprop.switching import Posterior, Simulation, SwitchingModel, hrf
 
 __all__ = [
+    "ChanceConstraints",
     "ConvergenceWarning",
+    "Dynamics",
+    "ExpectedCost",
+    "Filter",
     "GaussianProcess",
     "Gradient",
     "Jacobians",
+    "Linear",
     "Moments",
     "OnlineGaussianProcess",
+    "Plan",
+    "Planner",
+    "PolicySearch",
     "Posterior",
     "Prediction",
     "PredictionJacobians",
     "Simulation",
+    "StateEstimates",
     "SwitchingModel",
+    "Trajectory",
     "__version__",
     "compat",
+    "expected_cost",
+    "filter_states",
+    "fit_dynamics",
     "fit_gp",
     "from_gpytorch",
     "from_sklearn",
     "get_config",
     "hrf",
     "load",
+    "optimise_policy",
+    "pieces",
+    "plot_learning_curve",
+    "plot_trajectory",
+    "resample_log",
+    "rollout",
+    "sample_rollouts",
     "show_config",
+    "smooth_states",
 ]

@@ -1,0 +1,117 @@
+#include <pybind11/stl.h>
+
+#include "custom_piece.hpp"
+#include "gaussprop/config.hpp"
+#include "gaussprop/filter.hpp"
+#include "gaussprop/planner.hpp"
+
+namespace gaussprop::python {
+namespace {
+
+/// Holds the arrays behind RolloutArguments.
+struct Start {
+  Start(py::handle m, py::handle s, py::handle u, std::optional<Index> count)
+      : mean(m, "mean"),
+        cov(s, "cov"),
+        controls(Argument::optional(u, "controls")),
+        arguments{mean, cov, controls, count} {}
+
+  Argument mean, cov, controls;
+  RolloutArguments arguments;
+};
+
+py::array take(Array& array) { return to_numpy(std::move(array)); }
+py::array copy(const ArrayView& view) { return to_numpy(Array(view)); }
+
+py::tuple roll_out(const System& system, const Start& start, bool persistent) {
+  Trajectory out;
+  run_pieces([&] {
+    out = rollout(system, start.arguments,
+                  persistent ? ModelError::persistent : ModelError::independent);
+  });
+  return py::make_tuple(take(out.means), take(out.covs));
+}
+
+py::array sample(const System& system, const Start& start, Index particles, std::uint64_t seed) {
+  Array out;
+  run_pieces([&] { out = sample_rollouts(system, start.arguments, particles, seed); });
+  return take(out);
+}
+
+py::tuple cost_of(const System& system, const Costs& costs, const Start& start) {
+  ExpectedCost out;
+  run_pieces([&] { out = expected_cost(system, costs, start.arguments); });
+  return py::make_tuple(take(out.cost), take(out.wrt_controls), take(out.wrt_parameters),
+                        take(out.wrt_mean), take(out.wrt_cov));
+}
+
+py::tuple estimate(const StateSpace& model, py::handle mean, py::handle cov,
+                   py::handle measurements, py::handle controls, bool smooth) {
+  const Argument m(mean, "mean"), s(cov, "cov"), y(measurements, "measurements"),
+      u = Argument::optional(controls, "controls");
+  StateEstimates out{};
+  run_pieces([&] { out = (smooth ? smooth_states : filter_states)(model, m, s, y, u); });
+  return py::make_tuple(take(out.means), take(out.covs), out.log_likelihood);
+}
+
+Filter make_filter(const StateSpace& model, py::handle mean, py::handle cov) {
+  return {model, Argument(mean, "mean"), Argument(cov, "cov"), config().threads};
+}
+
+void step_filter(Filter& filter, py::handle measurement, py::handle control) {
+  const Argument y = Argument::optional(measurement, "measurement"),
+                 u = Argument::optional(control, "control");
+  run_pieces([&] { filter.step(y, u); });
+}
+
+Planner make_planner(const System& system, const Costs& costs, Index horizon, py::handle lower,
+                     py::handle upper, Index iterations,
+                     const std::optional<py::tuple>& constraints) {
+  const Argument low(lower, "lower"), high(upper, "upper");
+  PlannerSettings settings{horizon, low, high, iterations};
+  std::vector<Argument> held;
+  if (constraints) {
+    for (const char* name : {"matrix", "bounds", "probability", "penalty"}) {
+      held.emplace_back((*constraints)[held.size()], name);
+    }
+    settings.constraints = {held[0], held[1], held[2], held[3]};
+  }
+  return {system, costs, settings, config().threads};
+}
+
+py::tuple step_planner(Planner& planner, py::handle mean, py::handle cov) {
+  const Argument m(mean, "mean"), s(cov, "cov");
+  run_pieces([&] { planner.step(m, s); });
+  const Plan& plan = planner.plan();
+  return py::make_tuple(copy(plan.controls),
+                        py::make_tuple(copy(plan.trajectory.means), copy(plan.trajectory.covs)),
+                        plan.cost, plan.violation, plan.iterations, plan.converged);
+}
+
+}  // namespace
+
+void bind_loops(py::module_ module) {
+  py::class_<System>(module, "System").def(py::init<Piece, std::optional<Piece>, bool, bool>());
+  py::class_<Costs>(module, "Costs").def(py::init<Piece, std::optional<Piece>>());
+  py::class_<StateSpace>(module, "StateSpace").def(py::init<Piece, Piece, bool>());
+  py::class_<Start>(module, "Start")
+      .def(py::init<py::handle, py::handle, py::handle, std::optional<Index>>());
+  module.def("rollout", &roll_out)
+      .def("sample_rollouts", &sample)
+      .def("expected_cost", &cost_of)
+      .def("estimate_states", &estimate);
+  py::class_<Filter>(module, "Filter")
+      .def(py::init(&make_filter))
+      .def("step", &step_filter)
+      .def_property_readonly("mean", [](const Filter& filter) { return copy(filter.mean()); })
+      .def_property_readonly("cov", [](const Filter& filter) { return copy(filter.cov()); })
+      .def_property_readonly("log_likelihood", &Filter::log_likelihood);
+  py::class_<Planner>(module, "Planner")
+      .def(py::init(&make_planner))
+      .def("step", &step_planner)
+      .def("reset", [](Planner& planner, py::handle controls) {
+        planner.reset(Argument::optional(controls, "controls"));
+      });
+}
+
+}  // namespace gaussprop::python

@@ -1,0 +1,51 @@
+#pragma once
+
+#include "pieces/covariance.hpp"
+
+namespace gaussprop::loops {
+
+/// A Kalman step in square-root form, on the linear model that has the pieces' exact moments.
+///
+/// A state is its mean plus F u, for standard normal u. The step writes the measurement, the new
+/// state and the old u as sums of independent variables, and rotates those until the measurement
+/// takes the first few and the new state the next E. Nothing is inverted and no covariance is
+/// subtracted, so diffuse starts and noiseless models keep their accuracy. No call allocates.
+class RootFilter {
+ public:
+  RootFilter(Index states, Index measured);
+
+  /// Starts a step from the state's F, with the transition's slope (E, E) and unexplained
+  /// covariance. The measurement's rows stay empty until `observe`.
+  void predict(const RowMatrix& root, const double* slope, const double* unexplained) noexcept;
+
+  /// Takes the observation's slope (E, M) and unexplained covariance.
+  void observe(const double* slope, const double* unexplained) noexcept;
+
+  /// Conditions on one entry of the measurement, given as its departure from the prediction, and
+  /// adds its log density. If it was known already, returns how far it is from that, or else zero.
+  double measure(Index entry, double departure, double& log_density) noexcept;
+
+  /// Ends the step.
+  void finish() noexcept;
+
+  /// How far the measurements moved the new state, and its F.
+  auto state_shift() const noexcept { return shift_.segment(M_, E_); }
+  auto root() const noexcept { return sums_.block(M_, used_, E_, E_); }
+
+  /// The old u is past_shift + past_gain u + past_rest r, for the new u and an independent r.
+  auto past_shift() const noexcept { return shift_.tail(E_); }
+  auto past_gain() const noexcept { return sums_.block(M_ + E_, used_, E_, E_); }
+  auto past_rest() const noexcept { return sums_.bottomRightCorner(E_, M_ + E_ - used_); }
+
+ private:
+  void gather(Index row, Index column) noexcept;
+  bool is_spent(Index row) const noexcept;
+
+  Index E_, M_, used_ = 0;
+  pieces::Covariance of_state_, of_measurement_;
+  Matrix sums_;
+  /// For each row, how far it has moved, and the size that its rounding is relative to.
+  Vector shift_, size_;
+};
+
+}  // namespace gaussprop::loops

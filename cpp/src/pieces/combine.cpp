@@ -1,0 +1,269 @@
+// The two ways to combine pieces, in series and side by side. All of the chain rule is here.
+
+#include "pieces/node.hpp"
+
+namespace gaussprop::pieces {
+namespace {
+
+/// Two evaluators, whose tapes follow this one's moments.
+class Couple : public Evaluator {
+ public:
+  void clear_gradient() noexcept override {
+    first_->clear_gradient();
+    second_->clear_gradient();
+  }
+
+  double* write_gradient(double* out) override {
+    return second_->write_gradient(first_->write_gradient(out));
+  }
+
+ protected:
+  Couple(EvaluatorPointer& first, EvaluatorPointer& second, Index outputs)
+      : Evaluator(first->D, outputs, first->tape_size + second->tape_size,
+                  first->errors + second->errors),
+        first_(std::move(first)),
+        second_(std::move(second)),
+        at_first_(moments_size(D, E)),
+        at_second_(at_first_ + first_->tape_size),
+        by_first_(moments_size(D, first_->E)),
+        by_second_(moments_size(second_->D, second_->E)),
+        rest_first_(first_->E, first_->E),
+        rest_second_(second_->E, second_->E) {}
+
+  void find_rests(const double* in_first, const double* in_second, const double* tape) noexcept {
+    first_->unexplained(in_first, tape + at_first_, {rest_first_.data(), first_->E, first_->E});
+    second_->unexplained(in_second, tape + at_second_,
+                         {rest_second_.data(), second_->E, second_->E});
+  }
+
+  template <class Number>
+  Packed<Number> first(Number* packed) const noexcept {
+    return {packed, first_->E, D};
+  }
+
+  template <class Number>
+  Packed<Number> second(Number* packed) const noexcept {
+    return {packed, second_->E, second_->D};
+  }
+
+  EvaluatorPointer first_, second_;
+  Index at_first_, at_second_;
+  Vector by_first_, by_second_;
+  RowMatrix rest_first_, rest_second_;
+};
+
+class Series final : public Couple {
+ public:
+  Series(EvaluatorPointer& a, EvaluatorPointer& b)
+      : Couple(a, b, b->E), reach_(first_->errors, first_->E), passed_(first_->E, E) {}
+
+  Status forward(const double* in, double* tape) noexcept override {
+    double *a = tape + at_first_, *b = tape + at_second_;
+    if (Status status = first_->forward(in, a); !status.ok()) return status;
+    if (Status status = second_->forward(a, b); !status.ok()) return status;
+    std::copy_n(b, gaussian_size(E), tape);
+    Packed(tape, E, D).slope = first(a).slope.lazyProduct(second(b).slope);
+    return {};
+  }
+
+  Status backward(const double* in, const double* tape, const double* cotangent,
+                  double* gradient) noexcept override {
+    const double *a = tape + at_first_, *b = tape + at_second_;
+    const Packed by_y(cotangent, E, D);
+    std::copy_n(cotangent, gaussian_size(E), by_second_.data());
+    second(by_second_.data()).slope = first(a).slope.transpose().lazyProduct(by_y.slope);
+    first(by_first_.data()).slope = by_y.slope.lazyProduct(second(b).slope.transpose());
+    if (Status status = second_->backward(a, b, by_second_.data(), by_first_.data());
+        !status.ok()) {
+      return status;
+    }
+    return first_->backward(in, a, by_first_.data(), gradient);
+  }
+
+  void unexplained(const double* in, const double* tape, Rows out) noexcept override {
+    find_rests(in, tape + at_first_, tape);
+    const Packed b = second(tape + at_second_);
+    passed_ = rest_first_.lazyProduct(b.slope);
+    out = rest_second_ + b.slope.transpose().lazyProduct(passed_);
+    symmetrise(out);
+  }
+
+  Site* locate_errors(const double* in, const double* tape, Site* sites,
+                      Eigen::Ref<RowMatrix> reach) noexcept override {
+    const double *a = tape + at_first_, *b = tape + at_second_;
+    sites = first_->locate_errors(in, a, sites, reach_);
+    reach.topRows(first_->errors) = reach_.lazyProduct(second(b).slope);
+    return second_->locate_errors(a, b, sites, reach.bottomRows(second_->errors));
+  }
+
+  Status sample(const double* x, double* y, double* tape, Sampler& sampler) override {
+    RowMatrix between(Sampler::kBlock, first_->E);
+    if (Status status = first_->sample(x, between.data(), tape, sampler); !status.ok()) {
+      return status;
+    }
+    return second_->sample(between.data(), y, tape, sampler);
+  }
+
+ private:
+  RowMatrix reach_, passed_;
+};
+
+/// The first's outputs lead and the second's end the result. Where they overlap, they add.
+class Parallel final : public Couple {
+ public:
+  Parallel(EvaluatorPointer& a, EvaluatorPointer& b, bool add)
+      : Couple(a, b, add ? a->E : a->E + b->E),
+        A_(first_->E),
+        B_(second_->E),
+        by_input_(gaussian_size(D)),
+        through_a_(D, B_),
+        through_b_(D, A_),
+        between_(A_, B_) {}
+
+  Status forward(const double* in, double* tape) noexcept override {
+    if (Status status = first_->forward(in, tape + at_first_); !status.ok()) return status;
+    if (Status status = second_->forward(in, tape + at_second_); !status.ok()) return status;
+    const Packed a = first(tape + at_first_), b = second(tape + at_second_);
+    Packed y(tape, E, D);
+    through_a_ = Packed(in, D).cov.lazyProduct(b.slope);
+    between_ = a.slope.transpose().lazyProduct(through_a_);
+    std::fill_n(tape, moments_size(D, E), 0.0);
+    y.mean.head(A_) = a.mean;
+    y.mean.tail(B_) += b.mean;
+    y.slope.leftCols(A_) = a.slope;
+    y.slope.rightCols(B_) += b.slope;
+    y.cov.topRightCorner(A_, B_) = between_;
+    y.cov.bottomLeftCorner(B_, A_) += between_.transpose();
+    y.cov.topLeftCorner(A_, A_) += a.cov;
+    y.cov.bottomRightCorner(B_, B_) += b.cov;
+    return {};
+  }
+
+  Status backward(const double* in, const double* tape, const double* cotangent,
+                  double* gradient) noexcept override {
+    const Packed x(in, D), by_y(cotangent, E, D);
+    const Packed a = first(tape + at_first_), b = second(tape + at_second_);
+    Packed by_a = first(by_first_.data()), by_b = second(by_second_.data());
+    between_ = 2 * by_y.cov.topRightCorner(A_, B_);
+    through_a_ = a.slope.lazyProduct(between_);
+    through_b_ = b.slope.lazyProduct(between_.transpose());
+    by_a.mean = by_y.mean.head(A_);
+    by_b.mean = by_y.mean.tail(B_);
+    by_a.cov = by_y.cov.topLeftCorner(A_, A_);
+    by_b.cov = by_y.cov.bottomRightCorner(B_, B_);
+    by_a.slope = by_y.slope.leftCols(A_) + x.cov.lazyProduct(through_b_);
+    by_b.slope = by_y.slope.rightCols(B_) + x.cov.lazyProduct(through_a_);
+    if (Status status = first_->backward(in, tape + at_first_, by_first_.data(), gradient);
+        !status.ok()) {
+      return status;
+    }
+    if (Status status =
+            second_->backward(in, tape + at_second_, by_second_.data(), by_input_.data());
+        !status.ok()) {
+      return status;
+    }
+    Values(gradient, gaussian_size(D)) += by_input_;
+    Packed by_x(gradient, D);
+    by_x.cov += through_a_.lazyProduct(b.slope.transpose());
+    symmetrise(by_x.cov);
+    return {};
+  }
+
+  void unexplained(const double* in, const double* tape, Rows out) noexcept override {
+    find_rests(in, in, tape);
+    out.setZero();
+    out.topLeftCorner(A_, A_) = rest_first_;
+    out.bottomRightCorner(B_, B_) += rest_second_;
+  }
+
+  Site* locate_errors(const double* in, const double* tape, Site* sites,
+                      Eigen::Ref<RowMatrix> reach) noexcept override {
+    reach.setZero();
+    sites =
+        first_->locate_errors(in, tape + at_first_, sites, reach.topLeftCorner(first_->errors, A_));
+    return second_->locate_errors(in, tape + at_second_, sites,
+                                  reach.bottomRightCorner(second_->errors, B_));
+  }
+
+  Status sample(const double* x, double* y, double* tape, Sampler& sampler) override {
+    RowMatrix a(Sampler::kBlock, A_), b(Sampler::kBlock, B_);
+    if (Status status = first_->sample(x, a.data(), tape, sampler); !status.ok()) return status;
+    if (Status status = second_->sample(x, b.data(), tape, sampler); !status.ok()) return status;
+    Rows out(y, Sampler::kBlock, E);
+    out.setZero();
+    out.leftCols(A_) = a;
+    out.rightCols(B_) += b;
+    return {};
+  }
+
+ private:
+  Index A_, B_;
+  Vector by_input_;
+  RowMatrix through_a_, through_b_, between_;
+};
+
+enum class Join { chain, stack, sum };
+
+void require_fit(const char* kind, Join join, const std::vector<Piece>& parts) {
+  if (parts.empty()) Status::invalid("a %s needs at least one part", kind).raise();
+  for (std::size_t k = 1; k < parts.size(); ++k) {
+    const Piece &before = parts[k - 1], &part = parts[k];
+    const char* fault = nullptr;
+    if (join == Join::chain) {
+      if (part.inputs() != before.outputs()) fault = "take what the one before gives";
+    } else if (part.inputs() != before.inputs()) {
+      fault = "take the same inputs";
+    } else if (join == Join::sum && part.outputs() != before.outputs()) {
+      fault = "give as many outputs";
+    }
+    if (!fault) continue;
+    Status::invalid("each part of a %s must %s, but part %zu is %s, and part %zu is %s", kind,
+                    fault, k - 1, describe(before).c_str(), k, describe(part).c_str())
+        .raise();
+  }
+}
+
+void extend(Array& whole, const Array& more) {
+  whole.values.insert(whole.values.end(), more.values.begin(), more.values.end());
+  whole.shape = {static_cast<Index>(whole.values.size())};
+}
+
+Piece combine(const char* kind, Join join, const std::vector<Piece>& parts) {
+  require_fit(kind, join, parts);
+  Node node{{kind, {}, parts}, parts[0].inputs(), 0, [join, parts](const Mode& mode) {
+              EvaluatorPointer whole = parts[0].node().evaluator(mode);
+              for (std::size_t k = 1; k < parts.size(); ++k) {
+                EvaluatorPointer next = parts[k].node().evaluator(mode);
+                if (join == Join::chain) {
+                  whole = std::make_unique<Series>(whole, next);
+                } else {
+                  whole = std::make_unique<Parallel>(whole, next, join == Join::sum);
+                }
+              }
+              return whole;
+            }};
+  for (const Piece& part : parts) {
+    const Node& inner = part.node();
+    node.E = inner.E + (join == Join::stack ? node.E : 0);
+    extend(node.parameters, inner.parameters);
+    extend(node.scales, inner.scales);
+    node.processes.insert(node.processes.end(), inner.processes.begin(), inner.processes.end());
+    node.work += inner.work;
+    node.concurrent = node.concurrent && inner.concurrent;
+    node.parts += inner.parts;
+  }
+  return finish(std::move(node));
+}
+
+}  // namespace
+
+Piece chain(const std::vector<Piece>& parts) { return combine("chain", Join::chain, parts); }
+Piece stack(const std::vector<Piece>& parts) { return combine("stack", Join::stack, parts); }
+Piece sum(const std::vector<Piece>& parts) { return combine("sum", Join::sum, parts); }
+
+Piece append(const Piece& part) {
+  const Index D = part.inputs();
+  return rename(stack({select(D, range(0, D)), part}), {"append", {}, {part}});
+}
+
+}  // namespace gaussprop::pieces

@@ -1,0 +1,147 @@
+#include <algorithm>
+#include <cmath>
+
+#include "base/checks.hpp"
+#include "pieces/node.hpp"
+
+namespace gaussprop::pieces {
+namespace {
+
+/// The sine or cosine of `frequency` times one input.
+struct Wave {
+  Index input;
+  double frequency;
+  bool cosine;
+};
+
+/// For two phases with covariance c and average variance v: exp(-v) sinh c and exp(-v) (cosh c -
+/// 1), in a form that neither cancels for a narrow input nor overflows for a wide one.
+struct Coupling {
+  Coupling(double c, double v) {
+    const double scale = 0.5 * std::exp(std::min(std::abs(c) - v, 0.0));
+    const double q = -std::expm1(-std::abs(c));
+    odd = std::copysign(scale * q * (2 - q), c);
+    even = scale * q * q;
+  }
+  double odd, even;
+};
+
+class Sines final : public Evaluator {
+ public:
+  Sines(Index inputs, const std::vector<Wave>& waves)
+      : Evaluator(inputs, static_cast<Index>(waves.size())),
+        waves_(waves),
+        value_(E),
+        turn_(E),
+        variance_(E),
+        decay_(E) {}
+
+  Status forward(const double* in, double* tape) noexcept override {
+    const Packed x(in, D);
+    Packed y(tape, E, D);
+    prepare(x);
+    y.slope.setZero();
+    for (Index k = 0; k < E; ++k) {
+      y.mean[k] = decay_[k] * value_[k];
+      y.slope(waves_[k].input, k) = waves_[k].frequency * decay_[k] * turn_[k];
+      for (Index l = 0; l <= k; ++l) {
+        const Coupling c = coupling(x, k, l);
+        y.cov(k, l) = y.cov(l, k) = turn_[k] * turn_[l] * c.odd + value_[k] * value_[l] * c.even;
+      }
+    }
+    return {};
+  }
+
+  Status backward(const double* in, const double* tape, const double* cotangent,
+                  double* gradient) noexcept override {
+    const Packed x(in, D), y(tape, E, D), by_y(cotangent, E, D);
+    Packed by_x(gradient, D);
+    prepare(x);
+    std::fill_n(gradient, gaussian_size(D), 0.0);
+    for (Index k = 0; k < E; ++k) {
+      const Index i = waves_[k].input;
+      const double w = waves_[k].frequency, by_slope = by_y.slope(i, k);
+      double by_phase = decay_[k] * (by_y.mean[k] * turn_[k] - by_slope * w * value_[k]);
+      double by_variance = -0.5 * (by_y.mean[k] * y.mean[k] + by_slope * y.slope(i, k));
+      for (Index l = 0; l < E; ++l) {
+        const Coupling c = coupling(x, k, l);
+        const double weight = by_y.cov(k, l);
+        by_phase += 2 * weight * (turn_[k] * value_[l] * c.even - value_[k] * turn_[l] * c.odd);
+        by_variance -= weight * y.cov(k, l);
+        by_x.cov(i, waves_[l].input) += weight * w * waves_[l].frequency *
+                                        (turn_[k] * turn_[l] * (c.even + decay_[k] * decay_[l]) +
+                                         value_[k] * value_[l] * c.odd);
+      }
+      by_x.mean[i] += w * by_phase;
+      by_x.cov(i, i) += w * w * by_variance;
+    }
+    return {};
+  }
+
+ private:
+  void prepare(const Packed<const double>& x) noexcept {
+    for (Index k = 0; k < E; ++k) {
+      const Wave& wave = waves_[k];
+      const double phase = wave.frequency * x.mean[wave.input];
+      const double sine = std::sin(phase), cosine = std::cos(phase);
+      value_[k] = wave.cosine ? cosine : sine;
+      turn_[k] = wave.cosine ? -sine : cosine;
+      variance_[k] = wave.frequency * wave.frequency * x.cov(wave.input, wave.input);
+      decay_[k] = std::exp(-0.5 * variance_[k]);
+    }
+  }
+
+  Coupling coupling(const Packed<const double>& x, Index k, Index l) const noexcept {
+    const Wave &a = waves_[k], &b = waves_[l];
+    return {a.frequency * b.frequency * x.cov(a.input, b.input),
+            0.5 * (variance_[k] + variance_[l])};
+  }
+
+  const std::vector<Wave>& waves_;
+  /// Each wave and its derivative at the mean phase, that phase's variance, and exp(-variance / 2).
+  Vector value_, turn_, variance_, decay_;
+};
+
+Piece sines(Index inputs, const std::vector<Wave>& waves) {
+  return finish({{"sines"}, inputs, static_cast<Index>(waves.size()), [inputs, waves](const Mode&) {
+                   return std::make_unique<Sines>(inputs, waves);
+                 }});
+}
+
+}  // namespace
+
+Piece angle_features(Index inputs, const std::vector<Index>& angles) {
+  require_width("inputs", inputs);
+  Recipe recipe{
+      "angle_features",
+      {{"inputs", scalar(inputs)}, {"angles", checked_indices("angles", angles, inputs)}}};
+  std::vector<Index> others = range(0, inputs);
+  std::vector<Wave> waves;
+  for (Index angle : angles) {
+    const auto place = std::find(others.begin(), others.end(), angle);
+    if (place == others.end()) Status::invalid("angles holds %td twice", angle).raise();
+    others.erase(place);
+    waves.insert(waves.end(), {{angle, 1, false}, {angle, 1, true}});
+  }
+  std::vector<Piece> parts;
+  if (!others.empty()) parts.push_back(select(inputs, others));
+  if (!waves.empty()) parts.push_back(sines(inputs, waves));
+  return rename(stack(parts), std::move(recipe));
+}
+
+Piece saturation(const ArrayView& limits) {
+  const Index E = limits.size();
+  require_width("limits", E);
+  require_positive("limits", limits);
+  const Array checked = broadcast("limits", limits, {E}, "with one for each control");
+  std::vector<Wave> waves;
+  Array mix(Shape{E, 2 * E});
+  for (Index e = 0; e < E; ++e) {
+    waves.insert(waves.end(), {{e, 1, false}, {e, 3, false}});
+    mix[e * 2 * E + 2 * e] = checked[e] * 9 / 8;
+    mix[e * 2 * E + 2 * e + 1] = checked[e] / 8;
+  }
+  return rename(chain({sines(E, waves), linear(mix)}), {"saturation", {{"limits", checked}}});
+}
+
+}  // namespace gaussprop::pieces

@@ -1,0 +1,58 @@
+from numpy.typing import ArrayLike
+
+from gaussprop._arrays import FloatArray
+
+from .pieces import Piece
+
+class System:
+    def __init__(
+        self, model: Piece, policy: Piece | None, differences: bool, noise: bool, /
+    ) -> None: ...
+
+class Costs:
+    def __init__(self, step: Piece, terminal: Piece | None, /) -> None: ...
+
+class StateSpace:
+    def __init__(self, transition: Piece, observation: Piece, differences: bool, /) -> None: ...
+
+class Start:
+    def __init__(
+        self, mean: ArrayLike, cov: ArrayLike, controls: ArrayLike | None, steps: int | None, /
+    ) -> None: ...
+
+def rollout(system: System, start: Start, persistent: bool, /) -> tuple[FloatArray, FloatArray]: ...
+def sample_rollouts(system: System, start: Start, particles: int, seed: int, /) -> FloatArray: ...
+def expected_cost(system: System, costs: Costs, start: Start, /) -> tuple[FloatArray, ...]: ...
+def estimate_states(
+    model: StateSpace,
+    mean: ArrayLike,
+    cov: ArrayLike,
+    measurements: ArrayLike,
+    controls: ArrayLike | None,
+    smooth: bool,
+    /,
+) -> tuple[FloatArray, FloatArray, float]: ...
+
+class Filter:
+    mean: FloatArray
+    cov: FloatArray
+    log_likelihood: float
+    def __init__(self, model: StateSpace, mean: ArrayLike, cov: ArrayLike, /) -> None: ...
+    def step(self, measurement: ArrayLike | None, control: ArrayLike | None, /) -> None: ...
+
+class Planner:
+    def __init__(
+        self,
+        system: System,
+        costs: Costs,
+        horizon: int,
+        lower: ArrayLike,
+        upper: ArrayLike,
+        iterations: int,
+        constraints: tuple[ArrayLike, ...] | None,
+        /,
+    ) -> None: ...
+    def step(
+        self, mean: ArrayLike, cov: ArrayLike, /
+    ) -> tuple[FloatArray, tuple[FloatArray, FloatArray], float, float, int, bool]: ...
+    def reset(self, controls: ArrayLike | None, /) -> None: ...

@@ -1,0 +1,42 @@
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from numpy.typing import ArrayLike
+
+from gaussprop._arrays import FloatArray
+
+from . import Record
+from .gp import GaussianProcess, _Moments
+
+class Piece:
+    inputs: int
+    outputs: int
+    kind: str
+    parts: list[Piece]
+    process: GaussianProcess | None
+    custom: Any
+    parameters: FloatArray
+    parameter_scales: FloatArray
+    def __init__(
+        self, kind: str, arrays: Mapping[str, ArrayLike], parts: Sequence[Piece], /
+    ) -> None: ...
+    @staticmethod
+    def of_process(process: GaussianProcess, /) -> Piece: ...
+    @staticmethod
+    def of_custom(owner: object, inputs: int, outputs: int, /) -> Piece: ...
+    @staticmethod
+    def from_record(record: Record, /) -> Piece: ...
+    def to_record(self) -> Record: ...
+    def array(self, name: str, /) -> FloatArray | None: ...
+    def with_parameters(self, parameters: ArrayLike, /) -> Piece: ...
+    def propagate(self, mean: ArrayLike, cov: ArrayLike, noise: bool, /) -> _Moments: ...
+    def vjp(
+        self,
+        mean: ArrayLike,
+        cov: ArrayLike,
+        mean_cotangent: ArrayLike,
+        cov_cotangent: ArrayLike,
+        cross_cov_cotangent: ArrayLike,
+        noise: bool,
+        /,
+    ) -> tuple[_Moments, FloatArray, FloatArray]: ...

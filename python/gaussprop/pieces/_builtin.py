@@ -1,0 +1,110 @@
+"""Pieces whose moments are exact."""
+
+from numpy.typing import ArrayLike
+
+from gaussprop._arrays import FloatArray
+from gaussprop._integers import integer
+from gaussprop.pieces._piece import Piece, Stored
+
+
+class Linear(Piece, kind="linear"):
+    """`matrix @ x + offset`, plus independent Gaussian noise.
+
+    Args:
+        matrix: (E, D), or (D,) for one output.
+        offset: (E,). This and the next broadcast.
+        noise_std: (E,), which may be zero.
+    """
+
+    matrix = Stored[FloatArray]()
+    offset = Stored[FloatArray]()
+    noise_std = Stored[FloatArray]()
+
+    def __init__(
+        self, matrix: ArrayLike, offset: ArrayLike = 0.0, noise_std: ArrayLike = 0.0
+    ) -> None:
+        self._build("linear", matrix=matrix, offset=offset, noise_std=noise_std)
+
+
+class LinearPolicy(Piece, kind="linear_policy"):
+    """`matrix @ x + offset`, with those two as its parameters."""
+
+    matrix = Stored[FloatArray]()
+    offset = Stored[FloatArray]()
+
+    def __init__(self, matrix: ArrayLike, offset: ArrayLike = 0.0) -> None:
+        self._build("linear_policy", matrix=matrix, offset=offset)
+
+
+class RbfPolicy(Piece, kind="rbf_policy"):
+    """Radial basis functions that all but pass through `targets` at `centres`, as in PILCO.
+
+    It is the mean of a Gaussian process whose noise is 1% of its signal. Its parameters are the
+    centres, the targets and the logs of the length scales.
+
+    Args:
+        centres: (n, D).
+        targets: (n, E), or (n,) for one output.
+        lengthscales: (E, D). They broadcast.
+    """
+
+    centres = Stored[FloatArray]()
+    targets = Stored[FloatArray]()
+    lengthscales = Stored[FloatArray]()
+
+    def __init__(self, centres: ArrayLike, targets: ArrayLike, lengthscales: ArrayLike) -> None:
+        self._build("rbf_policy", centres=centres, targets=targets, lengthscales=lengthscales)
+
+
+class Select(Piece, kind="select"):
+    """The entries at `indices`, of `n_inputs`."""
+
+    def __init__(self, n_inputs: int, indices: ArrayLike) -> None:
+        self._build("select", inputs=integer(n_inputs, "n_inputs", 1), indices=indices)
+
+
+class AngleFeatures(Piece, kind="angle_features"):
+    """The inputs that are not angles, and then the sine and cosine of each of `angles` in turn.
+
+    `angles` are indices among `n_inputs`, of entries in radians.
+    """
+
+    def __init__(self, n_inputs: int, angles: ArrayLike) -> None:
+        self._build("angle_features", inputs=integer(n_inputs, "n_inputs", 1), angles=angles)
+
+
+class Saturation(Piece, kind="saturation"):
+    """`limits * (9 sin x + sin 3x) / 8` for each input, which is flat at its limit at x = pi / 2.
+
+    It is periodic, so it suits a policy that is learned with it in place.
+    """
+
+    limits = Stored[FloatArray]()
+
+    def __init__(self, limits: ArrayLike) -> None:
+        self._build("saturation", limits=limits)
+
+
+class QuadraticCost(Piece, kind="quadratic_cost"):
+    """`(x - target) @ weights @ (x - target)`.
+
+    Args:
+        target: (D,).
+        weights: (D, D) and positive semi-definite, or its diagonal, or one number for all inputs.
+    """
+
+    target = Stored[FloatArray]()
+    weights = Stored[FloatArray]()
+
+    def __init__(self, target: ArrayLike, weights: ArrayLike = 1.0) -> None:
+        self._build("quadratic_cost", target=target, weights=weights)
+
+
+class SaturatingCost(Piece, kind="saturating_cost"):
+    """`1 - exp(-q / 2)`, where q is the `QuadraticCost` with the same arguments."""
+
+    target = Stored[FloatArray]()
+    weights = Stored[FloatArray]()
+
+    def __init__(self, target: ArrayLike, weights: ArrayLike = 1.0) -> None:
+        self._build("saturating_cost", target=target, weights=weights)
