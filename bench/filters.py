@@ -44,7 +44,7 @@ class Learned:
     at = shift = 0.0
     gp: gaussprop.GaussianProcess
 
-    def function(self, state: Any, **_: Any) -> Any:
+    def function(self, state: Any, noise: Any = False, **_: Any) -> Any:
         return StateVectors(self.gp.predict(np.asarray(state.state_vector).T).mean.T + self.shift)
 
     def jacobian(self, state: Any, **_: Any) -> Any:

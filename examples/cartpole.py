@@ -20,6 +20,7 @@ CART, POLE, LENGTH, FRICTION, GRAVITY = 0.5, 0.5, 0.5, 0.1, 9.82
 FORCE, DT, START_STD, NOISE_STD = 10.0, 0.1, 0.1, 0.01
 ANGLE = 2
 STEPS, SHORT_STEPS, MOST_STEPS = 40, 25, 320
+RESTARTS, GOOD_COST = 6, 13.0
 START = np.zeros(4), START_STD**2 * np.eye(4)
 NAMES = "position (m)", "velocity (m/s)", "angle (rad)", "rate (rad/s)"
 
@@ -87,12 +88,19 @@ def new_policy(rng: np.random.Generator, centres: int = 30) -> pieces.Piece:
 def improve(
     model: gaussprop.Dynamics, policy: pieces.Piece, rng: np.random.Generator
 ) -> gaussprop.PolicySearch:
+    """Optimise the policy, and new ones too while the best is expected to do poorly."""
+    searches = []
     with warnings.catch_warnings():
         # The next model will differ, so there is no use in converging on this one.
         warnings.simplefilter("ignore", gaussprop.ConvergenceWarning)
-        return gaussprop.optimise_policy(
-            model, COST, *START, policy, SHORT_STEPS, max_iter=150, progress=False
-        )
+        for _ in range(1 + RESTARTS):
+            searches.append(
+                gaussprop.optimise_policy(model, COST, *START, policy, SHORT_STEPS, progress=False)
+            )
+            if searches[-1].cost < GOOD_COST:
+                break
+            policy = new_policy(rng)
+    return min(searches, key=lambda search: search.cost)
 
 
 def main() -> None:

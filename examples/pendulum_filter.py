@@ -39,8 +39,8 @@ def main() -> None:
     sensor = gaussprop.Linear([1, 0], noise_std=NOISE_STD)
     rng = np.random.default_rng(0)
     print(f"RMS error of velocity in rad/s, from angles with noise of {NOISE_STD} rad.")
-    print("Data: DFKI RIC.")
-    print("log                 backward difference  filter  central difference  smoother")
+    print("The floor is the central difference of the angles without noise. Data: DFKI RIC.")
+    print("log                 backward difference  filter  central difference  smoother  floor")
     for name in LOGS:
         states, torques, times = zip(*(logs[other] for other in LOGS if other != name), strict=True)
         model = gaussprop.fit_dynamics(states, torques, times=times, dt=DT, angles=[0], known=known)
@@ -53,9 +53,10 @@ def main() -> None:
             gaussprop.filter_states(*problem).means[:, 1],
             np.gradient(angles, DT)[1:],
             gaussprop.smooth_states(*problem).means[:, 1],
+            np.gradient(truth[:, 0], DT)[1:],
         )
         errors = np.sqrt(np.mean((velocities - truth[1:, 1]) ** 2, axis=1))
-        print("{:<19} {:19.3f} {:7.3f} {:19.3f} {:9.3f}".format(name, *errors))
+        print("{:<19} {:19.3f} {:7.3f} {:19.3f} {:9.3f} {:6.3f}".format(name, *errors))
 
 
 if __name__ == "__main__":

@@ -40,7 +40,7 @@ def score(model: gaussprop.pieces.PieceLike, states: np.ndarray, torques: np.nda
     for name in "independent", "persistent":
         means, covs = gaussprop.rollout(model, starts, CERTAIN, controls, model_error=name)
         methods[name] = means, np.einsum("...ee->...e", covs)
-    paths = gaussprop.sample_rollouts(model, starts, CERTAIN, controls, particles=200)
+    paths = gaussprop.sample_rollouts(model, starts, CERTAIN, controls)
     methods["particles"] = paths.mean(1), paths.var(1, ddof=1)
 
     print("method       steps  angle error  velocity error  log loss  95% coverage")

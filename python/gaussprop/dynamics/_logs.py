@@ -1,6 +1,6 @@
 """From logs of states and controls to evenly spaced steps."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -45,7 +45,7 @@ def read_logs(states: Any, controls: Any, times: Any, angles: ArrayLike) -> list
         return [_read_log(states, controls, times, angles, "")]
     count = len(states)
     for name, each in ("controls", controls), ("times", times):
-        if each is not None and not (np.iterable(each) and len(each) == count):
+        if each is not None and not (isinstance(each, Sized) and len(each) == count):
             raise ValueError(f"{name} must be a list with an entry for each of the {count} logs")
     absent = [None] * count
     rows = zip(states, *(absent if x is None else x for x in (controls, times)), strict=True)

@@ -86,9 +86,9 @@ def optimise_policy(
             values[move.tobytes()] = value
             return value / unit, gradient / unit
 
-        def accept(move: FloatArray) -> None:
-            best[:] = move
-            history.append(values[move.tobytes()])
+        def accept(xk: FloatArray) -> None:
+            best[:] = xk
+            history.append(values[xk.tobytes()])
             values.clear()
 
         limits: Any = {"maxiter": max_iter, "ftol": tol, "gtol": 0, "maxcor": 50}

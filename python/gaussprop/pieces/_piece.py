@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from gaussprop import _core
 from gaussprop._arrays import FloatArray, real_array
+from gaussprop._core import Record
 from gaussprop._moments import Gradient, Jacobians, Moments
 from gaussprop._storage import Storable
 from gaussprop.gp import GaussianProcess, OnlineGaussianProcess, Prediction
@@ -98,10 +99,10 @@ class Piece(Storable):
         mean, cov, _ = self._core.propagate(x, np.zeros((D, D)), noise)
         return Prediction(mean, np.diagonal(cov, axis1=-2, axis2=-1).copy())
 
-    def _to_record(self) -> "_core.Record":
+    def _to_record(self) -> Record:
         return self._core.to_record()
 
-    def _restore(self, record: "_core.Record") -> None:
+    def _restore(self, record: Record) -> None:
         self._core = _core.pieces.Piece.from_record(record)
 
     def __repr__(self) -> str:
