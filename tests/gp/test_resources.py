@@ -92,3 +92,20 @@ def test_threadpoolctl_sets_the_thread_count(capsys):
 def test_an_unknown_instruction_set_stops_the_import(run_python):
     script = "try: import gaussprop\nexcept ImportError as error: print(error)"
     assert "GAUSSPROP_ISA must be" in run_python("-c", script, GAUSSPROP_ISA="avx3")
+
+
+@pytest.mark.parametrize("threads", ["1", "2"])
+def test_ctrl_c_stops_a_long_batch_and_leaves_the_model_usable(run_python, threads):
+    script = """
+import signal, threading
+gp = build(1000, 3)
+expected = gp.propagate(np.zeros(3), np.eye(3)).cov
+means = np.broadcast_to(np.zeros(3), (5_000_000, 3)).copy()
+for call in lambda: gp.propagate(means, np.eye(3)), lambda: gp.predict(means):
+    threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
+    try:
+        call()
+    except KeyboardInterrupt:
+        print(np.array_equal(gp.propagate(np.zeros(3), np.eye(3)).cov, expected))
+"""
+    assert run_python("-c", PRELUDE + script, OMP_NUM_THREADS=threads).split() == ["True"] * 2

@@ -11,12 +11,15 @@
 #include <exception>
 #include <mutex>
 #include <thread>
+#include <utility>
 
 #include "base/interrupt.hpp"
 #include "gaussprop/interrupt.hpp"
 
 namespace gaussprop {
 namespace {
+
+using Clock = std::chrono::steady_clock;
 
 /// What the threads of one parallel_for share.
 struct Team {
@@ -57,7 +60,6 @@ void check_interrupt() {
   const auto should_stop = interrupt_poll.load();
   if (!should_stop || member.thread != 0) return;
 
-  using Clock = std::chrono::steady_clock;
   thread_local Clock::time_point next;
   const Clock::time_point now = Clock::now();
   if (now < next) return;
@@ -81,13 +83,21 @@ namespace {
 bool forked = false;
 [[maybe_unused]] const int fork_handler = pthread_atfork(nullptr, nullptr, [] { forked = true; });
 
+// When other threads hold the cores, as OpenBLAS's do for a while after each product, OpenMP's
+// barriers cost whole time slices: a hundred times a small call. So a caller that has been kept
+// waiting does its short jobs alone for a while. Results never depend on who does what.
+constexpr Clock::duration kStall = std::chrono::milliseconds(1),
+                          kLongestStall = std::chrono::milliseconds(8);
+thread_local Clock::time_point crowded_until;
+thread_local Clock::duration last_stall;
+
 /// Only the calling thread can hear an interrupt, so it keeps listening until the others are done.
 void listen_until_finished(Team& team, int others) {
   for (int spins = 0; spins < 20000 && team.finished < others;) ++spins;
-  const auto start = std::chrono::steady_clock::now();
+  const auto start = Clock::now();
   while (team.finished < others) {
     // A sleep is too coarse for a short wait.
-    if (std::chrono::steady_clock::now() - start < std::chrono::milliseconds(2)) {
+    if (Clock::now() - start < std::chrono::milliseconds(2)) {
       std::this_thread::yield();
       continue;
     }
@@ -106,23 +116,44 @@ int max_threads() noexcept { return forked || omp_in_parallel() ? 1 : omp_get_ma
 
 void detail::run_in_parallel(Index count, int threads, void (*call)(const void*, Index, int),
                              const void* body) {
+  Clock::time_point start = Clock::now();
+  Index first = 0;
+  if (start < crowded_until) {
+    // Go alone, for as long as the job is shorter than the stall that threads would risk.
+    for (; first < count && Clock::now() - start < last_stall; ++first) call(body, first, 0);
+    if (first == count) return;
+    start = Clock::now();
+  }
+
   Team team;
+  team.taken = first + 1;
   team.end = count;
+  Clock::duration working{};
 #pragma omp parallel num_threads(static_cast<int>(std::min<Index>(threads, count)))
   {
-    const int thread = omp_get_thread_num(), size = omp_get_num_threads();
-    const Member outer = member;
-    member = {&team, thread};
-    // Thread t starts on item t, which spares short loops a contended first fetch.
-    for (Index item = thread; item < team.end; item = size + team.taken++) {
+    const int thread = omp_get_thread_num();
+    const Member outer = std::exchange(member, {&team, thread});
+    const Clock::time_point arrival = thread == 0 ? Clock::now() : start;
+    for (Index item = thread == 0 ? first : team.taken++; item < team.end; item = team.taken++) {
       try {
         call(body, item, thread);
       } catch (...) {
         team.fail(item);
       }
     }
-    thread == 0 ? listen_until_finished(team, size - 1) : static_cast<void>(++team.finished);
+    if (thread == 0) {
+      working = Clock::now() - arrival;
+      listen_until_finished(team, omp_get_num_threads() - 1);
+    } else {
+      ++team.finished;
+    }
     member = outer;
+  }
+  const Clock::time_point end = Clock::now();
+  const Clock::duration idle = end - start - working;
+  if (idle > kStall && idle > 4 * working) {
+    last_stall = std::min(idle, kLongestStall);
+    crowded_until = end + 10 * last_stall;
   }
   if (team.error) std::rethrow_exception(team.error);
 }

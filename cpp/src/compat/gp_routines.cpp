@@ -14,7 +14,9 @@ class Call {
  public:
   Call(const GaussianProcess& process, const ArrayView& m, const ArrayView& s,
        MomentOptions options, bool derivatives)
-      : model_(process.model()), options_(options), work_(model_, max_threads(), derivatives) {
+      : model_(process.model()),
+        options_(options),
+        work_(model_.spare.borrow(model_, max_threads(), derivatives)) {
     const Index D = model_.D, E = model_.E;
     const std::string reason = "for a model of " + counted(D, "input");
     m_ = restore_axes("m", m, {D}, reason).data;
@@ -26,7 +28,7 @@ class Call {
     outputs_.emplace_back(Shape{D, E});
   }
 
-  void propagate() { require(work_.propagate(m_, s_, options_, moments())); }
+  void propagate() { require(work_->propagate(m_, s_, options_, moments())); }
 
   /// Appends dMdm, dSdm, dVdm, dMds, dSds and dVds.
   void differentiate() {
@@ -35,7 +37,7 @@ class Call {
     const auto view = [&](Index k) {
       return GradientView{outputs_[k].data(), outputs_[k + 3].data()};
     };
-    require(work_.jacobians(m_, s_, options_, moments(), {view(3), view(4), view(5)}));
+    require(work_->jacobians(m_, s_, options_, moments(), {view(3), view(4), view(5)}));
     // The other axes are symmetric, so only those of V need to be put in column-major order.
     for (Array* of_v : {&outputs_[5], &outputs_[8]}) {
       of_v->values = permute_axes({of_v->data(), {D, E, of_v->shape[1]}}, {1, 0, 2}).values;
@@ -54,8 +56,8 @@ class Call {
         Array unit[] = {Array(Shape{E}), Array(Shape{E, E}), Array(Shape{D, E})};
         unit[moment][moment == 2 ? row % D * E + row / D : row] = 1;
         gp::Adjoint adjoint(model_);
-        require(work_.vjp(m_, s_, options_, {unit[0].data(), unit[1].data(), unit[2].data()},
-                          moments(), {unused.data(), unused.data() + D}, &adjoint));
+        require(work_->vjp(m_, s_, options_, {unit[0].data(), unit[1].data(), unit[2].data()},
+                           moments(), {unused.data(), unused.data() + D}, &adjoint));
         const gp::ParameterGradient gradient = chain(adjoint);
         std::size_t output = first + moment;
         for (const Matrix* part : {&gradient.inputs, &gradient.targets, &gradient.log_scales}) {
@@ -82,7 +84,7 @@ class Call {
 
   const gp::Model& model_;
   MomentOptions options_;
-  gp::Propagation work_;
+  gp::SpareWorkspaces::Lease work_;
   const double *m_, *s_;
   std::vector<Array> outputs_;
 };

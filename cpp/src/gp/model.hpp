@@ -9,6 +9,7 @@
 #include "base/dense.hpp"
 #include "gaussprop/gp.hpp"
 #include "gp/monomials.hpp"
+#include "gp/spare.hpp"
 #include "gp/triangle.hpp"
 
 namespace gaussprop::gp {
@@ -51,6 +52,7 @@ struct Model {
 
   /// For the series between outputs.
   Monomials monomials;
+  SpareWorkspaces spare;
 
   /// The count that scratch memory must have room for.
   Index room() const noexcept { return std::max(count, capacity); }

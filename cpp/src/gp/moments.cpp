@@ -77,8 +77,8 @@ void GpBatch::for_each(bool derivatives, Call call) const {
   // Each thread takes whole inputs if there are enough to go round. Otherwise they share each one.
   const int threads = max_threads();
   if (items < 2 || (items < 4 * threads && work > 1e7) || items * work < 4e5) {
-    gp::Propagation propagation(model_, threads, derivatives);
-    for (Index item = 0; item < items; ++item) run(propagation, item);
+    const auto propagation = model_.spare.borrow(model_, threads, derivatives);
+    for (Index item = 0; item < items; ++item) run(*propagation, item);
     return;
   }
   std::vector<std::optional<gp::Propagation>> propagations(threads);

@@ -42,6 +42,7 @@ double propagation_work(const Model& model) noexcept {
 
 Propagation::Propagation(const Model& model, int threads, bool derivatives)
     : model_(model),
+      threads_(threads),
       parts_(parts_per_pair(model)),
       record_size_(simd::padded(derivatives ? 1 + model.D + model.D * model.D : 1)),
       expectations_(model.E),

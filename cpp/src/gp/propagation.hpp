@@ -25,6 +25,8 @@ class Propagation {
   Status vjp(const double* mean, const double* cov, MomentOptions options, Cotangents cotangents,
              MomentsView out, GradientView gradient, Adjoint* adjoint = nullptr) noexcept;
 
+  int threads() const noexcept { return threads_; }
+
   /// The degree of the series in the last call, or zero if that used the pair loop throughout.
   int series_degree() const noexcept { return series_degree_; }
 
@@ -44,6 +46,7 @@ class Propagation {
   }
 
   const Model& model_;
+  int threads_;
   Index parts_, record_size_;
   int series_degree_ = 0;
   Buffer memory_;

@@ -14,12 +14,14 @@ namespace {
 
 constexpr double kEpsilon = std::numeric_limits<double>::epsilon();
 
-/// What an output's tail may reach at worst, with signal_std = 1: no more than the rounding of a
-/// sum of products of beta, as a share of the variance `trace` that the input causes a priori.
+/// What an output's tail may reach at worst, with signal_std = 1, given the variance `trace` that
+/// the input causes a priori. The bound is the squared norm times the tail of a typical function,
+/// and that tail is held to the typical rounding of the pair loop's sum of products of beta.
 double allowed_tail(const Output& output, double trace, bool derivatives) {
-  const double share = std::clamp(kEpsilon * output.beta.squaredNorm(), 1e-13, 1e-10);
+  const double rounding = kEpsilon * output.beta.squaredNorm();
+  const double share = std::clamp(rounding * std::max(output.squared_norm, 1.0), 1e-13, 1e-9);
   // A derivative by the covariance is of order one, in units of the length scales.
-  return derivatives ? 10 * share : 16 * kEpsilon + share * trace;
+  return derivatives ? std::min(10 * share, 1e-9) : 16 * kEpsilon + share * trace;
 }
 
 /// The multiply-adds that the pair loop would spend between different outputs.
@@ -72,8 +74,8 @@ int Series::choose(const GaussianInput& input, bool derivatives) noexcept {
 int Series::lowest_degree(const GaussianInput& input, bool derivatives, int most) noexcept {
   const Index D = model_->D, E = model_->E;
   // With H = G'G, the prior's variance e_k at degree k obeys e_0 <= 1 and
-  // (k + 1) e_(k+1) <= (tr H + 2 |H| k) e_k. A function's own is at most its squared norm times
-  // that.
+  // (k + 1) e_(k+1) <= (tr H + k 2|H| / (1 + 2|H|)) e_k. A function's own is at most its squared
+  // norm times that.
   Mat s(scratch_, D, D), state(tails_, 3, E);
   s = input.factor().lazyProduct(input.factor().transpose());
   for (Index e = 0; e < E; ++e) {
@@ -84,7 +86,8 @@ int Series::lowest_degree(const GaussianInput& input, bool derivatives, int most
       trace += s(d, d) * scale[d] * scale[d];
       square += (s.col(d).cwiseProduct(scale) * scale[d]).squaredNorm();
     }
-    state.col(e) << trace, 2 * std::sqrt(square),
+    const double norm = 2 * std::sqrt(square);
+    state.col(e) << trace, norm / (1 + norm),
         std::max(output.squared_norm, 1.0) / allowed_tail(output, trace, derivatives);
   }
   // Derivatives by the covariance reach two degrees beyond the terms that they sum.
@@ -117,7 +120,7 @@ double Series::work(int degree, bool derivatives) const noexcept {
   const double terms = static_cast<double>(monomials_->total(degree, variables_));
   const double inner = static_cast<double>(monomials_->total(degree - 2, variables_));
   const double each =
-      terms * (2.3 * model_->count + (derivatives ? 200 : 120)) + inner * 9 * v * (v + 1);
+      terms * (2.0 * model_->count + (derivatives ? 240 : 140)) + inner * 9 * v * (v + 1);
   return E * each + 0.5 * E * (E - 1) * (terms * 8 + (derivatives ? inner * 6 * v * (v + 8) : 0));
 }
 

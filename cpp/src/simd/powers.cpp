@@ -19,7 +19,8 @@ class Walk {
       : degree_(sums.degree),
         linear_(reinterpret_cast<Row*>(sums.work)),
         quadratic_(linear_ + sums.variables),
-        tails_(quadratic_ + sums.variables * (sums.variables + 1) / 2) {
+        powers_(quadratic_ + sums.variables * (sums.variables + 1) / 2),
+        tails_(powers_ + degree_) {
     Row* quadratic = quadratic_;
     for (Index d = 0; d < sums.variables; ++d) {
       for (int k = 0; k < kSize; ++k) {
@@ -37,7 +38,12 @@ class Walk {
     *next_[0] += sum(total);
     add_products(weight, linear_, sums.variables, next_[1]);
     add_products(weight, quadratic_, quadratic - quadratic_, next_[2]);
-    if (degree_ > 2) extend(1, sums.variables);
+    if (degree_ == 2 || sums.variables == 0) return;
+    for (int power = 0; power < degree_ - 2; ++power) {
+      const Row& lower = power == 0 ? quadratic_[0] : powers_[power - 1];
+      for (int k = 0; k < kSize; ++k) powers_[power][k] = lower[k] * linear_[0][k];
+    }
+    extend(1, sums.variables);
   }
 
  private:
@@ -55,9 +61,14 @@ class Walk {
 
   /// Visits the tails of this length that put one of the first `variables` before the last one.
   void extend(int length, Index variables) {
-    for (Index d = 0; d < variables; ++d) {
+    const Row& last = tails_[length - 1];
+    // Only the first variable can come before itself, so that branch needs just its powers.
+    for (int degree = length + 2; degree <= degree_; ++degree) {
+      add_products(last, powers_ + (degree - length - 2), 1, next_[degree]++);
+    }
+    for (Index d = 1; d < variables; ++d) {
       Row tail;
-      for (int k = 0; k < kSize; ++k) tail[k] = tails_[length - 1][k] * linear_[d][k];
+      for (int k = 0; k < kSize; ++k) tail[k] = last[k] * linear_[d][k];
       const Index heads = (d + 1) * (d + 2) / 2;
       add_products(tail, quadratic_, heads, next_[length + 2]);
       next_[length + 2] += heads;
@@ -68,7 +79,8 @@ class Walk {
   }
 
   int degree_;
-  Row *linear_, *quadratic_, *tails_;
+  /// `powers_` are those of the first variable, from its cube on.
+  Row *linear_, *quadratic_, *powers_, *tails_;
   double* next_[kMaxPower + 1];
 };
 
@@ -82,10 +94,7 @@ void walk(const PowerSums& sums, Index first, Index vectors) {
 }
 
 void add_sums(const PowerSums& sums) {
-  // The table of quadratics should stay in the first-level cache.
-  const Index fitting = 4096 / kLanes / (sums.variables * (sums.variables + 3) / 2 + 1);
-  const Index most = fitting > kMostVectors ? kMostVectors : fitting < 8 ? 8 : fitting;
-  const Index vectors = sums.count / kLanes, blocks = (vectors + most - 1) / most;
+  const Index vectors = sums.count / kLanes, blocks = (vectors + kMostVectors - 1) / kMostVectors;
   for (Index block = 0; block < blocks; ++block) {
     const Index first = vectors * block / blocks, last = vectors * (block + 1) / blocks;
     walk<kMostVectors>(sums, first * kLanes, last - first);

@@ -21,7 +21,7 @@ struct PowerSums {
 };
 
 [[gnu::always_inline]] constexpr Index power_work(Index variables, int degree) {
-  return 16 * kPanel * (variables * (variables + 3) / 2 + degree);
+  return 16 * kPanel * (variables * (variables + 3) / 2 + 2 * degree);
 }
 
 /// The coefficients c of one function's series.

@@ -26,24 +26,29 @@ inline Vec splat(double value) { return value - Vec{}; }
 inline Vec max(Vec a, Vec b) { return a > b ? a : b; }
 inline Vec min(Vec a, Vec b) { return a < b ? a : b; }
 
-/// Combines the lanes pairwise.
+/// Combines each lane with the one half the vector away, until one is left.
 template <class Combine>
 inline double reduce(Vec value, Combine combine) {
-  double lanes[kLanes];
-  store(lanes, value);
-  for (Index half = kLanes / 2; half > 0; half /= 2) {
-    for (Index lane = 0; lane < half; ++lane)
-      lanes[lane] = combine(lanes[lane], lanes[lane + half]);
-  }
-  return lanes[0];
+  using Two = double __attribute__((vector_size(16)));
+#if defined(__AVX2__)
+  using Four = double __attribute__((vector_size(32)));
+  Four four{value[0], value[1], value[2], value[3]};
+#if defined(__AVX512F__)
+  four = combine(four, Four{value[4], value[5], value[6], value[7]});
+#endif
+  const Two two = combine(Two{four[0], four[1]}, Two{four[2], four[3]});
+#else
+  const Two two = value;
+#endif
+  return combine(two[0], two[1]);
 }
 
 inline double sum(Vec value) {
-  return reduce(value, [](double a, double b) { return a + b; });
+  return reduce(value, [](auto a, auto b) { return a + b; });
 }
 
 inline double largest(Vec value) {
-  return reduce(value, [](double a, double b) { return a > b ? a : b; });
+  return reduce(value, [](auto a, auto b) { return a > b ? a : b; });
 }
 
 }  // namespace gaussprop::simd::GAUSSPROP_ISA
