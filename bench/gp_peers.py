@@ -19,6 +19,21 @@ from reference.gp import kernel
 jax.config.update("jax_enable_x64", True)
 
 
+def by_lapack(xp: Any) -> Callable[[Any], tuple[Any, Any]]:
+    return lambda R: (xp.linalg.inv(R), xp.linalg.det(R))
+
+
+def by_elimination(R: Any) -> tuple[Any, Any]:
+    """Inverses and determinants in steps that XLA can fuse. Its batched LAPACK can deadlock."""
+    size, determinant = R.shape[-1], 1.0
+    both = jnp.concatenate([R, jnp.broadcast_to(np.eye(size), R.shape)], -1)
+    for k, unit in enumerate(np.eye(size)):
+        pivot = both[:, k, k]
+        determinant = determinant * pivot
+        both = both - (both[:, :, k] - unit)[:, :, None] * (both[:, k] / pivot[:, None])[:, None]
+    return both[:, :, size:], determinant
+
+
 class NumpyPeer:
     def __init__(self, inputs: Any, targets: Any, scales: Any, signal: Any, noise: Any) -> None:
         eye = np.eye(len(inputs))
@@ -34,22 +49,22 @@ class NumpyPeer:
         self.I, self.J = np.tril_indices(len(signal))
         self.work = eye
 
-    def prepare(self, xp: Any, m: Any, s: Any, inputs: Any, beta: Any) -> tuple[Any, ...]:
+    def prepare(self, xp: Any, invert: Any, m: Any, s: Any, inputs: Any, beta: Any) -> Any:
         """M and V, then p, log k(x, m), T and |R|^-1/2 for the pair loop."""
         x, precision, eye = inputs - m, self.precision, np.eye(len(m))
         p = x * precision[:, None]
-        R = s * precision[:, None] + eye
-        t = x @ (precision[:, :, None] * xp.linalg.inv(R))
-        scale = self.variance / xp.sqrt(xp.linalg.det(R))
+        both = np.concatenate([precision, precision[self.I] + precision[self.J]])
+        inverse, determinant = invert(s * both[:, None] + eye)
+        E, root = len(precision), 1 / xp.sqrt(determinant)
+        t = x @ (precision[:, :, None] * inverse[:E])
+        scale = self.variance * root[:E]
         weighted = xp.exp(-0.5 * (t * x).sum(-1)) * beta * scale[:, None]
         k = np.log(self.variance)[:, None] - 0.5 * (p * x).sum(-1)
-        R = s * (precision[self.I] + precision[self.J])[:, None] + eye
-        T = xp.linalg.solve(R, xp.broadcast_to(s, R.shape))
         V = s @ xp.einsum("ead,ea->de", t, weighted)
-        return weighted.sum(1), V, p, k, T, xp.linalg.det(R) ** -0.5
+        return weighted.sum(1), V, p, k, inverse[E:] @ s, root[E:]
 
     def __call__(self, m: Any, s: Any) -> tuple[Any, Any, Any]:
-        M, V, p, k, T, scales = self.prepare(np, m, s, self.inputs, self.beta)
+        M, V, p, k, T, scales = self.prepare(np, by_lapack(np), m, s, self.inputs, self.beta)
         I, J, beta, Q = self.I, self.J, self.beta, self.work
         a, b, one = p[I] @ T, p[J], np.ones((len(I), len(Q), 1))
         lefts = np.concatenate([a, (k[I] + 0.5 * (a * p[I]).sum(-1))[..., None], one], -1)
@@ -62,12 +77,15 @@ class NumpyPeer:
         return M, S + np.diag(self.variance) - np.outer(M, M), V
 
 
-def jax_moments(peer: NumpyPeer) -> tuple[Callable[..., Any], tuple[Any, ...]]:
+def jax_moments(
+    peer: NumpyPeer, lapack: bool = False
+) -> tuple[Callable[..., Any], tuple[Any, ...]]:
     """A function of (m, s, caches) to trace, and its caches."""
+    invert = by_lapack(jnp) if lapack else by_elimination
 
     def moments(m: Any, s: Any, caches: Any) -> tuple[Any, Any, Any]:
         inputs, beta, weights = caches
-        M, V, p, k, T, scales = peer.prepare(jnp, m, s, inputs, beta)
+        M, V, p, k, T, scales = peer.prepare(jnp, invert, m, s, inputs, beta)
         S: list[list[Any]] = [[0] * len(M) for _ in M]
         for pair, (i, j) in enumerate(zip(peer.I, peer.J, strict=True)):
             a = p[i] @ T[pair]

@@ -52,17 +52,17 @@ def one_by_one(gp: gaussprop.GaussianProcess, shares: Any) -> list[Any]:
 
 def calls(name: str, gp: gaussprop.GaussianProcess) -> None:
     peer = numpy_peer(gp)
-    traced = compiled(*jax_moments(peer))
+    traced = [compiled(*jax_moments(peer, lapack)) for lapack in (False, True)]
     hyp = np.log(np.column_stack([gp.lengthscales, gp.signal_std, gp.noise_std])).ravel()
     matlab = hyp, gp.inputs, gp.targets - gp.prior_mean
     for label, shares in ("0.01-10%", NARROW), ("100%", WIDE):
         inputs = one_by_one(gp, shares)
-        for other in peer, traced:
+        for other in peer, *traced:
             ours = gp.propagate(*inputs[0], noise=False).cov
             np.testing.assert_allclose(other(*inputs[0])[1], ours, atol=1e-4 * ours.max())
         own = seconds(gp.propagate, inputs)
         compat = seconds(gaussprop.compat.gpPo, [matlab + pair for pair in inputs])
-        peers = numpy_seconds(peer, inputs), seconds(traced, inputs)
+        peers = numpy_seconds(peer, inputs), min(seconds(call, inputs) for call in traced)
         print(
             f"{name:16} {label:9} {1e6 * own:8.1f} us  gpPo {1e6 * compat:8.1f}  NumPy "
             f"{1e6 * peers[0]:8.0f}  JAX {1e6 * peers[1]:8.0f}  ratio {min(peers) / own:5.1f}"

@@ -19,6 +19,9 @@ class SpareWorkspaces {
   };
   using Lease = std::unique_ptr<Propagation, GiveBack>;
 
+  SpareWorkspaces() = default;
+  /// Workspaces point into their model, so one that has moved starts without any.
+  SpareWorkspaces(SpareWorkspaces&&) noexcept {}
   ~SpareWorkspaces();
 
   /// The spare one if it is free and was made for as many threads, and otherwise a new one.
