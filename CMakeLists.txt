@@ -1,8 +1,12 @@
 cmake_minimum_required(VERSION 3.18...4.0)
-project(gaussprop LANGUAGES CXX)
+file(STRINGS pyproject.toml version REGEX "^version = ")
+string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version}")
+project(gaussprop VERSION ${version} LANGUAGES CXX)
 
 option(GAUSSPROP_WERROR "Treat compiler warnings as errors" OFF)
 option(GAUSSPROP_OPENMP "Use threads, where the compiler has OpenMP" ON)
+option(BUILD_SHARED_LIBS "Build a shared library rather than a static one" OFF)
+set(GAUSSPROP_MEX "" CACHE STRING "Build the MEX functions too: octave or matlab")
 
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
   set(CMAKE_BUILD_TYPE Release)
@@ -36,12 +40,25 @@ file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS cpp/src/*.cpp)
 file(GLOB kernel_sources CONFIGURE_DEPENDS cpp/src/simd/*.cpp)
 list(REMOVE_ITEM core_sources ${kernel_sources})
 
-add_library(gaussprop STATIC ${core_sources})
-target_include_directories(gaussprop PUBLIC cpp/include)
-target_link_libraries(gaussprop PRIVATE gaussprop_internal Threads::Threads)
-if(OpenMP_CXX_FOUND)
-  target_link_libraries(gaussprop PRIVATE OpenMP::OpenMP_CXX)
+# The core's objects are the same in every kind of library. What is exported is settled at linking.
+if(SKBUILD)
+  set(BUILD_SHARED_LIBS OFF)
 endif()
+add_library(gaussprop ${core_sources})
+add_library(gaussprop::gaussprop ALIAS gaussprop)
+set_target_properties(gaussprop PROPERTIES CXX_VISIBILITY_PRESET default
+                                           VISIBILITY_INLINES_HIDDEN ON DEFINE_SYMBOL "")
+target_compile_options(gaussprop PRIVATE $<$<PLATFORM_ID:Linux>:-fno-semantic-interposition>)
+target_include_directories(gaussprop PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/cpp/include>)
+target_link_libraries(
+  gaussprop PRIVATE $<BUILD_INTERFACE:gaussprop_internal> $<BUILD_INTERFACE:Threads::Threads>
+                    $<BUILD_INTERFACE:$<TARGET_NAME_IF_EXISTS:OpenMP::OpenMP_CXX>>)
+
+# Links a static core into `target` without exporting it.
+function(link_core target)
+  target_link_libraries(${target} PRIVATE gaussprop)
+  target_link_options(${target} PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:--exclude-libs,ALL>)
+endfunction()
 
 # One copy of the kernels. Each wider copy has an Eigen namespace of its own: the linker would
 # otherwise merge their inline functions, and the baseline would run wider instructions.
@@ -65,10 +82,10 @@ if(GAUSSPROP_X86_64)
 endif()
 
 if(SKBUILD)
-  find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
-  find_package(pybind11 CONFIG REQUIRED)
-  file(GLOB binding_sources CONFIGURE_DEPENDS cpp/interfaces/python/*.cpp)
-  pybind11_add_module(_core NO_EXTRAS ${binding_sources})
-  target_link_libraries(_core PRIVATE gaussprop)
-  install(TARGETS _core LIBRARY DESTINATION gaussprop)
+  include(cmake/python.cmake)
+else()
+  include(cmake/library.cmake)
+endif()
+if(GAUSSPROP_MEX)
+  include(cmake/mex.cmake)
 endif()

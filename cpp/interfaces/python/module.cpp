@@ -10,6 +10,7 @@ namespace gaussprop::python {
 void bind_compat_gp(py::module_ module);
 void bind_gp(py::module_ module);
 void bind_gp_learning(py::module_ module);
+void bind_hosts(py::module_ module);
 void bind_loops(py::module_ module);
 void bind_pieces(py::module_ module);
 void bind_record(py::module_ module);
@@ -38,6 +39,7 @@ PYBIND11_MODULE(_core, module) {
   gaussprop::python::bind_gp_learning(module.attr("gp"));
   gaussprop::python::bind_pieces(module.def_submodule("pieces"));
   gaussprop::python::bind_loops(module.def_submodule("loops"));
+  gaussprop::python::bind_hosts(module.def_submodule("hosts"));
   gaussprop::python::bind_compat_gp(module.def_submodule("compat_gp"));
   gaussprop::python::bind_gp_algorithms(module.def_submodule("gp_algorithms"));
   gaussprop::python::bind_switching(module.def_submodule("switching"));

@@ -8,6 +8,7 @@ from gaussprop._arrays import FloatArray
 
 from . import compat_gp as compat_gp
 from . import gp as gp
+from . import hosts as hosts
 from . import loops as loops
 from . import pieces as pieces
 from . import switching as switching

@@ -1,0 +1,37 @@
+# The C and C++ library, as it is installed for find_package and pkg-config.
+include(GNUInstallDirs)
+include(CMakePackageConfigHelpers)
+
+file(GLOB c_sources CONFIGURE_DEPENDS cpp/interfaces/c/*.cpp)
+target_sources(gaussprop PRIVATE ${c_sources})
+set_source_files_properties(${c_sources} PROPERTIES COMPILE_DEFINITIONS
+                                                    GAUSSPROP_VERSION="${PROJECT_VERSION}")
+set_target_properties(
+  gaussprop PROPERTIES VERSION ${PROJECT_VERSION}
+                       SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+
+# A static library's needs are given by name, so that a project in C alone can link it.
+set(runtime "")
+if(NOT BUILD_SHARED_LIBS)
+  set(language_runtime ${CMAKE_CXX_IMPLICIT_LINK_LIBRARIES})
+  list(FILTER language_runtime INCLUDE REGEX "^(stdc\\+\\+|c\\+\\+|m)$")
+  list(TRANSFORM language_runtime PREPEND -l)
+  set(runtime ${OpenMP_CXX_LIBRARIES} ${language_runtime} ${CMAKE_THREAD_LIBS_INIT})
+  target_link_libraries(gaussprop INTERFACE "$<INSTALL_INTERFACE:${runtime}>")
+elseif(NOT APPLE)
+  include(cmake/exports.cmake)
+endif()
+
+set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/gaussprop)
+install(TARGETS gaussprop EXPORT gaussprop-targets INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(DIRECTORY cpp/include/gaussprop TYPE INCLUDE)
+install(EXPORT gaussprop-targets NAMESPACE gaussprop:: DESTINATION ${package_dir})
+write_basic_package_version_file(gaussprop-config-version.cmake COMPATIBILITY SameMinorVersion)
+install(FILES cmake/gaussprop-config.cmake ${PROJECT_BINARY_DIR}/gaussprop-config-version.cmake
+        DESTINATION ${package_dir})
+
+file(RELATIVE_PATH headers_from_libraries ${CMAKE_INSTALL_FULL_LIBDIR}
+     ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+list(JOIN runtime " " runtime)
+configure_file(cmake/gaussprop.pc.in gaussprop.pc @ONLY)
+install(FILES ${PROJECT_BINARY_DIR}/gaussprop.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)

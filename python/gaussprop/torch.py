@@ -1,0 +1,90 @@
+"""Moment propagation as a PyTorch autograd function."""
+
+from typing import Any
+
+import torch
+
+from gaussprop import _core
+from gaussprop._arrays import real_array
+from gaussprop._hosted import hosted_core
+from gaussprop._moments import Moments
+from gaussprop.gp import GaussianProcess
+
+__all__ = ["propagate"]
+
+
+def propagate(gp: GaussianProcess, mean: Any, cov: Any, *, noise: bool = True) -> Moments:
+    """`gp.propagate` on tensors, with first derivatives by `mean` and `cov` in reverse mode.
+
+    Only the symmetric part of `cov` is used. The arithmetic is float64 on the CPU, and the results
+    have the inputs' type and the device of `mean`.
+    """
+    model = hosted_core(gp)
+    mean, cov = _tensor(mean, "mean"), _tensor(cov, "cov")
+    batch = _core.hosts.batch_shape(model, mean.shape, cov.shape)
+    if batch:
+        mean, cov = mean.expand(*batch, -1), cov.expand(*batch, -1, -1)
+    return Moments(*_Propagate.apply(model, bool(noise), mean, cov))
+
+
+def _tensor(value: Any, name: str) -> torch.Tensor:
+    if not isinstance(value, torch.Tensor):
+        return torch.tensor(real_array(value, name))
+    if value.is_complex():
+        raise ValueError(f"{name} must be real, got complex numbers")
+    return value if value.is_floating_point() else value.double()
+
+
+def _values(tensor: torch.Tensor) -> Any:
+    return tensor.cpu().double().numpy(force=True)
+
+
+def _gaussian(mean: torch.Tensor, cov: torch.Tensor) -> tuple[Any, Any]:
+    rounding = 0.0 if cov.dtype == torch.float64 else torch.finfo(cov.dtype).eps
+    return _values(mean), _core.hosts.symmetric_part(_values(cov), rounding)
+
+
+class _Batched(torch.autograd.Function):  # type: ignore[misc]
+    """Takes the model, `noise`, and tensors that all have the same batch axes."""
+
+    @classmethod
+    def vmap(cls, info: Any, axes: Any, model: Any, noise: bool, *tensors: Any) -> Any:
+        tensors = tuple(
+            each.expand(info.batch_size, *each.shape) if axis is None else each.movedim(axis, 0)
+            for each, axis in zip(tensors, axes[2:], strict=True)
+        )
+        return cls.apply(model, noise, *tensors), 0
+
+
+class _Propagate(_Batched):
+    @staticmethod
+    def forward(model: Any, noise: bool, mean: Any, cov: Any) -> tuple[torch.Tensor, ...]:
+        dtype = torch.promote_types(mean.dtype, cov.dtype)
+        moments = model.propagate(*_gaussian(mean, cov), noise)
+        return tuple(torch.from_numpy(moment).to(mean.device, dtype) for moment in moments)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
+        ctx.model, ctx.noise, mean, cov = inputs
+        ctx.save_for_backward(mean, cov)
+
+    @staticmethod
+    def backward(ctx: Any, *cotangents: Any) -> tuple[Any, ...]:
+        return None, None, *_PullBack.apply(ctx.model, ctx.noise, *ctx.saved_tensors, *cotangents)
+
+
+class _PullBack(_Batched):
+    """The reverse pass. It is a function of its own so that `torch.func` can transform it."""
+
+    @staticmethod
+    def forward(model: Any, noise: bool, mean: Any, cov: Any, *cotangents: Any) -> Any:
+        _, by_mean, by_cov = model.vjp(*_gaussian(mean, cov), *map(_values, cotangents), noise)
+        return torch.from_numpy(by_mean).to(mean), torch.from_numpy(by_cov).to(cov)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
+        pass
+
+    @staticmethod
+    def backward(ctx: Any, *cotangents: Any) -> Any:
+        raise NotImplementedError("gaussprop.torch.propagate has first derivatives only")

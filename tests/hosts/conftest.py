@@ -1,0 +1,91 @@
+"""The library as plain CMake builds it, with no Python, and the hosts' programs."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import gaussprop
+from reference.gp_problems import problem
+
+ROOT = Path(__file__).parents[2]
+# It is kept between runs, so that only the first compiles the whole core.
+BUILD = ROOT / "build" / "native"
+PATH = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+
+
+@pytest.fixture(scope="session")
+def run():
+    """Run a program, and return what it printed. Skips if it is not installed."""
+
+    def run(program, *arguments, status=0, cwd=None, **environment):
+        if not os.path.isabs(program) and not shutil.which(program, path=PATH):
+            pytest.skip(f"{program} is not installed")
+        done = subprocess.run(
+            [program, *map(str, arguments)],
+            env={**os.environ, "PATH": PATH, **{k: str(v) for k, v in environment.items()}},
+            cwd=cwd,
+            capture_output=True,
+            text=True,
+            timeout=1200,
+        )
+        assert done.returncode == status, done.stdout + done.stderr
+        return done.stdout + (done.stderr if status else "")
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def build_library(run):
+    def build(shared, mex=""):
+        run(
+            *("cmake", "-S", ROOT, "-B", BUILD, f"-DBUILD_SHARED_LIBS={shared}"),
+            *(f"-DGAUSSPROP_MEX={mex}", "-DGAUSSPROP_WERROR=ON", "-DCMAKE_INSTALL_LIBDIR=lib"),
+            "-DCMAKE_DISABLE_FIND_PACKAGE_Python=ON",
+            "-DCMAKE_CXX_COMPILER_LAUNCHER=" + ("ccache" if shutil.which("ccache") else ""),
+            # Eigen's headers come from the system, or else from the test extra.
+            "-DCMAKE_PREFIX_PATH=" + ";".join(filter(None, sys.path)),
+        )
+        jobs = gaussprop.get_config()["threads"]
+        run("cmake", "--build", BUILD, "--parallel", jobs, CCACHE_BASEDIR=ROOT)
+        return BUILD
+
+    return build
+
+
+@pytest.fixture(scope="session")
+def prefixes(run, build_library, tmp_path_factory):
+    """The library of each kind, installed into an empty folder and then moved."""
+    found = {}
+    for kind in "shared", "static":
+        first = tmp_path_factory.mktemp("prefix")
+        run("cmake", "--install", build_library(kind == "shared"), "--prefix", first)
+        found[kind] = first.rename(first.with_name(f"{kind} prefix"))
+    return found
+
+
+@pytest.fixture(scope="session", params=["static", "shared"])
+def prefix(request, prefixes):
+    return prefixes[request.param]
+
+
+@pytest.fixture(scope="session")
+def build_project(run, tmp_path_factory):
+    """Build a stand-alone CMake project against a prefix, and return the folder of its programs."""
+
+    def build(source, prefix):
+        folder = tmp_path_factory.mktemp("project")
+        flags = "-Wall -Wextra -Wpedantic -Werror"
+        run("cmake", "-S", source, "-B", folder, f"-DCMAKE_PREFIX_PATH={prefix}", CFLAGS=flags)
+        run("cmake", "--build", folder)
+        return folder
+
+    return build
+
+
+@pytest.fixture(scope="session")
+def gp():
+    return gaussprop.GaussianProcess(*problem(30, 3, 2), prior_mean=[0.5, -1.0])
