@@ -18,9 +18,11 @@ from threadpoolctl import threadpool_limits
 import gaussprop
 from gp_peers import NumpyPeer, compiled, jax_moments
 from reference.gp_problems import problem, queries
+from results import peak_bytes, report
 from timing import machine, seconds
 
 SIZES = [(50, 4, 3), (100, 6, 4), (300, 6, 4), (1000, 10, 6)]
+ODD_SIZES = [(7, 1, 1), (7, 3, 12), (137, 3, 12), (137, 17, 1), (2500, 3, 1)]
 # The input's covariance, as a share of the data's.
 NARROW, WIDE = np.geomspace(1e-4, 1e-1, 8), np.ones(2)
 
@@ -55,40 +57,36 @@ def calls(name: str, gp: gaussprop.GaussianProcess) -> None:
     traced = [compiled(*jax_moments(peer, lapack)) for lapack in (False, True)]
     hyp = np.log(np.column_stack([gp.lengthscales, gp.signal_std, gp.noise_std])).ravel()
     matlab = hyp, gp.inputs, gp.targets - gp.prior_mean
-    for label, shares in ("0.01-10%", NARROW), ("100%", WIDE):
+    for label, shares in ("narrow", NARROW), ("wide", WIDE):
         inputs = one_by_one(gp, shares)
-        for other in peer, *traced:
-            ours = gp.propagate(*inputs[0], noise=False).cov
-            np.testing.assert_allclose(other(*inputs[0])[1], ours, atol=1e-4 * ours.max())
+        memory = peak_bytes(gp.propagate, *inputs[0])
         own = seconds(gp.propagate, inputs)
-        compat = seconds(gaussprop.compat.gpPo, [matlab + pair for pair in inputs])
-        peers = numpy_seconds(peer, inputs), min(seconds(call, inputs) for call in traced)
-        print(
-            f"{name:16} {label:9} {1e6 * own:8.1f} us  gpPo {1e6 * compat:8.1f}  NumPy "
-            f"{1e6 * peers[0]:8.0f}  JAX {1e6 * peers[1]:8.0f}  ratio {min(peers) / own:5.1f}"
-        )
+        compat = seconds(gaussprop.compat.gpPo, [matlab + pair for pair in inputs], 0.2)
+        ours = gp.propagate(*inputs[0], noise=False).cov
+        for other in peer, *traced:
+            np.testing.assert_allclose(other(*inputs[0])[1], ours, atol=1e-4 * ours.max())
+        few = few_of(gp, inputs)
+        peers = {"jax.jit": min(seconds(call, few, 0.2) for call in traced)}
+        peers["NumPy"] = numpy_seconds(peer, few)
+        report(f"propagate, {label}", name, own, peers, memory=memory)
+        report(f"gpPo, {label}", name, compat, peers, interface="compat")
+    gaussprop.compat.clear_cache()
 
 
 def batches(name: str, gp: gaussprop.GaussianProcess) -> None:
-    mean, cov = queries(gp.inputs, np.resize(NARROW, 1000))
-    own = seconds(gp.propagate, [(mean, cov)]) / 1000
-    with threadpool_limits(1):
-        alone = seconds(gp.propagate, [(mean, cov)]) / 1000
-    peer, inputs = numpy_peer(gp), one_by_one(gp, NARROW)
+    batch = queries(gp.inputs, np.resize(NARROW, 1000))
+    memory, own = peak_bytes(gp.propagate, *batch), seconds(gp.propagate, [batch])
+    peer, inputs = numpy_peer(gp), few_of(gp, one_by_one(gp, NARROW))
     moments, caches = jax_moments(peer)
-    peers = {
-        "NumPy": numpy_seconds(peer, inputs),
-        "jit": seconds(compiled(moments, caches), inputs),
-    }
+    each = {"jax.jit": seconds(compiled(moments, caches), inputs, 0.2)}
     mapped = compiled(jax.vmap(moments, (0, 0, None)), caches)
     for size in 8, 64, 1000:
-        if size * len(gp.inputs) ** 2 <= 2e7:
-            peers[f"vmap of {size}"] = seconds(mapped, [(mean[:size], cov[:size])]) / size
-    best = min(peers, key=lambda key: peers[key])
-    print(
-        f"{name:16} {1e6 * own:8.1f} us an input, {alone / own:.2f} times one thread;  {best} "
-        f"{1e6 * peers[best]:.0f} us  ratio {peers[best] / own:5.1f}"
-    )
+        if size * len(gp.inputs) ** 2 <= 1e7:
+            part = batch[0][:size], batch[1][:size]
+            each[f"jax.vmap of {size}"] = seconds(mapped, [part], 0.2) / size
+    each["NumPy"] = numpy_seconds(peer, inputs)
+    peers = {key: 1000 * time for key, time in each.items()}
+    report("propagate, batch of 1,000", name, own, peers, memory=memory)
 
 
 def derivatives(name: str, gp: gaussprop.GaussianProcess) -> None:
@@ -100,23 +98,22 @@ def derivatives(name: str, gp: gaussprop.GaussianProcess) -> None:
         value, pull = jax.vjp(lambda m, s: moments(m, s, caches), m, s)
         return value, pull(cotangents)
 
-    forward = seconds(gp.propagate, inputs)
-    for label, own, peer in [
-        ("vjp", seconds(gp.vjp, [pair + cotangents for pair in inputs]), [pulled]),
-        ("jacobians", seconds(gp.jacobians, inputs), autodiff_jacobians(moments, gp)),
+    # Past a few hundred points, JAX's Jacobians need many gigabytes.
+    modes = (jax.jacfwd, jax.jacrev) if len(gp.inputs) <= 300 else ()
+    for call, extra, autodiff in [
+        (gp.vjp, cotangents, {"jax.vjp": pulled}),
+        (gp.jacobians, (), {f"jax.{mode.__name__}": mode(moments, (0, 1)) for mode in modes}),
     ]:
-        line = f"{name:16} {label:9} {1e6 * own:8.1f} us, {own / forward:.2f} forward passes"
-        if peer:
-            best = min(seconds(compiled(function, caches), inputs[:2]) for function in peer)
-            line += f";  JAX {1e6 * best:9.0f} us  ratio {best / own:6.1f}"
-        print(line)
+        memory = peak_bytes(call, *inputs[0], *extra)
+        forward, own = seconds(gp.propagate, inputs), seconds(call, [x + extra for x in inputs])
+        peers = {key: seconds(compiled(f, caches), inputs[:1], 0.2) for key, f in autodiff.items()}
+        note = f"{own / forward:.2f} forward passes"
+        report(call.__name__, name, own, peers, memory=memory, note=note)
 
 
-def autodiff_jacobians(moments: Any, gp: gaussprop.GaussianProcess) -> list[Any]:
-    """Forward and reverse mode, unless they would need many gigabytes."""
-    if len(gp.inputs) > 500:
-        return []
-    return [mode(moments, (0, 1)) for mode in (jax.jacfwd, jax.jacrev)]
+def few_of(gp: gaussprop.GaussianProcess, inputs: list[Any]) -> list[Any]:
+    """A peer's time does not depend on the input, so one is enough where it is slow."""
+    return inputs if len(gp.inputs) < 500 else inputs[:1]
 
 
 def main() -> None:
@@ -124,10 +121,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("table", choices=tables)
     parser.add_argument("data", nargs="?", type=Path)
+    parser.add_argument("--odd", action="store_true", help="add sizes that nothing was tuned to")
     parser.add_argument("--size", nargs=3, type=int, action="append", metavar=("n", "D", "E"))
     options = parser.parse_args()
     print(machine())
-    for name, gp in models(options.data, [tuple(size) for size in options.size or SIZES]):
+    sizes = [tuple(size) for size in options.size or SIZES] + (ODD_SIZES if options.odd else [])
+    for name, gp in models(options.data, sizes):
         tables[options.table](name, gp)
 
 

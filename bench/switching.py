@@ -28,6 +28,7 @@ class Case(NamedTuple):
     K: int = 14
     S: int = 40
     separation: float = 1.0
+    spread: float = 0.25
     shared_response: bool = True
     correlated_noise: bool = True
 
@@ -52,7 +53,7 @@ def problem(case: Case) -> tuple[dict[str, NDArray], NDArray, NDArray | None]:
 
     def covariance(rotated: bool = True) -> NDArray:
         axes = np.linalg.qr(rng.standard_normal((D, D)))[0] if rotated else np.eye(D)
-        root = axes * 0.5 * np.exp(0.25 * rng.standard_normal(D))
+        root = axes * 0.5 * np.exp(case.spread * rng.standard_normal(D))
         return root @ root.T
 
     response = gaussprop.hrf(2.0)
