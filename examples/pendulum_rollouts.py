@@ -31,7 +31,9 @@ def mean_only(
     return np.stack(means, 1), np.stack(variances, 1)
 
 
-def score(model: gaussprop.pieces.PieceLike, states: np.ndarray, torques: np.ndarray) -> None:
+def score(
+    model: gaussprop.pieces.PieceLike, states: np.ndarray, torques: np.ndarray, particles: int
+) -> None:
     """Print the scores of each method, from every start in a run."""
     truth = sliding_window_view(states, STEPS + 1, axis=0).swapaxes(1, 2)
     controls = sliding_window_view(torques, STEPS, axis=0).swapaxes(1, 2)
@@ -40,33 +42,37 @@ def score(model: gaussprop.pieces.PieceLike, states: np.ndarray, torques: np.nda
     for name in "independent", "persistent":
         means, covs = gaussprop.rollout(model, starts, CERTAIN, controls, model_error=name)
         methods[name] = means, np.einsum("...ee->...e", covs)
-    paths = gaussprop.sample_rollouts(model, starts, CERTAIN, controls)
+    paths = gaussprop.sample_rollouts(model, starts, CERTAIN, controls, particles=particles)
     methods["particles"] = paths.mean(1), paths.var(1, ddof=1)
 
-    print("method       steps  angle error  velocity error  log loss  95% coverage")
+    print("method       steps  angle error  velocity error  log loss  95% coverage  worst entry")
     for name, (means, variances) in methods.items():
         for t in 1, 5, STEPS:
             error, variance = truth[:, t] - means[:, t], variances[:, t]
             angle, velocity = (np.sqrt(np.mean(part**2)) for part in np.hsplit(error, 2))
             loss = np.mean(0.5 * (np.log(2 * np.pi * variance) + error**2 / variance))
-            covered = np.mean(error**2 <= 1.96**2 * variance)
-            print(f"{name:<12} {t:5} {angle:12.4f} {velocity:15.3f} {loss:9.2f} {covered:13.1%}")
+            covered = np.mean(error**2 <= 1.96**2 * variance, axis=0)
+            print(
+                f"{name:<12} {t:5} {angle:12.3f} {velocity:15.2f} {loss:9.2f}"
+                f" {covered.mean():13.1%} {covered.min():12.0%}"
+            )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("data", type=logs_folder, help="the folder with run1.csv to run4.csv")
     parser.add_argument("--plot", type=Path, help="draw one rollout in this file")
+    parser.add_argument("--particles", type=int, default=1000, help="for each start")
     arguments = parser.parse_args()
     states, torques = read_run(arguments.data, 4)
 
     print("Data: DFKI RIC.\n\nfit_gp on every second step, with raw angles")
-    score(gaussprop.fit_gp(*split(arguments.data)[:2]), states, torques)
+    score(gaussprop.fit_gp(*split(arguments.data)[:2]), states, torques, arguments.particles)
 
     print("\nfit_dynamics on all steps, with angles")
     logs = [read_run(arguments.data, run) for run in (1, 2, 3)]
     model = gaussprop.fit_dynamics(*zip(*logs, strict=True), dt=DT, angles=[0, 1])
-    score(model, states, torques)
+    score(model, states, torques, arguments.particles)
 
     if arguments.plot:
         prediction = gaussprop.rollout(model, states[100], CERTAIN, torques[100:120])

@@ -63,6 +63,7 @@ ALL = {name: piece for name, (piece, _) in EXACT.items()} | {
     ),
     "wide": pieces.Chain(Linear(rng.standard_normal((25, 3))), gentle_gp(10, 25, 2)),
 }
+KEPT = "linear_policy", "angles", "quadratic", "append", "sum", "stack", "dynamics", "deep"
 
 
 @pytest.mark.parametrize("name", EXACT)
@@ -129,6 +130,14 @@ def test_saved_and_pickled_pieces_give_identical_moments(name, tmp_path):
         assert repr(twin) == repr(piece)
         np.testing.assert_array_equal(twin.parameters, piece.parameters)
         np.testing.assert_equal(twin.propagate(*gaussian(3)), piece.propagate(*gaussian(3)))
+
+
+def test_a_file_of_version_1_with_every_kind_still_loads(cases):
+    loaded = gaussprop.load(cases.parent / "files" / "pieces-version-1.gaussprop")
+    built = pieces.Stack(*(ALL[name] for name in KEPT))
+    assert repr(loaded) == repr(built)
+    for a, b in zip(loaded.propagate(*gaussian(3)), built.propagate(*gaussian(3)), strict=True):
+        np.testing.assert_allclose(a, b, atol=1e-9)
 
 
 @pytest.mark.parametrize(
