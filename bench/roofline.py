@@ -62,9 +62,8 @@ def main() -> None:
     def row(name: str, operations: float, read: float, footprint: float, time: float) -> None:
         rate = rates[min(size for size in rates if size >= footprint)]
         bound, cause = max((operations / peak, "Arithmetic"), (read / rate, "Memory"))
-        print(
-            f"| {name} | {operations:.0f} | {read:.3g} | {1e9 * time:.3g} | {cause} | {bound / time:.0%} |"
-        )
+        figures = f"{operations:.0f} | {read:.0f} | {1e9 * time:.3g}"
+        print(f"| {name} | {figures} | {cause} | {bound / time:.0%} |")
 
     for _, *sizes, time in lines[4:]:
         n, D, degree, diagonal = map(int, sizes)

@@ -82,7 +82,7 @@ void Expectation::prepare_derivatives(const GaussianInput& input, Cross cross) n
     change = slope_map.transpose().array().colwise() / scale;
   } else {
     cross_map = slope_map;
-    change = slope_map.array().rowwise() * -scale.transpose();
+    change = -(slope_map.array().rowwise() * scale.transpose());
   }
   Mat to_y(work_, 1 + D, 1 + D);
   to_y.setIdentity();

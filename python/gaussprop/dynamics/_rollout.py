@@ -1,11 +1,16 @@
 """Predictions over many steps."""
 
-from typing import Literal, NamedTuple
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Literal, NamedTuple
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from gaussprop import _core
-from gaussprop._arrays import FloatArray
+from gaussprop._arrays import FloatArray, real_array
+from gaussprop._cluster import run_on_workers, shares
 from gaussprop._integers import integer
 from gaussprop.dynamics._arguments import start_of, system_of
 from gaussprop.pieces import PieceLike
@@ -31,6 +36,7 @@ def rollout(
     differences: bool = True,
     noise: bool = True,
     model_error: Literal["independent", "persistent"] = "persistent",
+    n_jobs: int | None = None,
 ) -> Trajectory:
     """Carry a Gaussian state through a model, matching its moments at each step.
 
@@ -48,6 +54,8 @@ def rollout(
         model_error: "persistent" correlates a Gaussian process's errors at different steps as its
             posterior does. "independent" draws them afresh, as PILCO does, which gives bands that
             are too narrow.
+        n_jobs: Share the batch among this many of joblib's workers, or all if -1, in place of this
+            process's threads. Each is sent the model once.
 
     Raises:
         ValueError: If the pieces do not fit together, or the state diverges. It names the piece or
@@ -57,7 +65,52 @@ def rollout(
         raise ValueError(f"model_error must be 'independent' or 'persistent', got {model_error!r}")
     system = system_of(model, policy, differences, noise)
     start = start_of(mean, cov, controls, steps)
-    return Trajectory(*_core.loops.rollout(system, start, model_error == "persistent"))
+    if n_jobs is None:
+        return Trajectory(*_core.loops.rollout(system, start, model_error == "persistent"))
+    each = partial(
+        rollout,
+        model,
+        policy=policy,
+        steps=steps,
+        differences=differences,
+        noise=noise,
+        model_error=model_error,
+    )
+    return _on_workers(each, {"mean": mean, "cov": cov, "controls": controls}, n_jobs)
+
+
+def _on_workers(each: Callable[..., Trajectory], given: dict[str, Any], n_jobs: int) -> Trajectory:
+    arrays = {name: real_array(value, name) for name, value in given.items() if value is not None}
+    leads = {name: a.shape[: -1 if name == "mean" else -2] for name, a in arrays.items()}
+    try:
+        batch = np.broadcast_shapes(*leads.values())
+    except ValueError:
+        # The core says what does not fit.
+        return each(**arrays)
+    if math.prod(batch) <= 1:
+        return each(**arrays)
+
+    def rows(name: str, share: slice) -> FloatArray:
+        inner = arrays[name].shape[len(leads[name]) :]
+        whole = np.broadcast_to(arrays[name], batch + inner)
+        return whole[np.unravel_index(np.arange(share.start, share.stop), batch)]
+
+    batched = [name for name in arrays if leads[name]]
+    tasks: list[Callable[[], Trajectory]] = [
+        partial(_share, each, share, {**arrays, **{name: rows(name, share) for name in batched}})
+        for share in shares(math.prod(batch), n_jobs)
+    ]
+    parts = map(np.concatenate, zip(*run_on_workers(tasks, n_jobs), strict=True))
+    return Trajectory(*(part.reshape(batch + part.shape[1:]) for part in parts))
+
+
+def _share(each: Callable[..., Trajectory], share: slice, arrays: dict[str, Any]) -> Trajectory:
+    try:
+        return each(**arrays)
+    except ValueError as error:
+        raise ValueError(
+            f"{error}, counting from item {share.start} of the flattened batch"
+        ) from None
 
 
 def sample_rollouts(

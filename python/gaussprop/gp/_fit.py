@@ -1,6 +1,7 @@
 """Learning a Gaussian process from data."""
 
 import warnings
+from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -8,6 +9,7 @@ from numpy.typing import ArrayLike
 from gaussprop import _core
 from gaussprop._arrays import FloatArray, real_array
 from gaussprop._blas import serial_blas
+from gaussprop._cluster import run_on_workers, shares
 from gaussprop._integers import integer
 from gaussprop._progress import Tick, run_tasks
 from gaussprop._warnings import ConvergenceWarning
@@ -36,6 +38,7 @@ def fit_gp(
     max_iter: int = 1000,
     seed: int = 0,
     progress: bool = True,
+    n_jobs: int | None = None,
 ) -> GaussianProcess:
     """The Gaussian process whose hyperparameters maximise each output's marginal likelihood.
 
@@ -62,6 +65,8 @@ def fit_gp(
         max_iter: The most iterations from one starting point. Running out gives a warning.
         seed: For the restarts and the samples of rows. The same seed gives the same model.
         progress: Whether a fit that takes over two seconds shows a bar.
+        n_jobs: Share the outputs, each with its restarts, among this many of joblib's workers, or
+            all if -1, in place of this process's threads. Each is sent the data once.
     """
     # SciPy's optimisers take longer to import than all the rest of the package.
     from gaussprop.gp._search import Candidate, Search
@@ -127,8 +132,16 @@ def fit_gp(
         inducing = None if first_inducing is None else first_inducing[e]
         return search.sparse(kind, count, restarts, own_warm, inducing, given is None)
 
-    with serial_blas():
-        found = run_tasks(fit_output, E, threads, "Fitting outputs" if progress else None)
+    def fit_share(share: slice) -> list[Candidate]:
+        with serial_blas():
+            return [fit_output(e, lambda: 1) for e in range(E)[share]]
+
+    if n_jobs is None:
+        with serial_blas():
+            found = run_tasks(fit_output, E, threads, "Fitting outputs" if progress else None)
+    else:
+        parts = run_on_workers([partial(fit_share, share) for share in shares(E, n_jobs)], n_jobs)
+        found = [best for part in parts for best in part]
     for e, best in enumerate(found):
         if not np.isfinite(best.value):
             raise ValueError(
