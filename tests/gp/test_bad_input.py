@@ -122,6 +122,21 @@ def test_rounding_errors_in_a_covariance_are_accepted(scale, direction):
     np.testing.assert_allclose(moments.cov - GP.propagate(np.zeros(3), cov).cov, 0, atol=1e-8)
 
 
+@pytest.mark.parametrize("rank", [1, 2, 3])
+def test_a_covariance_computed_in_single_precision_is_accepted(rank):
+    rng = np.random.default_rng(rank)
+    step, factor = rng.standard_normal((100, 3, 3)), rng.standard_normal((100, 3, rank))
+
+    def filtered(dtype):
+        a, f = step.astype(dtype), factor.astype(dtype)
+        cov = a @ (f @ f.swapaxes(1, 2)) @ a.swapaxes(1, 2)
+        return GP.propagate(np.zeros(3), cov).cov
+
+    np.testing.assert_allclose(filtered(np.float32), filtered(np.float64), atol=1e-4)
+    with pytest.raises(ValueError, match="semi-definite"):
+        GP.propagate(np.zeros(3), np.float32(1.001 - 0.001 * np.eye(3)))
+
+
 def test_points_are_refused_by_name_and_cause():
     with pytest.raises(ValueError, match=re.escape("x must have shape (3,)")):
         GP.predict(np.zeros((3, 5)))

@@ -2,11 +2,16 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 
 namespace gaussprop {
 namespace {
 
 const char* describe(double value) { return std::isnan(value) ? "NaN" : "infinite"; }
+
+bool fits_single_precision(double value) {
+  return std::abs(value) <= std::numeric_limits<float>::max() && value == static_cast<float>(value);
+}
 
 }  // namespace
 
@@ -40,12 +45,14 @@ Status GaussianInput::set(const double* mean, const double* cov, const double* u
     widest = std::max(widest, std::abs(s(i, i)) / magnitude[i] / magnitude[i]);
   }
 
-  // An entry may be off by 1e-8 of its two standard deviations. One that is zero may still hold
-  // the rounding errors of the arithmetic that made the others.
+  // An entry may be off by a share of its two standard deviations, which is larger if it was
+  // evidently computed in single precision. One that is zero may still hold the rounding errors of
+  // the arithmetic that made the others.
+  const double share = std::all_of(cov, cov + D * D, fits_single_precision) ? 1e-4 : 1e-8;
+  const double spill = std::max(share * std::min(widest, 1.0), 1e-14);
   small::Vec slack(slack_, D);
-  const double share = std::clamp(widest, 1e-6, 1.0);
   for (Index i = 0; i < D; ++i) {
-    slack[i] = 1e-4 * std::sqrt(std::abs(s(i, i)) + share * magnitude[i] * magnitude[i]);
+    slack[i] = std::sqrt(share * std::abs(s(i, i)) + spill * magnitude[i] * magnitude[i]);
   }
   small::Mat residual(residual_, D, D);
   for (Index i = 0; i < D; ++i) {
