@@ -109,3 +109,39 @@ for call in lambda: gp.propagate(means, np.eye(3)), lambda: gp.predict(means):
         print(np.array_equal(gp.propagate(np.zeros(3), np.eye(3)).cov, expected))
 """
     assert run_python("-c", PRELUDE + script, OMP_NUM_THREADS=threads).split() == ["True"] * 2
+
+
+@pytest.mark.parametrize("threads", ["1", "2"])
+def test_ctrl_c_stops_a_large_build_and_undoes_a_long_update(run_python, threads):
+    script = """
+import signal, numpy as np, gaussprop
+x = np.random.default_rng(0).standard_normal((1_000_000, 3))
+def build(n, **sparse):
+    return gaussprop.GaussianProcess(x[:n], np.sin(x[:n, 0]), 1.0, 1.0, 0.1, **sparse)
+online = gaussprop.OnlineGaussianProcess(build(200), 300)
+expected = online.predict(x[:5])
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+for call in (
+    lambda: build(6000),
+    lambda: build(len(x), inducing_inputs=x[:1000]),
+    lambda: online.add(x, np.sin(x[:, 0])),
+):
+    signal.setitimer(signal.ITIMER_REAL, 0.2)
+    try:
+        call()
+    except KeyboardInterrupt:
+        print(np.array_equal(online.snapshot().predict(x[:5]), expected))
+"""
+    assert run_python("-c", script, OMP_NUM_THREADS=threads).split() == ["True"] * 3
+
+
+@pytest.mark.parametrize("n", [257, 403, 830])
+def test_threads_that_share_one_output_give_the_same_model(n):
+    x = np.random.default_rng(n).standard_normal((n, 3))
+
+    def moments(threads):
+        with threadpool_limits(threads):
+            model = gaussprop.GaussianProcess(x, np.sin(x[:, 0]), 1.0, 1.0, 0.1)
+            return model.log_likelihood[0], model.propagate(x[0], np.eye(3)).cov[0, 0]
+
+    assert moments(1) == moments(2) == moments(3)

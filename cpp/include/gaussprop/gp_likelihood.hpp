@@ -48,8 +48,7 @@ class GpLikelihood {
   GpLikelihood(const ArrayView& inputs, const ArrayView& targets, GpKind kind, Limits limits);
   ~GpLikelihood();
 
-  /// `inducing_inputs` (m, D) is for a sparse kind, which may also use threads. The result does
-  /// not depend on how many.
+  /// `inducing_inputs` (m, D) is for a sparse kind. The result does not depend on `threads`.
   LikelihoodValue evaluate(const ArrayView& lengthscales, double noise_ratio,
                            const ArrayView& inducing_inputs = {}, int threads = 1);
 

@@ -6,7 +6,8 @@
 #include "simd/dense.hpp"
 
 // Dense algebra on the widest instruction set, for matrices too large for baseline Eigen code.
-// All of it runs on the calling thread, and may allocate.
+// It may allocate. What takes `threads`, at most max_threads(), gives the same result on any
+// number, and can be interrupted on a large matrix. The rest runs on the calling thread.
 namespace gaussprop {
 
 using Matrix = Eigen::MatrixXd;
@@ -36,11 +37,11 @@ void solve_right(const ConstRef& l, simd::Side, Ref b);
 
 /// Replaces the lower triangle of `a` by its Cholesky factor, and leaves the rest alone. False if
 /// `a` is not positive definite.
-[[nodiscard]] bool cholesky(Ref a);
+[[nodiscard]] bool cholesky(Ref a, int threads = 1);
 
 /// Replaces the Cholesky factor l, in the lower triangle, by the lower triangle of (l l')^-1.
 /// Overwrites the upper triangle too.
-void invert_from_cholesky(Ref l);
+void invert_from_cholesky(Ref l, int threads = 1);
 
 }  // namespace dense
 }  // namespace gaussprop

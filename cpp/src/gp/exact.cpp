@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 
+#include "base/interrupt.hpp"
 #include "base/parallel.hpp"
 #include "gaussprop/gp_likelihood.hpp"
 #include "simd/rbf.hpp"
@@ -13,7 +14,7 @@ namespace {
 
 constexpr double kEpsilon = std::numeric_limits<double>::epsilon();
 
-void condition_output(Model& model, Index e) {
+void condition_output(Model& model, Index e, int threads) {
   const GpParameters& parameters = model.parameters;
   const Index n = parameters.inputs.shape[0];
   const bool has_variance = model.kind == GpKind::exact;
@@ -24,7 +25,7 @@ void condition_output(Model& model, Index e) {
   auto a = storage.topRows(n);
   a.diagonal() += scaled_noise(parameters, e);
   double inverse_trace = std::numeric_limits<double>::infinity();
-  if (dense::cholesky(a)) {
+  if (dense::cholesky(a, threads)) {
     const auto lower = a.triangularView<Eigen::Lower>();
     auto beta = output.beta.head(n);
     beta = lower.solve(scaled_targets(parameters, e));
@@ -32,7 +33,7 @@ void condition_output(Model& model, Index e) {
         log_density(a, beta.squaredNorm()) - n * std::log(parameters.signal_std[e]);
     lower.transpose().solveInPlace(beta);
     if (has_variance) output.factor.set_factor(a);
-    dense::invert_from_cholesky(a);
+    dense::invert_from_cholesky(a, threads);
     inverse_trace = a.trace();
   }
   check_conditioning(parameters, e, inverse_trace, output.beta.squaredNorm()).require();
@@ -46,6 +47,7 @@ void fill_kernel_matrix(const Matrix& points, const Vector& inverse_lengthscales
   constexpr Index kColumns = 2 * simd::kPanel;
   const Index n = out.cols(), D = points.cols();
   for (Index first = 0; first < n; first += kColumns) {
+    if (n > 2000) check_interrupt();
     const Index cols = std::min(kColumns, n - first);
     simd::kernels<simd::Rbf>().matrix({&points(first, 0), n - first, D, points.rows()},
                                       {&points(first, 0), cols, D, points.rows()},
@@ -81,10 +83,13 @@ Status check_conditioning(const GpParameters& parameters, Index output, double i
 
 void condition_exactly(Model& model) {
   const Index n = model.parameters.inputs.shape[0];
-  const int threads = n < 32 ? 1 : static_cast<int>(std::min<Index>(max_threads(), model.E));
-  require_exact_memory(n, model.kind == GpKind::exact ? model.E : 0, threads);
+  const int threads = n < 32 ? 1 : max_threads();
+  require_exact_memory(n, model.kind == GpKind::exact ? model.E : 0,
+                       static_cast<int>(std::min<Index>(threads, model.E)));
   use_inputs_as_points(model);
-  parallel_for(model.E, threads, [&](Index e, int) { condition_output(model, e); });
+  // A lone output runs on this thread, and shares out its rows.
+  parallel_for(model.E, threads,
+               [&](Index e, int) { condition_output(model, e, model.E == 1 ? threads : 1); });
 }
 
 }  // namespace gaussprop::gp

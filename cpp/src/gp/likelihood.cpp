@@ -73,18 +73,18 @@ struct GpLikelihood::Problem {
     return {1 / signal, -mean / signal};
   }
 
-  void exact(const Vector& scale, double ratio, LikelihoodValue& out) {
+  void exact(const Vector& scale, double ratio, int threads, LikelihoodValue& out) {
     gp::fill_kernel_matrix(points, scale, storage);
     auto a = storage.topRows(n);
     a.diagonal().array() += ratio * ratio;
-    if (!dense::cholesky(a)) return;
+    if (!dense::cholesky(a, threads)) return;
     const auto lower = a.triangularView<Eigen::Lower>();
     Matrix whitened = y;
     for (Index col = 0; col < 2; ++col) lower.solveInPlace(whitened.col(col));
     Vector alpha = whitened * profile(whitened.transpose().lazyProduct(whitened),
                                       2 * a.diagonal().array().log().sum(), ratio, out);
     lower.transpose().solveInPlace(alpha);
-    dense::invert_from_cholesky(a);
+    dense::invert_from_cholesky(a, threads);
     out.gradient[D] += ratio * ratio * (alpha.squaredNorm() - a.trace());
 
     KernelGradient sums(n, D);
@@ -220,14 +220,14 @@ LikelihoodValue GpLikelihood::evaluate(const ArrayView& lengthscales, double noi
   require_positive("noise_ratio", {&noise_ratio, {}});
   const Vector scale = Eigen::Map<const Vector>(lengthscales.data, D).cwiseInverse();
   LikelihoodValue out{-std::numeric_limits<double>::infinity(), 0, 0, Array(Shape{D + 1}), {}};
+  threads = std::clamp(threads, 1, max_threads());
   if (gp::is_sparse(problem_->kind)) {
     const Array inducing = checked_inducing_inputs(inducing_inputs, D, 1);
     const Index m = inducing.shape.size() / D;
-    threads = std::min(threads, max_threads());
     require_sparse_memory(m, 0, 2);
     problem_->sparse(scale, noise_ratio, {inducing.data(), {m, D}}, threads, out);
   } else {
-    problem_->exact(scale, noise_ratio, out);
+    problem_->exact(scale, noise_ratio, threads, out);
   }
   return out;
 }

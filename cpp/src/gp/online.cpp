@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "base/checks.hpp"
+#include "base/interrupt.hpp"
 #include "base/parallel.hpp"
 #include "gaussprop/gp_online.hpp"
 #include "gp/exact.hpp"
@@ -214,17 +215,22 @@ void Window::add_rows(const double* inputs, const double* targets, Index rows) {
   GpParameters& data = model_->parameters;
   const Index D = model_->D, E = model_->E;
   const int threads = size() < 100 ? 1 : max_threads();
-  // Enough to undo the rows before one that is refused.
+  // Enough to undo the rows before one that is refused or interrupted.
   const Index n = size();
   const Array old_inputs = data.inputs, old_targets = data.targets;
   std::vector<std::pair<Matrix, Matrix>> old(rows > 1 ? E : 0);
   for (std::size_t e = 0; e < old.size(); ++e) {
     old[e] = {states_[e].factor.topLeftCorner(n, n), states_[e].inverse.topLeftCorner(n, n)};
   }
-  for (Index row = 0; row < rows; ++row) {
-    const Status status = insert(inputs + row * D, targets + row * E, threads);
-    if (status.ok()) continue;
-    if (rows == 1) status.raise();
+  try {
+    for (Index row = 0; row < rows; ++row) {
+      if (row > 0) check_interrupt();
+      const Status status = insert(inputs + row * D, targets + row * E, threads);
+      if (status.ok()) continue;
+      (rows == 1 ? status : Status::invalid("row %td: %s", row, status.message())).raise();
+    }
+  } catch (...) {
+    if (rows == 1) throw;
     data.inputs = old_inputs;
     data.targets = old_targets;
     arrange_points();
@@ -233,7 +239,7 @@ void Window::add_rows(const double* inputs, const double* targets, Index rows) {
       states_[e].inverse.topLeftCorner(n, n) = old[e].second;
       solve(e);
     }
-    Status::invalid("row %td: %s", row, status.message()).raise();
+    throw;
   }
   publish(*model_, threads);
 }

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 
+#include "base/interrupt.hpp"
 #include "base/parallel.hpp"
 #include "gaussprop/gp_likelihood.hpp"
 #include "gp/exact.hpp"
@@ -31,6 +32,7 @@ Index Projection::segments() const {
 
 void Projection::project(Index first, Block& block) const {
   const Index m = factor.cols(), D = points.cols(), used = std::min(kRows, noise.size() - first);
+  check_interrupt();
   block.first = first;
   block.used = used;
   simd::kernels<simd::Rbf>().matrix({&points(first, 0), used, D, points.rows()},
