@@ -59,6 +59,30 @@ def test_predictions_follow_a_change_of_units(n_inducing, scale, offset):
     assert_allclose(found.variance / [scale**2, 1], expected.variance, rtol=1e-4)
 
 
+@pytest.mark.parametrize("approximation", ["variational", "fitc"])
+@pytest.mark.parametrize("noise", [0.05, 0])
+def test_a_long_sparse_search_ends_at_the_same_model_in_any_units(approximation, noise):
+    x, y = data(400, noise)
+
+    def predict(scale, offset):
+        options = {"n_inducing": 20, "approximation": approximation}
+        model = fit_gp(x * scale + offset, y * scale + offset, **options)
+        mean, variance = model.predict(TEST * scale + offset)
+        return (mean - offset) / scale, variance / scale**2
+
+    expected = predict(1, 0)
+    for mean, variance in predict(1e6, 0), predict(1e-6, 0), predict(1, 1e6):
+        assert_allclose(mean, expected[0], atol=1e-6)
+        assert_allclose(variance, expected[1], rtol=1e-4)
+
+
+@pytest.mark.parametrize("n_inducing", [None, 40])
+@pytest.mark.parametrize(("rows", "jump"), [(1, -9999), (1, 1e6), (80, 1e5)])
+def test_far_rows_do_not_hide_the_function_from_the_fit(n_inducing, rows, jump):
+    x, y = np.vstack([X, X[:rows] + np.array([jump, 0, 0])]), np.vstack([Y, -Y[:rows]])
+    assert error(fit_gp(x, y, n_inducing=n_inducing)) < 2 * error(fit_gp(X, Y))
+
+
 @dense_and_sparse
 def test_constant_columns_change_nothing_else(n_inducing):
     def widen(table, value):

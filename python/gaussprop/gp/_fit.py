@@ -13,7 +13,7 @@ from gaussprop._cluster import run_on_workers, shares
 from gaussprop._integers import integer
 from gaussprop._progress import Tick, run_tasks
 from gaussprop._warnings import ConvergenceWarning
-from gaussprop.gp._limits import Bounds, Units, limits_of, noise_ratio_range
+from gaussprop.gp._limits import Bounds, Units, detail_of, limits_of, noise_ratio_range
 from gaussprop.gp._model import Approximation, GaussianProcess, sparse_kind
 
 # With fewer rows a step is mostly Python, and threads only contend for its lock.
@@ -77,8 +77,9 @@ def fit_gp(
     kind = sparse_kind(approximation)
     restarts = None if restarts is None else integer(restarts, "restarts", 0)
     max_iter, seed = integer(max_iter, "max_iter", 1), integer(seed, "seed", 0)
-    if not max_snr >= 1:
-        raise ValueError(f"max_snr must be at least 1, got {max_snr}")
+    snr = real_array(max_snr, "max_snr")
+    if snr.ndim or not snr >= 1:
+        raise ValueError(f"max_snr must be at least 1, and one number, got {max_snr}")
     _check_start(start, D, E)
     given, count = None, 0 if n_inducing is None else integer(n_inducing, "n_inducing", 1)
     if inducing_inputs is not None:
@@ -104,7 +105,8 @@ def fit_gp(
         "noise_std": noise_std,
         "prior_mean": prior_mean,
     }
-    limits = limits_of(x_units, y_units, fixed, bounds)
+    detail = detail_of(x)
+    limits = limits_of(x_units, detail, y_units, fixed, bounds)
     ratios = noise_ratio_range(limits, y_units, n, max_snr)
 
     def position(scales: FloatArray, ratio: FloatArray) -> FloatArray:
@@ -125,7 +127,7 @@ def fit_gp(
 
     def fit_output(e: int, tick: Tick) -> Candidate:
         rng, own = np.random.default_rng(seed), ranges[..., e].tolist()
-        search = Search(x, y[:, e], low[e], high[e], own, max_iter, rng, tick)
+        search = Search(x, y[:, e], detail, low[e], high[e], own, max_iter, rng, tick)
         own_warm = None if warm is None else warm[e]
         if not sparse:
             return search.exact(restarts, own_warm)

@@ -14,6 +14,7 @@ EPSILON = float(np.finfo(float).eps)
 # These are in standard deviations of the data.
 LENGTHSCALES = 1e-4, 1e5
 SIGNAL_STD = 1e-6, 1e6
+ROUNDING_GAP = 1e-9
 LARGEST_NOISE_RATIO = 1e3
 
 
@@ -29,13 +30,30 @@ class Units(NamedTuple):
         size = np.abs(table).max(0)
         if size.max() > 1e90:
             raise ValueError(f"{name} must stay below 1e90 in size, got {size.max():g}")
-        spread = table.std(0)
+        # Summing a large offset would cost more digits than storing it did.
+        shifted = table - table[0]
+        spread = shifted.std(0)
         constant = (np.ptp(table, axis=0) <= 8 * EPSILON * size) | (spread < 1e-90)
         spread = np.where(constant, np.where(size > 1e-80, size, 1.0), spread)
-        return cls(np.where(constant, table[0], table.mean(0)), spread, constant)
+        return cls(table[0] + np.where(constant, 0, shifted.mean(0)), spread, constant)
 
     def standardise(self, table: FloatArray) -> FloatArray:
         return np.where(self.constant, 0.0, (table - self.centre) / self.spread)
+
+
+def detail_of(x: FloatArray) -> FloatArray:
+    """The spread that each standardised column would have without its wide gaps, or else one.
+
+    An outlier, or a jump between sessions, swells the spread far beyond any useful length scale.
+    """
+    detail = np.ones(x.shape[1])
+    for d, column in enumerate(x.T):
+        gaps = np.diff(np.sort(column))
+        gaps = gaps[gaps > ROUNDING_GAP]
+        # The divisor makes this the standard deviation of normal or uniform values.
+        if len(gaps) >= 5 and (spread := np.median(gaps) * len(gaps) / 2.4) < 0.1:
+            detail[d] = spread
+    return detail
 
 
 class Limits(NamedTuple):
@@ -86,7 +104,11 @@ def _range(
 
 
 def limits_of(
-    x: Units, y: Units, fixed: Mapping[str, ArrayLike | None], bounds: Bounds | None
+    x: Units,
+    detail: FloatArray,
+    y: Units,
+    fixed: Mapping[str, ArrayLike | None],
+    bounds: Bounds | None,
 ) -> Limits:
     bounds = {} if bounds is None else bounds
     if not isinstance(bounds, Mapping):
@@ -95,7 +117,7 @@ def limits_of(
         raise ValueError(f"bounds may name {', '.join(Limits._fields)}; got {unknown.pop()!r}")
     # The data say nothing of a constant input, so the model ignores it.
     longest = np.tile(LENGTHSCALES[1] * x.spread, (len(y.spread), 1))
-    shortest = np.where(x.constant, longest, LENGTHSCALES[0] * x.spread)
+    shortest = np.where(x.constant, longest, LENGTHSCALES[0] * detail * x.spread)
     endless = np.full_like(y.spread, np.inf)
     defaults = {
         "lengthscales": (shortest, longest),

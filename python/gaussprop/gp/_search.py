@@ -28,6 +28,9 @@ SETTLED = 1e-5
 # A climb that moves inducing points ends when its recent steps gain less than this per row. The
 # steps that count are the most where they are cheap, or where the search has been slow so far.
 STALL_GAIN, STALL_STEPS, CHEAP_ROWS = 2e-3, (5, 15), 3000
+# Such a climb sees data rounded to at least this many steps per noise_std, and to at most this
+# share of its spread.
+NOISE_STEPS, COARSEST = 16, 2.0**-15
 
 
 class Candidate(NamedTuple):
@@ -51,6 +54,8 @@ class _FinishedError(Exception):
 class Search:
     x: FloatArray
     y: FloatArray
+    # The spread of each input without its wide gaps.
+    detail: FloatArray
     low: FloatArray
     high: FloatArray
     # The ranges of the prior mean, signal_std and noise_std.
@@ -174,6 +179,10 @@ class Search:
             if restarts is None and summits and not any(found.nears(s) for s in summits):
                 wanted = min(wanted + 3, MOST_CLIMBS)
             summits.append(found)
+        if np.any(self.detail < 1) and restarts != 0:
+            shift = np.append(np.log(self.detail), 0)
+            starts = [self.even(scale) + shift for scale in (1, 0.3, 0.1)]
+            summits.append(self.climb(self.best_of(starts), summits))
         return max(summits, key=lambda summit: summit.value)
 
     def resume(self, position: FloatArray) -> Candidate:
@@ -195,6 +204,22 @@ class Search:
         starts += [self.even(0.1), self.even(0.01)] if best.position[-1] > np.log(0.3) else []
         return self.resume(self.best_of(starts).position if len(starts) > 1 else best.position)
 
+    def round_off(
+        self, position: FloatArray, inducing: FloatArray | None
+    ) -> tuple[FloatArray, FloatArray | None]:
+        """Round the data to steps far below the noise at `position`, and the start with it.
+
+        The path of moving inducing points is chaotic: the last bits of the data, which change with
+        its units, would otherwise decide where it ends.
+        """
+        self.low, self.high = _rounded(self.low, 2.0**-24), _rounded(self.high, 2.0**-24)
+        position = np.clip(_rounded(position, 2.0**-8), self.low, self.high)
+        noise = np.exp(position[-1]) / NOISE_STEPS
+        wanted = np.append(np.exp(position[:-1]), 1) * noise
+        steps = np.exp2(np.floor(np.log2(np.minimum(wanted, COARSEST * np.append(self.detail, 1)))))
+        self.x, self.y = _rounded(self.x, steps[:-1]), _rounded(self.y, steps[-1])
+        return position, None if inducing is None else _rounded(inducing, steps[:-1])
+
     def sparse(
         self,
         kind: "_core.gp.Kind",
@@ -205,11 +230,13 @@ class Search:
         move_inducing: bool,
     ) -> Candidate:
         """An exact fit to a sample gives the start, and ever larger samples refine it."""
-        earlier = [warm] if warm is not None and inducing is not None else []
+        resumed = warm is not None and inducing is not None
         if warm is None:
             self.use(EXPLORED_ROWS)
             warm = self.explore(restarts, None).position
-        position = _off_plateau(warm)
+        if move_inducing:
+            warm, inducing = self.round_off(warm, inducing)
+        earlier, position = [warm] if resumed else [], _off_plateau(warm)
         self.use(len(self.y) if earlier else max(20 * count, 2000), kind)
         if inducing is None:
             inducing = _spread_out(self.x[self.sample], np.exp(position[:-1]), count)
@@ -222,6 +249,10 @@ class Search:
                 return best
             self.use(5 * self.rows, kind)
             best = self.evaluate(best.position, best.inducing)[0]
+
+
+def _rounded(values: FloatArray, step: FloatArray | float) -> FloatArray:
+    return np.asarray(np.round(values / step) * step)
 
 
 def _off_plateau(position: FloatArray) -> FloatArray:
