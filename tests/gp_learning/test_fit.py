@@ -84,6 +84,13 @@ def test_far_rows_do_not_hide_the_function_from_the_fit(n_inducing, rows, jump):
 
 
 @dense_and_sparse
+@pytest.mark.parametrize("max_snr", [30, 100, 300, 1000])
+def test_noiseless_targets_reach_max_snr_and_no_more(n_inducing, max_snr):
+    model = fit_gp(X[:, 0], np.sin(X[:, 0]), n_inducing=n_inducing, max_snr=max_snr)
+    assert max_snr * (1 - 1e-7) < model.signal_std / model.noise_std < max_snr * (1 + 1e-12)
+
+
+@dense_and_sparse
 def test_constant_columns_change_nothing_else(n_inducing):
     def widen(table, value):
         return np.column_stack([table, np.full(len(table), value), np.zeros(len(table))])

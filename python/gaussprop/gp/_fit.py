@@ -154,7 +154,7 @@ def fit_gp(
         message = f"the fit of outputs {unfinished} had not converged after max_iter={max_iter}"
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
 
-    scales = np.exp([best.position for best in found])
+    scales = np.exp(np.clip([best.position for best in found], low, high))
     signal = y_units.spread * [best.signal_std for best in found]
     mean = y_units.centre + y_units.spread * [best.prior_mean for best in found]
     if sparse and given is None:
