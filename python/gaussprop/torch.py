@@ -1,5 +1,6 @@
 """Moment propagation as a PyTorch autograd function."""
 
+import inspect
 from typing import Any
 
 import torch
@@ -11,6 +12,8 @@ from gaussprop._moments import Moments
 from gaussprop.gp import GaussianProcess
 
 __all__ = ["propagate"]
+
+_CPU = torch.device("cpu")
 
 
 def propagate(gp: GaussianProcess, mean: Any, cov: Any, *, noise: bool = True) -> Moments:
@@ -36,16 +39,24 @@ def _tensor(value: Any, name: str) -> torch.Tensor:
 
 
 def _values(tensor: torch.Tensor) -> Any:
-    return tensor.cpu().double().numpy(force=True)
+    return (tensor if tensor.dtype == torch.float64 else tensor.cpu().double()).numpy(force=True)
+
+
+def _like(values: Any, device: torch.device, dtype: torch.dtype) -> torch.Tensor:
+    tensor = torch.from_numpy(values)
+    return tensor if dtype == torch.float64 and device == _CPU else tensor.to(device, dtype)
 
 
 def _gaussian(mean: torch.Tensor, cov: torch.Tensor) -> tuple[Any, Any]:
-    rounding = 0.0 if cov.dtype == torch.float64 else torch.finfo(cov.dtype).eps
-    return _values(mean), _core.hosts.symmetric_part(_values(cov), rounding)
+    return _values(mean), _core.hosts.symmetric_part(_values(cov), cov.dtype != torch.float64)
 
 
 class _Batched(torch.autograd.Function):  # type: ignore[misc]
     """Takes the model, `noise`, and tensors that all have the same batch axes."""
+
+    def __init_subclass__(cls) -> None:
+        # Every `apply` inspects `forward`, which would otherwise cost more than a small model does.
+        cls.forward.__signature__ = inspect.signature(cls.forward)
 
     @classmethod
     def vmap(cls, info: Any, axes: Any, model: Any, noise: bool, *tensors: Any) -> Any:
@@ -58,10 +69,11 @@ class _Batched(torch.autograd.Function):  # type: ignore[misc]
 
 class _Propagate(_Batched):
     @staticmethod
-    def forward(model: Any, noise: bool, mean: Any, cov: Any) -> tuple[torch.Tensor, ...]:
-        dtype = torch.promote_types(mean.dtype, cov.dtype)
+    def forward(*arguments: Any) -> tuple[torch.Tensor, ...]:
+        model, noise, mean, cov = arguments
+        device, dtype = mean.device, torch.promote_types(mean.dtype, cov.dtype)
         moments = model.propagate(*_gaussian(mean, cov), noise)
-        return tuple(torch.from_numpy(moment).to(mean.device, dtype) for moment in moments)
+        return tuple(_like(moment, device, dtype) for moment in moments)
 
     @staticmethod
     def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
@@ -77,9 +89,10 @@ class _PullBack(_Batched):
     """The reverse pass. It is a function of its own so that `torch.func` can transform it."""
 
     @staticmethod
-    def forward(model: Any, noise: bool, mean: Any, cov: Any, *cotangents: Any) -> Any:
+    def forward(*arguments: Any) -> tuple[torch.Tensor, ...]:
+        model, noise, mean, cov, *cotangents = arguments
         _, by_mean, by_cov = model.vjp(*_gaussian(mean, cov), *map(_values, cotangents), noise)
-        return torch.from_numpy(by_mean).to(mean), torch.from_numpy(by_cov).to(cov)
+        return _like(by_mean, mean.device, mean.dtype), _like(by_cov, cov.device, cov.dtype)
 
     @staticmethod
     def setup_context(ctx: Any, inputs: Any, output: Any) -> None:

@@ -71,11 +71,12 @@ def test_the_gradient_of_a_scan_is_that_of_the_cores_rollout(gp):
 
 def test_float32_stays_float32_even_at_singular_covariances(gp):
     root = np.random.default_rng(0).standard_normal((200, 3, 1))
-    cov = root * root.transpose(0, 2, 1)
+    exact = root * root.transpose(0, 2, 1)
+    cov = exact * (1 + 1e-7 * np.tri(3))
     with jax.enable_x64(False):
         value, gradient = jax.value_and_grad(lambda m: propagate(gp, m, cov).cov.sum())(np.zeros(3))
     assert value.dtype == gradient.dtype == np.float32
-    expected = gp.vjp(np.zeros(3), cov, cov_cotangent=1.0)
+    expected = gp.vjp(np.zeros(3), exact, cov_cotangent=1.0)
     assert_allclose(value, expected.moments.cov.sum(), rtol=1e-5)
     assert_allclose(gradient, expected.wrt_mean.sum(0), rtol=1e-4)
 

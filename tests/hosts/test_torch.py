@@ -39,11 +39,12 @@ def test_torch_func_gives_the_jacobians_of_each_input(gp):
 
 def test_float32_stays_float32_even_at_singular_covariances(gp):
     root = np.random.default_rng(0).standard_normal((200, 3, 1))
-    mean, cov = leaves(np.zeros(3), root * root.transpose(0, 2, 1), dtype=torch.float32)
+    exact = root * root.transpose(0, 2, 1)
+    mean, cov = leaves(np.zeros(3), exact * (1 + 1e-7 * np.tri(3)), dtype=torch.float32)
     moments = propagate(gp, mean, cov)
     moments.cov.sum().backward()
     assert moments.cov.dtype == cov.grad.dtype == torch.float32
-    expected = gp.vjp(np.zeros(3), root * root.transpose(0, 2, 1), cov_cotangent=1.0)
+    expected = gp.vjp(np.zeros(3), exact, cov_cotangent=1.0)
     assert_allclose(moments.cov.detach(), expected.moments.cov, atol=1e-5)
     assert_allclose(mean.grad, expected.wrt_mean.sum(0), rtol=1e-4)
 

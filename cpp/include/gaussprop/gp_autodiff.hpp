@@ -11,10 +11,9 @@ namespace gaussprop {
 
 /// The symmetric parts of covariances (..., D, D). Another shape is copied as it is.
 ///
-/// `rounding` is the relative spacing of the numbers in which they were held, if that is coarser
-/// than a double's. Rounding to those can leave a singular covariance indefinite, so each variance
-/// then grows by the share D `rounding`, which bounds that effect.
-Array symmetric_part(const ArrayView& cov, double rounding = 0);
+/// `single` says that they were held in single precision. The result then keeps to it, and so keeps
+/// the wider allowance for rounding that such a covariance is given.
+Array symmetric_part(const ArrayView& cov, bool single = false);
 
 /// The moments as one vector function, for solvers. Its input is the mean and then the covariance.
 /// Its output is the mean, the covariance and cov(x, f). Matrices are row-major.

@@ -10,8 +10,8 @@
 namespace gaussprop::python {
 namespace {
 
-py::array symmetric(py::handle cov, double rounding) {
-  return to_numpy(symmetric_part(Argument(cov, "cov"), rounding));
+py::array symmetric(py::handle cov, bool single) {
+  return to_numpy(symmetric_part(Argument(cov, "cov"), single));
 }
 
 /// The core's rule for shapes, for a host that has no values yet.

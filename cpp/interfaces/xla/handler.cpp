@@ -1,7 +1,6 @@
 #include "handler.hpp"
 
 #include <algorithm>
-#include <limits>
 #include <stdexcept>
 
 #include "gaussprop/gp_autodiff.hpp"
@@ -51,8 +50,7 @@ void execute(const Buffers& arguments, const Buffers& results, MomentOptions opt
   Doubles mean(*arguments.items[1]), given(*arguments.items[2]);
   mean.load();
   given.load();
-  const Array cov =
-      symmetric_part(given, given.narrow() ? std::numeric_limits<float>::epsilon() : 0);
+  const Array cov = symmetric_part(given, given.narrow());
   const GpBatch batch(*model, mean, cov);
 
   const Index D = model->inputs(), E = model->outputs();

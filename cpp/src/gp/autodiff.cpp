@@ -13,7 +13,7 @@ using small::ConstVec;
 using small::Mat;
 using small::Vec;
 
-Array symmetric_part(const ArrayView& cov, double rounding) {
+Array symmetric_part(const ArrayView& cov, bool single) {
   Array result(cov);
   const int rank = cov.shape.rank();
   if (rank < 2 || cov.shape[rank - 1] != cov.shape[rank - 2]) return result;
@@ -22,7 +22,7 @@ Array symmetric_part(const ArrayView& cov, double rounding) {
     const ConstMat given(cov.data + first, D, D);
     Mat part(result.data() + first, D, D);
     part = 0.5 * given + 0.5 * given.transpose();
-    part.diagonal() *= 1 + static_cast<double>(D) * rounding;
+    if (single) part = part.cast<float>().cast<double>();
   }
   return result;
 }
