@@ -39,9 +39,9 @@ typedef struct gaussprop_error {
 /* Combine these with |. Zero gives Python's defaults. A call refuses a flag that it does not list.
  */
 enum {
-  GAUSSPROP_NO_NOISE = 1,        /* Leave the models' noise out of the covariances. */
-  GAUSSPROP_NO_SHORTCUTS = 2,    /* Run the plain loop over all pairs of points. */
-  GAUSSPROP_NEXT_STATE = 4,      /* The model gives the next state, rather than the change. */
+  GAUSSPROP_NO_NOISE = 1,         /* Leave the models' noise out of the covariances. */
+  GAUSSPROP_NO_SHORTCUTS = 2,     /* Run the plain loop over all pairs of points. */
+  GAUSSPROP_NEXT_STATE = 4,       /* The model gives the next state, rather than the change. */
   GAUSSPROP_INDEPENDENT_ERROR = 8 /* Draw the model's error afresh at each step. */
 };
 
@@ -266,7 +266,7 @@ gaussprop_status gaussprop_online_drop(gaussprop_online* online, ptrdiff_t index
 size_t gaussprop_online_size(const gaussprop_online* online);
 
 /* A model that follows later updates, as does whatever is made from it. None of them may be in use
- * during an update. */
+ * during an update. A rollout of it needs GAUSSPROP_INDEPENDENT_ERROR. */
 gaussprop_status gaussprop_online_current(const gaussprop_online* online, gaussprop_model** model,
                                           gaussprop_error* error);
 

@@ -1,0 +1,74 @@
+"""The latency of propagation from C, on one thread, at easy and hard inputs.
+
+python bench/realtime.py PREFIX    # where the C library is installed
+
+Each input is held against the plain loop over all pairs of points: at that same input, and at an
+ordinary one, whose covariance is 10% of the data's.
+"""
+
+import argparse
+import os
+import shlex
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import gaussprop
+from timing import machine
+
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+from reference.gp_problems import problem
+
+HERE = Path(__file__).parent
+# The mean in every input, and the variance. The data are standard normal.
+INPUTS = {
+    "ordinary": (0, 0.1),
+    "known": (0, 0),
+    "narrow": (0, 1e-4),
+    "as the data": (0, 1),
+    "wide": (0, 100),
+    "very wide": (0, 1e8),
+    "outside": (5, 1),
+    "far": (20, 0.1),
+    "very far": (1e4, 0.1),
+    "far, wide": (20, 100),
+    "far, very wide": (1e3, 1e6),
+}
+
+
+def output_of(*command: object, **environment: str) -> str:
+    return subprocess.check_output(list(map(str, command)), env=os.environ | environment, text=True)
+
+
+def build(prefix: Path, program: Path) -> None:
+    (description,) = prefix.resolve().rglob("gaussprop.pc")
+    flags = shlex.split(output_of("pkg-config", "--cflags", "--libs", description))
+    sources = HERE / "realtime.c", HERE.parent / "examples/embed/latency.c"
+    output_of(
+        "cc", "-O2", "-o", program, *sources, *flags, "-lm", LD_RUN_PATH=str(description.parents[1])
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("prefix", type=Path)
+    parser.add_argument("--size", nargs=3, type=int, default=(100, 6, 4), metavar=("n", "D", "E"))
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        program, model = Path(folder, "realtime"), Path(folder, "model")
+        build(options.prefix, program)
+        gaussprop.GaussianProcess(*problem(*options.size)).save(model)
+        lines = {name: output_of(program, model, *at).splitlines() for name, at in INPUTS.items()}
+
+    print(machine())
+    for row, title in enumerate(["propagate", "with Jacobians"]):
+        print(f"{title:16} median us  p99/median  /plain, here  /plain, ordinary")
+        times = {name: list(map(float, found[row].split())) for name, found in lines.items()}
+        for name, (median, slow, plain) in times.items():
+            ratios = slow / median, median / plain, median / times["ordinary"][2]
+            print(f"  {name:14} {median:9.1f}" + "".join(f"{ratio:13.2f}" for ratio in ratios))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,6 @@
+#ifndef COUNTERS_H
+#define COUNTERS_H
+
+extern _Atomic long allocations, locks, threads;
+
+#endif
