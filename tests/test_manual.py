@@ -1,12 +1,14 @@
 """The code in the manual and the examples runs, and the manual's links lead somewhere."""
 
 import re
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+OPTIONAL = {"casadi", "dask", "distributed", "gpytorch", "jax", "sklearn", "torch"}
 
 
 def python_in(page):
@@ -15,6 +17,9 @@ def python_in(page):
 
 @pytest.mark.parametrize("page", [p for p in PAGES if python_in(p)], ids=lambda page: page.name)
 def test_a_page_runs_from_top_to_bottom(page, run_python, tmp_path):
+    for package in re.findall(r"^(?:import|from) (\w+)", python_in(page), re.M):
+        if package in OPTIONAL and not find_spec(package):
+            pytest.skip(f"{package} is not installed")
     start = f"import os; os.chdir({str(tmp_path)!r})\n"
     printed = run_python("-c", start + python_in(page) + "print('finished')", MPLBACKEND="Agg")
     assert printed.endswith("finished\n")

@@ -1,0 +1,155 @@
+"""Time gaussprop inside PyTorch, JAX and CasADi, beside the same formulas written in each.
+
+python bench/hosts.py torch     # value and gradient; --compile tries torch.compile too
+python bench/hosts.py jax
+python bench/hosts.py casadi    # a whole IPOPT solve of examples/casadi_mpc.py
+"""
+
+import argparse
+import runpy
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+import gaussprop
+from gp_peers import NumpyPeer, compiled, jax_moments
+from reference.gp_problems import problem, queries
+from timing import machine, seconds
+
+SIZES = [(20, 3, 2), (100, 3, 2), (100, 6, 4), (300, 6, 4)]
+
+
+def total(moments: Any) -> Any:
+    return moments[0].sum() + moments[1].sum() + moments[2].sum()
+
+
+def report(size: Any, own: float, peers: dict[str, float]) -> None:
+    others = "  ".join(f"{name} {1e6 * time:.0f}" for name, time in peers.items())
+    print(f"{size!s:14} {1e6 * own:8.1f} us  {others}  ratio {min(peers.values()) / own:.1f}")
+
+
+def compare(size: Any, ours: Any, peers: dict[str, Any], inputs: list[Any]) -> None:
+    """Each takes a mean and a covariance, and gives a value and its two gradients."""
+    expected = np.asarray(ours(*inputs[-1])[1][0])
+    for peer in peers.values():
+        np.testing.assert_allclose(np.asarray(peer(*inputs[-1])[1][0]), expected, atol=1e-5)
+    report(size, seconds(ours, inputs), {name: seconds(f, inputs) for name, f in peers.items()})
+
+
+def gaussians(inputs: Any, convert: Callable[[Any], Any]) -> list[Any]:
+    mean, cov = queries(inputs, np.geomspace(1e-4, 1, 5))
+    return [(convert(m), convert(s)) for m, s in zip(mean, cov, strict=True)]
+
+
+def torch_moments(peer: NumpyPeer, stacked: bool) -> Callable[..., Any]:
+    """The textbook moments, with the pairs of outputs in one batch or one at a time."""
+    import torch
+
+    I, J, E = torch.tensor(peer.I), torch.tensor(peer.J), len(peer.variance)
+    inputs, precision, variance, beta = map(
+        torch.tensor, (peer.inputs, peer.precision, peer.variance, peer.beta)
+    )
+    both, eye = torch.cat([precision, precision[I] + precision[J]]), torch.eye(inputs.shape[1])
+    weights = beta[I, :, None] * beta[J, None]
+    weights[I == J] = torch.tensor(peer.weights)
+    place = torch.zeros(E, E, dtype=torch.long)
+    place[I, J] = place[J, I] = torch.arange(len(I))
+    one = torch.ones_like(weights[..., :1])
+
+    def moments(m: Any, s: Any) -> Any:
+        x, R = inputs - m, s * both[:, None] + eye
+        p, inverse, root = x * precision[:, None], R.inverse(), R.det().rsqrt()
+        t = p @ inverse[:E]
+        weighted = (-0.5 * (t * x).sum(-1)).exp() * beta * (variance * root[:E])[:, None]
+        k = variance.log()[:, None, None] - 0.5 * (p * x).sum(-1, True)
+        T, first, second = inverse[E:] @ s, p[I], p[J]
+        a = first @ T
+        left = torch.cat([a, k[I] + 0.5 * (a * first).sum(-1, True), one], -1)
+        right = torch.cat([second, one, k[J] + 0.5 * (second @ T * second).sum(-1, True)], -1)
+        if stacked:
+            sums = ((left @ right.mT).exp_() * weights).sum((1, 2))
+        else:
+            pairs = zip(left, right, weights, strict=True)
+            sums = torch.stack([(u @ v.T).exp_().ravel() @ w.ravel() for u, v, w in pairs])
+        M = weighted.sum(1)
+        S = (sums * root[E:])[place] + variance.diag() - M.outer(M)
+        return M, S, s @ (t * weighted[..., None]).sum(1).T
+
+    return moments
+
+
+def in_torch(size: Any, options: argparse.Namespace) -> None:
+    import torch
+
+    from gaussprop.torch import propagate
+
+    def with_gradient(moments: Any) -> Any:
+        def call(m: Any, s: Any) -> Any:
+            value = total(moments(m, s))
+            return value, torch.autograd.grad(value, (m, s))
+
+        return call
+
+    arguments = problem(*size)
+    peer, gp = NumpyPeer(*arguments), gaussprop.GaussianProcess(*arguments)
+    peers = {"stacked": torch_moments(peer, True), "looped": torch_moments(peer, False)}
+    if options.compile:
+        peers["compiled"] = torch.compile(peers["stacked"], dynamic=False)
+    compare(
+        size,
+        with_gradient(partial(propagate, gp, noise=False)),
+        {name: with_gradient(moments) for name, moments in peers.items()},
+        gaussians(gp.inputs, partial(torch.tensor, requires_grad=True)),
+    )
+
+
+def in_jax(size: Any, options: argparse.Namespace) -> None:
+    from gaussprop.jax import propagate
+
+    def with_gradient(moments: Any, *last: Any) -> Any:
+        return compiled(jax.value_and_grad(lambda *given: total(moments(*given)), (0, 1)), *last)
+
+    arguments = problem(*size)
+    peer, gp = NumpyPeer(*arguments), gaussprop.GaussianProcess(*arguments)
+    peers = {"fused": jax_moments(peer), "LAPACK": jax_moments(peer, lapack=True)}
+    compare(
+        size,
+        with_gradient(partial(propagate, gp, noise=False)),
+        {name: with_gradient(*pair) for name, pair in peers.items()},
+        gaussians(gp.inputs, jax.numpy.asarray),
+    )
+
+
+def in_casadi(size: Any, options: argparse.Namespace) -> None:
+    from gaussprop.casadi import propagate_function
+
+    example = runpy.run_path(str(Path(__file__).parents[1] / "examples/casadi_mpc.py"))
+    gp = example["learn"](size[0])
+    times, costs = [], []
+    for moments in propagate_function(gp), example["symbolic_moments"](gp):
+        solvers = {h: example["controller"](moments, 10, h) for h in ("limited-memory", "exact")}
+        costs += [float(solve()["f"]) for solve in solvers.values()]
+        times.append({hessian: seconds(solve) for hessian, solve in solvers.items()})
+    np.testing.assert_allclose(costs, costs[0], rtol=1e-5)
+    for hessian, own in times[0].items():
+        report(f"{size[0]} points, {hessian:14}", own, {"symbolic": times[1][hessian]})
+
+
+def main() -> None:
+    hosts = {"torch": in_torch, "jax": in_jax, "casadi": in_casadi}
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("host", choices=hosts)
+    parser.add_argument("--compile", action="store_true")
+    parser.add_argument("--size", nargs=3, type=int, action="append", metavar=("n", "D", "E"))
+    options = parser.parse_args()
+    print(machine())
+    for size in options.size or (SIZES[:2] if options.host == "casadi" else SIZES):
+        hosts[options.host](tuple(size), options)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,62 @@
+"""Time the MEX function gpPo beside the original, in Octave.
+
+python bench/octave.py ORIGINALS [MEX]    # the folders of gpPo.m and of the MEX functions
+"""
+
+import argparse
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from scipy.io import loadmat, savemat
+
+from timing import machine
+
+ROOT = Path(__file__).parents[1]
+sys.path.append(str(ROOT / "tests"))
+from reference.gp_problems import problem, queries  # noqa: E402
+
+SIZES = [(50, 4, 3), (100, 6, 4), (300, 6, 4), (1000, 10, 6)]
+# Both keep their factorisations, so the first call is not timed. The best pass counts.
+SCRIPT = """
+load('problem.mat'); [M, S, V] = gpPo(X, input, target, m(:, 1), s(:, :, 1));
+best = inf; whole = tic;
+while toc(whole) < 1
+  pass = tic;
+  for k = 1:columns(m), [M, S, V] = gpPo(X, input, target, m(:, k), s(:, :, k)); end
+  best = min(best, toc(pass) / columns(m));
+end
+blas = version('-blas'); save('-v6', 'result.mat', 'best', 'S', 'blas');
+"""
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("originals", type=Path)
+    parser.add_argument("mex", nargs="?", type=Path, default=ROOT / "build/octave/mex")
+    options = parser.parse_args()
+    print(machine())
+    for size in SIZES:
+        inputs, targets, *scales = problem(*size)
+        mean, cov = queries(inputs, np.geomspace(1e-4, 1, 5))
+        arguments = {"X": np.log(np.column_stack(scales)).reshape(-1, 1), "m": mean.T, "s": cov.T}
+        results = []
+        with tempfile.TemporaryDirectory() as folder:
+            savemat(Path(folder, "problem.mat"), {**arguments, "input": inputs, "target": targets})
+            for path in options.mex, options.originals:
+                command = ["octave-cli", "-fH", "--path", str(path.resolve()), "--eval", SCRIPT]
+                subprocess.run(command, cwd=folder, check=True)
+                results.append(loadmat(Path(folder, "result.mat"), squeeze_me=True))
+        ours, theirs = results
+        np.testing.assert_allclose(ours["S"], theirs["S"], atol=1e-4 * ours["S"].max())
+        print(
+            f"{size!s:16} MEX {1e6 * ours['best']:8.1f} us  original {1e6 * theirs['best']:9.0f} us"
+            f"  ratio {theirs['best'] / ours['best']:5.0f}"
+        )
+    print("Octave's BLAS:", theirs["blas"])
+
+
+if __name__ == "__main__":
+    main()
