@@ -4,6 +4,7 @@ import re
 from importlib.util import find_spec
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 ROOT = Path(__file__).parents[1]
@@ -38,8 +39,10 @@ def test_the_demo_recovers_what_it_simulates(run_python):
     assert int(re.search(r"inferred.* (\d+)% right", printed)[1]) >= 90
 
 
-def test_the_double_pendulums_intervals_cover_the_held_out_run(run_python, recordings):
+def test_propagating_keeps_the_double_pendulums_intervals_honest(run_python, recordings):
     printed = run_python("examples/double_pendulum.py", recordings / "double_pendulum")
-    coverage = [float(share) for share in re.findall(r"([\d.]+)% +[\d.]+%$", printed, re.M)]
-    assert len(coverage) == 12
-    assert min(coverage) > 85
+    rows = re.findall(r"([\d.]+)% +([\d.]+)%$", printed, re.M)
+    propagated, taken_as_exact = np.array(rows, float).reshape(3, 4, 2).T
+    # Whatever the model misses at a known state, an uncertain one must not cost more coverage.
+    assert np.all(propagated[:, 2] >= propagated[:, 0])
+    assert np.all(propagated[:, 2] > taken_as_exact[:, 2] + 10)

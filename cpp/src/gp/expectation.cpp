@@ -23,13 +23,13 @@ Expectation::Expectation(const Model& model, Index output, bool derivatives, Are
       count_(model.room()),
       D_(model.D) {
   const Index D = D_, extra = derivatives ? 1 : 0;
-  points_ = {arena.take(count_ * (1 + D)), arena.take(count_), arena.take(count_),
+  points_ = {arena.take(count_ * (1 + D)), arena.take(count_ * D), arena.take(count_), arena.take(count_),
              arena.take(count_), arena.take(count_)};
   z_ = arena.take(D * D);
   sums_ = arena.take(1 + D);
   whitened_ = arena.take(D);
   cross_ = arena.take(D);
-  work_ = arena.take(3 * (1 + D) * (1 + D) + simd::kPanel * D);
+  work_ = arena.take(3 * (1 + D) * (1 + D) );
   slope_map_ = arena.take(D * D);
   y_ = arena.take(extra * count_ * (1 + D));
   cross_map_ = arena.take(extra * D * D);
@@ -52,8 +52,7 @@ void Expectation::compute(const GaussianInput& input, Cross cross) noexcept {
   z = spare.transpose();
 
   kernels.sight(count_, D, r, output_->points->data(), output_->beta.data(), input.mean(),
-                output_->inverse_lengthscales.data(), g.data(), z_, log_det_, spare.data(),
-                points_);
+                output_->inverse_lengthscales.data(), g.data(), z_, log_det_, points_);
   kernels.sum_outer(count_, points_.nu, 1 + D, points_.beta_q, 1, sums_);
   const ConstVec first_moment(sums_ + 1, D);
   Vec(whitened_, r) = z.lazyProduct(first_moment);

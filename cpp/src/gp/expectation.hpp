@@ -38,7 +38,10 @@ class alignas(64) Expectation {
   const simd::Sighting& points() const noexcept { return points_; }
   /// Z = (I + G'G)^-1 G'.
   small::ConstMat whitening() const noexcept { return {z_, rank_, D_}; }
-  /// log |I + G'G|.
+  /// After prepare_derivatives: (s + Lambda)^-1 Lambda^1/2, which maps nu to y, the gradient of
+ /// log q by the mean.
+ small::ConstMat slope_map() const noexcept { return {slope_map_, D_, D_}; }
+ /// log |I + G'G|.
   double log_det() const noexcept { return log_det_; }
 
  private:
@@ -50,7 +53,6 @@ class alignas(64) Expectation {
   simd::Sighting points_;
   double log_det_;
   double *z_, *sums_, *whitened_, *cross_, *work_;
-  /// (s + Lambda)^-1 Lambda^1/2, which maps nu to y, the gradient of log q by the mean.
   double* slope_map_;
   // For derivatives: a one and y for each point, the map from nu to a point's share of cross(),
   // and the derivative of that map by s.

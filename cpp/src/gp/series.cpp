@@ -66,7 +66,7 @@ int Series::choose(const GaussianInput& input, bool derivatives) noexcept {
   const double direct = direct_work(model_->count, model_->D, model_->E) * (derivatives ? 2 : 1);
   if (degree == 0 || work(degree, derivatives) > direct) return 0;
   degree_ = degree;
-  set_basis(input, derivatives);
+  if (derivatives) set_basis(input);
   return degree;
 }
 
@@ -120,15 +120,15 @@ double Series::work(int degree, bool derivatives) const noexcept {
   const double terms = static_cast<double>(monomials_->total(degree, variables_));
   const double inner = static_cast<double>(monomials_->total(degree - 2, variables_));
   const double each =
-      terms * (2.0 * model_->count + (derivatives ? 240 : 140)) + inner * 9 * v * (v + 1);
+      terms * (2.0 * model_->count + (derivatives ? 240 : 130)) + inner * 9 * v * (v + 1);
   return E * each + 0.5 * E * (E - 1) * (terms * 8 + (derivatives ? inner * 6 * v * (v + 8) : 0));
 }
 
-void Series::set_basis(const GaussianInput& input, bool derivatives) noexcept {
+void Series::set_basis(const GaussianInput& input) noexcept {
   const Index D = model_->D;
   const Vector& unit = model_->shortest;
   const Index* pivots = input.pivots();
-  // U is the factor with its pivots scaled to one unit, so it is well conditioned whatever v is.
+  // The factor with its pivots scaled to one unit, and completed, is well conditioned whatever v is.
   Mat basis(basis_, D, D);
   Vec variance(scratch_, D);
   basis.setZero();
@@ -155,7 +155,6 @@ void Series::set_basis(const GaussianInput& input, bool derivatives) noexcept {
     Vec(weights_ + first, size).array() *=
         ConstVec(monomials_->inverse_factorials() + first, size).array();
   }
-  if (!derivatives) return;
   Mat triangle(scratch_, D, D), inverse(scratch_ + D * D, D, D);
   for (Index k = 0; k < D; ++k) triangle.row(k) = basis.row(pivots[k]);
   inverse.setIdentity();
@@ -171,23 +170,26 @@ void Series::expand(const GaussianInput& input, const Expectation& output, int t
   double *raw = z + count * D, *spare = raw + terms_, *small = spare + terms_;
 
   // E[f(m + U t + noise)] = exp(-t' P t / 2) times the sum over points of beta q exp(z't).
-  Mat scaled(small, D, v), pull(small + D * D, rank_, v), map(small + 2 * D * D, v, 1 + D);
-  Mat curvature(pull.data(), v, v), rest(small + 3 * D * (D + 1), D, v);
-  scaled = scale.asDiagonal() * Mat(basis_, D, v);
-  pull = output.whitening().lazyProduct(scaled);
-  rest = input.factor().lazyProduct(pull);
-  rest = scaled - scale.asDiagonal() * rest;
-  map.col(0).setZero();
-  map.rightCols(D) = rest.transpose();
-  curvature = rest.transpose().lazyProduct(scaled);
-  simd::kernels<simd::Points>().transform(count, map.data(), v, 1 + D, output.points().nu, z);
+  Mat scaled(small, D, v), curvature(small + D * D, v, v);
+  if (derivatives_) {
+    Mat map(small + 2 * D * D, D, 1 + D);
+    const Mat basis(basis_, D, D);
+    map.col(0).setZero();
+    map.rightCols(D) = basis.transpose().lazyProduct(output.slope_map());
+    scaled = scale.asDiagonal() * basis;
+    curvature = map.rightCols(D).lazyProduct(scaled);
+    simd::kernels<simd::Points>().transform(count, map.data(), D, 1 + D, output.points().nu, z);
+  } else {
+    scaled = scale.asDiagonal() * input.factor();
+    curvature = output.whitening().lazyProduct(scaled);
+  }
 
   const auto each_degree = [&](auto use) {
     for (int k = 0; k <= degree_; ++k) use(monomials_->start(k), monomials_->count(k, v));
   };
   each_degree([&](Index first, Index size) { Vec(raw + first, size).setZero(); });
   simd::kernels<simd::Powers>().add_sums(
-      {count, v, degree_, z, output.points().beta_q, monomials_->starts(), power_work, raw});
+      {count, v, degree_, derivatives_ ? z : output.points().z, output.points().beta_q, monomials_->starts(), power_work, raw});
   each_degree([&](Index first, Index size) {
     Vec(raw + first, size).array() *=
         ConstVec(monomials_->inverse_factorials() + first, size).array();
@@ -234,11 +236,12 @@ void Series::smooth(const Mat& curvature, const double* raw, double* out) const 
 }
 
 double Series::covariance(Index i, Index j) const noexcept {
-  double total = 0;
-  for (int k = degree_; k > 0; --k) {
+  const double* weights = derivatives_ ? weights_ : monomials_->inverse_factorials();
+ double total = 0;
+ for (int k = degree_; k > 0; --k) {
     const Index first = monomials_->start(k), size = monomials_->count(k, rank_);
     total += ConstVec(coefficients(i) + first, size)
-                 .cwiseProduct(ConstVec(weights_ + first, size))
+                 .cwiseProduct(ConstVec(weights + first, size))
                  .dot(ConstVec(coefficients(j) + first, size));
   }
   return total;

@@ -12,7 +12,8 @@ Monomials series_monomials(const Model& model);
 ///
 ///   cov(f_i, f_j) = the sum over alpha != 0 of c_i[alpha] c_j[alpha] v^alpha / alpha!,
 ///
-/// for c[alpha] = E[d^alpha f / dt^alpha]. docs/gp-mathematics.md derives the bound on its tail.
+/// for c[alpha] = E[d^alpha f / dt^alpha]. U is the input's factor and v is one, unless
+/// derivatives need a basis that can be inverted. docs/gp-mathematics.md derives the bound on its tail.
 class Series {
  public:
   Series() = default;
@@ -33,7 +34,7 @@ class Series {
  private:
   int lowest_degree(const GaussianInput& input, bool derivatives, int most) noexcept;
   double work(int degree, bool derivatives) const noexcept;
-  void set_basis(const GaussianInput& input, bool derivatives) noexcept;
+  void set_basis(const GaussianInput& input) noexcept;
   void smooth(const small::Mat& curvature, const double* raw, double* out) const noexcept;
 
   double* coefficients(Index output) const noexcept { return coefficients_ + output * terms_; }
@@ -46,7 +47,7 @@ class Series {
   bool derivatives_;
   Index variables_, rank_;
   int degree_ = 0;
-  /// U, its inverse, and v^alpha / alpha!.
+  /// For derivatives: U, its inverse, and v^alpha / alpha!.
   double *basis_, *inverse_basis_, *weights_;
   double *coefficients_, *slopes_, *scratch_, *tails_;
 };

@@ -11,20 +11,21 @@ namespace {
 
 void sight(Index count, Index dims, Index rank, const double* x, const double* beta,
            const double* mean, const double* inverse_lengthscales, const double* g, const double* z,
-           double log_det, double* work, const Sighting& out) {
+           double log_det, const Sighting& out) {
   for (Index at = 0; at < count; at += kLanes) {
     double* nu = out.nu + locate(at, 1 + dims) + kPanel;
-    store(nu - kPanel, splat(1));
+    double* whitened = out.z + locate(at, rank);
+ store(nu - kPanel, splat(1));
     for (Index d = 0; d < dims; ++d) {
       store(nu + d * kPanel, (load(x + d * count + at) - mean[d]) * inverse_lengthscales[d]);
     }
     // nu' (I + G G')^-1 nu as a sum of squares, which keeps its digits for a wide input.
     Vec distance{}, kappa{};
     multiply(z, rank, dims, nu, [&](Index k, Vec value) {
-      store(work + k * kPanel, value);
+      store(whitened + k * kPanel, value);
       distance += value * value;
     });
-    multiply(g, dims, rank, work, [&](Index d, Vec value) {
+    multiply(g, dims, rank, whitened, [&](Index d, Vec value) {
       const Vec own = load(nu + d * kPanel);
       distance += (own - value) * (own - value);
       kappa += own * value;
@@ -32,7 +33,8 @@ void sight(Index count, Index dims, Index rank, const double* x, const double* b
     const Vec log_q = -0.5 * (distance + log_det);
     const auto kept = log_q > -kNegligible;
     for (Index d = 0; d < dims; ++d) store(nu + d * kPanel, kept ? load(nu + d * kPanel) : Vec{});
-    store(out.log_q + at, kept ? log_q : Vec{});
+    for (Index k = 0; k < rank * kPanel; k += kPanel) { store(whitened + k, kept ? load(whitened + k) : Vec{}); }
+ store(out.log_q + at, kept ? log_q : Vec{});
     store(out.kappa + at, kept ? kappa : Vec{});
     store(out.q + at, log_q);
   }

@@ -96,13 +96,16 @@ void add_gram(double sign, const double* z, Index count, Index used, Index strid
   for (Index lane = 0; lane < used; lane += kLanes) {
     in_groups(used, [&](auto size, Index first) {
       constexpr int kSize = decltype(size)::value;
-      Vec sums[kSize] = {};
-      for (const double* row = z; row < z + count * stride; row += stride) {
-        for (int k = 0; k < kSize; ++k) sums[k] += load(row + lane) * row[first + k];
+      Vec sums[kSize] = {}, others[kSize] = {};
+      for (const double* row = z; row < z + count * stride; row += 2 * stride) {
+        for (int k = 0; k < kSize; ++k) {
+          sums[k] += load(row + lane) * row[first + k];
+          others[k] += load(row + stride + lane) * row[stride + first + k];
+        }
       }
       for (int k = 0; k < kSize; ++k) {
         double* to = out + (first + k) * stride + lane;
-        store(to, load(to) + sign * sums[k]);
+        store(to, load(to) + sign * (sums[k] + others[k]));
       }
     });
   }
