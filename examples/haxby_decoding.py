@@ -57,7 +57,7 @@ def decode(voxels: NDArray, labels: NDArray, run: int, response: NDArray, lead: 
     training = voxels[others].reshape(-1, voxels.shape[-1])
     y = voxels @ np.linalg.eigh(training.T @ training)[1][:, -COMPONENTS:]
     model = estimate(y[others], shift(labels[others], -lead), labels.max() + 1, response)
-    return shift(model.infer(y[run]).state_probs.argmax(axis=1), lead)
+    return shift(model.infer(y[run], tol=0.03).state_probs.argmax(axis=1), lead)
 
 
 def main() -> None:

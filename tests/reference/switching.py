@@ -4,6 +4,7 @@
 """
 
 import itertools
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -106,25 +107,51 @@ class MeanField:
         return total
 
 
-def enumerate_paths(model, y, stimulus=None):
-    """The exact state probabilities, mean activity and log p(y), by a sum over every path."""
+class Exact(NamedTuple):
+    probs: np.ndarray
+    mean: np.ndarray
+    log_evidence: float
+    variance: np.ndarray
+    pairs: np.ndarray
+    path_probs: np.ndarray
+
+
+def exact_posterior(model, y, stimulus=None):
+    """By a sum over every path. `path_probs` has an axis for each frame, if there are few."""
     (T, D), K = y.shape, len(model.means)
-    H, log_P = convolution(model, T), log_transitions(model, stimulus, T)
-    noise = np.kron(np.eye(T), model.noise_cov)
+    seen = ~np.isnan(y.ravel())
+    H, log_P = convolution(model, T)[seen], log_transitions(model, stimulus, T)
+    noise = np.kron(np.eye(T), model.noise_cov)[seen][:, seen]
     paths = np.array(list(itertools.product(range(K), repeat=T)))
-    log_joint, activities = [], []
+    log_joint, means, variances = [], [], []
     for path in paths:
         mean, cov = model.means[path].ravel(), block_diag(*model.covs[path])
         marginal = H @ cov @ H.T + noise
+        error = (y - model.baseline).ravel()[seen] - H @ mean
+        gain = np.linalg.solve(marginal, H @ cov).T
         log_joint.append(
             xlogy(1, model.initial[path[0]])
             + log_P[np.arange(1, T), path[:-1], path[1:]].sum()
-            + multivariate_normal.logpdf(y.ravel(), H @ mean, marginal)
+            - 0.5 * error @ np.linalg.solve(marginal, error)
+            - 0.5 * np.linalg.slogdet(2 * np.pi * marginal)[1]
         )
-        activities.append(mean + cov @ H.T @ np.linalg.solve(marginal, y.ravel() - H @ mean))
-    weights = softmax(log_joint)
-    probs = np.einsum("p,ptk->tk", weights, np.eye(K)[paths])
-    return probs, (weights @ activities).reshape(T, D), logsumexp(log_joint)
+        means.append(mean + gain @ error)
+        variances.append(np.diag(cov - gain @ H @ cov))
+    weights, visits = softmax(log_joint), np.eye(K)[paths]
+    mean = weights @ means
+    return Exact(
+        np.einsum("p,ptk->tk", weights, visits),
+        mean.reshape(T, D),
+        logsumexp(log_joint),
+        (weights @ (variances + (means - mean) ** 2)).reshape(T, D),
+        np.einsum("p,pti,ptj->tij", weights, visits[:, :-1], visits[:, 1:]),
+        weights.reshape([K] * T) if T < 20 else weights,
+    )
+
+
+def log_loss(probs, states):
+    """The mean of -log(probability of the true state), with probabilities floored at 1e-4."""
+    return -np.log(np.maximum(probs[np.arange(len(states)), states], 1e-4)).mean()
 
 
 def random_problem(T, D, K, L, S=0, *, coupling="shared", separation=1.0, seed=0):

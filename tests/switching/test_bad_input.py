@@ -56,8 +56,8 @@ def test_rounding_in_a_covariance_is_accepted():
     singular = np.ones((3, 3)) - 1e-15 * np.eye(3) + 1e-15 * np.eye(3, k=1)
     rounded = SwitchingModel(**{**ARGUMENTS, "covs": [singular, np.eye(3)]})
     exact = SwitchingModel(**{**ARGUMENTS, "covs": [np.ones((3, 3)), np.eye(3)]})
-    assert rounded.infer(Y, STIMULUS).evidence_bound == pytest.approx(
-        exact.infer(Y, STIMULUS).evidence_bound
+    assert rounded.infer(Y, STIMULUS, method="mean_field").evidence_bound == pytest.approx(
+        exact.infer(Y, STIMULUS, method="mean_field").evidence_bound
     )
 
 
@@ -68,6 +68,9 @@ def test_rounding_in_a_covariance_is_accepted():
         ({"y": Y[0]}, r"y must have shape \(frames, 3\)"),
         ({"y": Y[:0]}, "at least one frame"),
         ({"y": spoilt(Y, np.nan)}, r"y\[6, 2\]"),
+        ({"y": spoilt(Y, np.inf)}, r"finite or NaN, but y\[6, 2\] is inf"),
+        ({"stimulus": spoilt(STIMULUS, np.nan)}, "no typical_stimuli"),
+        ({"seed": -1}, "seed must be"),
         ({"y": Y * 1j}, "y must be real"),
         ({"y": Y * 1e200}, "y is too far"),
         ({"y": "file.csv"}, "y must hold real numbers"),

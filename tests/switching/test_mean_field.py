@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from gaussprop import ConvergenceWarning, SwitchingModel
-from reference.switching import MeanField, enumerate_paths, random_problem
+from reference.switching import MeanField, exact_posterior, random_problem
 
 COUPLINGS = ["shared", "separate", "correlated", "full"]
 every_coupling = pytest.mark.parametrize("coupling", COUPLINGS)
@@ -90,7 +90,7 @@ def test_the_bound_never_falls(sizes, S, coupling, separation, forbid, seed):
 def test_the_bound_is_below_the_exact_evidence(coupling):
     arguments, stimulus = random_problem(6, 2, 2, 3, 1, coupling=coupling)
     model, y = draw(arguments, 6, stimulus)
-    assert model.infer(y, stimulus).evidence_bound < enumerate_paths(model, y, stimulus)[2]
+    assert assert_fixed_point(model, y, stimulus).evidence_bound < exact_posterior(model, y, stimulus)[2]
 
 
 @every_coupling
@@ -104,7 +104,7 @@ def test_it_is_exact_when_frames_are_independent(coupling, singular):
         arguments["covs"][1] = np.outer([1, 0, -0.3], [1, 0, -0.3])
     model, y = draw(arguments, 5, stimulus)
     posterior = model.infer(y, stimulus, method="mean_field")
-    probs, activity, evidence = enumerate_paths(model, y, stimulus)
+    probs, activity, evidence = exact_posterior(model, y, stimulus)[:3]
     assert_allclose(posterior.state_probs, probs, atol=1e-12)
     assert_allclose(posterior.activity_mean, activity, atol=1e-12)
     assert posterior.evidence_bound == pytest.approx(evidence, rel=1e-12)
@@ -135,7 +135,7 @@ def test_the_three_shapes_of_one_response_agree():
     h = arguments["response"]
     for response in (np.outer(h, np.ones(3)), h[:, None, None] * np.eye(3)):
         other = SwitchingModel(**{**arguments, "response": response})
-        assert_array_equal(other.infer(y).state_probs, model.infer(y).state_probs)
+        assert_array_equal(*(m.infer(y, method="mean_field").state_probs for m in (other, model)))
 
 
 def test_frames_that_repeat_a_stimulus_get_its_transitions():
@@ -175,7 +175,8 @@ def test_results_follow_a_change_of_units_and_origin(coupling):
         response=response / gain,
     )
     moved_y = (y + baseline[np.minimum(np.arange(60), 4)]) * units
-    plain, moved = model.infer(y, stimulus), SwitchingModel(**arguments).infer(moved_y, stimulus)
+    plain = model.infer(y, stimulus, method="mean_field")
+    moved = SwitchingModel(**arguments).infer(moved_y, stimulus, method="mean_field")
     assert moved.iterations == plain.iterations
     assert_allclose(moved.state_probs, plain.state_probs, atol=1e-7)
     assert_allclose(moved.activity_mean / units / gain - origin, plain.activity_mean, atol=1e-7)
@@ -188,19 +189,20 @@ def test_the_default_start_labels_nearly_as_well_as_the_exact_posterior(cases, r
     for case in (f"{regime}_0/", f"{regime}_1/"):
         names = ("means", "covs", "response", "noise_cov", "transition_logits")
         model = SwitchingModel(*(stored[case + name] for name in names))
-        probs, states = model.infer(stored[case + "y"]).state_probs, stored[case + "states"]
+        probs, states = model.infer(stored[case + "y"], method="mean_field").state_probs, stored[case + "states"]
         exact = stored[case + "exact_probs"]
         shortfalls.append(np.mean(exact.argmax(1) == states) - np.mean(probs.argmax(1) == states))
     assert np.mean(shortfalls) < 0.06
 
 
-def test_each_run_of_a_list_gets_the_result_it_would_alone():
+@pytest.mark.parametrize("method", ["auto", "mean_field"])
+def test_each_run_of_a_list_gets_the_result_it_would_alone(method):
     arguments, stimulus = random_problem(900, 3, 3, 4, 2)
     model, y = draw(arguments, 900, stimulus)
     cuts = [1, 40, 800, 830]
     runs, stimuli = np.split(y, cuts), np.split(stimulus, cuts)
-    for together, *run in zip(model.infer(runs, stimuli), runs, stimuli, strict=True):
-        for joint, alone in zip(together, model.infer(*run), strict=True):
+    for together, *run in zip(model.infer(runs, stimuli, method=method), runs, stimuli, strict=True):
+        for joint, alone in zip(together, model.infer(*run, method=method), strict=True):
             assert_array_equal(joint, alone)
 
 
@@ -217,7 +219,7 @@ def test_any_array_like_serves_as_a_run_or_a_list_of_runs():
 def test_running_out_of_sweeps_is_reported():
     model, y = draw(random_problem(50, 3, 3, 4)[0], 50)
     with pytest.warns(ConvergenceWarning, match=r"on runs \[1\] in 3 sweeps"):
-        short, long = model.infer([y[:1], y], max_iter=3)
+        short, long = model.infer([y[:1], y], method="mean_field", max_iter=3)
     assert (short.converged, long.converged, long.iterations) == (True, False, 3)
 
 

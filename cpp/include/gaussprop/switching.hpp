@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "gaussprop/array.hpp"
@@ -11,7 +12,7 @@
 //
 //   p(x_t = j | x_{t-1} = i) = softmax_j(transition_logits_ij + stimulus_t . stimulus_weights_ij)
 //   z_t | x_t = k  ~  N(means_k, covs_k),  and z is zero before a run's first frame
-//   y_t = sum_l response_l z_{t-l} + N(0, noise_cov)
+//   y_t = baseline + sum_l response_l z_{t-l} + N(0, noise_cov)
 //
 // There are K states, D features, L lags, S stimuli and T frames. Bad input throws
 // std::invalid_argument, with a message that names the argument and the cause.
@@ -32,18 +33,23 @@ struct SwitchingParameters {
   ArrayView stimulus_weights;
   /// (K,), the probabilities of the first state. Optional: uniform by default.
   ArrayView initial;
+  /// (D,), added to every frame without passing through the response. Optional: zero by default.
+  ArrayView baseline = {};
+  /// (M, S). An unknown stimulus is any of these rows, with equal probability. Optional.
+  ArrayView typical_stimuli = {};
 };
 
 /// One recording.
 struct Run {
-  /// (T, D).
+  /// (T, D). A missing frame is NaN throughout.
   ArrayView y;
   /// (T, S), exactly when the model has stimulus weights. Row t drives the transition into frame t.
+  /// NaN is unknown, and needs `typical_stimuli`.
   ArrayView stimulus;
 };
 
 enum class InferenceMethod {
-  /// The library's choice: at present, mean field.
+  /// Partly collapsed Gibbs sampling, or the exact recursions for a response of one lag.
   automatic,
   /// Coordinate ascent on the product over frames of q(x_t) q(z_t | x_t).
   mean_field,
@@ -53,9 +59,14 @@ struct InferenceSettings {
   InferenceMethod method = InferenceMethod::automatic;
   /// The most sweeps over a run.
   Index max_iter = 10000;
-  /// A run has converged when a sweep moves every probability, and the activity in units of its
-  /// prior standard deviation, by less than this. Zero runs all `max_iter` sweeps.
-  double tol = 1e-6;
+  /// The sampler has converged when its probabilities' standard error, as a root mean square over
+  /// frames, is below this: by default 0.01. Mean field has when a sweep moves every probability,
+  /// and the activity in units of its prior standard deviation, by less: by default 1e-6. Zero runs
+  /// all `max_iter` sweeps.
+  std::optional<double> tol;
+  std::uint64_t seed = 0;
+  /// The most threads to use, or zero for all that the process may.
+  int threads = 0;
 };
 
 struct Posterior {
@@ -65,8 +76,12 @@ struct Posterior {
   Array activity_mean;
   bool converged = false;
   Index iterations = 0;
-  /// A lower bound on log p(y).
-  double evidence_bound = 0;
+  /// A lower bound on log p(y). The sampler gives none.
+  std::optional<double> evidence_bound;
+  /// (T, D), and (T - 1, K, K) for the states at t and t + 1. Mean field gives neither.
+  Array activity_var, pair_probs;
+  /// The most probable path of the Markov chain that has these probabilities.
+  std::vector<Index> path;
 };
 
 struct Simulation {
@@ -89,7 +104,7 @@ class SwitchingModel {
   /// Copies the parameters.
   explicit SwitchingModel(const SwitchingParameters& parameters);
 
-  /// Views that live as long as this model or a copy of it. `initial` is always given.
+  /// Views that live as long as this model or a copy of it. `initial` and `baseline` are always given.
   SwitchingParameters parameters() const noexcept;
 
   Posterior infer(const Run& run, const InferenceSettings& settings = {}) const;
@@ -98,8 +113,15 @@ class SwitchingModel {
   std::vector<Posterior> infer(const std::vector<Run>& runs,
                                const InferenceSettings& settings = {}) const;
 
+  /// log p(y) of each run: exact for a response of one lag, and otherwise estimated from the
+  /// sampler and twice `n_paths` of its paths, from 1 to 16. The settings' method is not used.
+  std::vector<double> score(const std::vector<Run>& runs, const InferenceSettings& settings = {},
+                            Index n_paths = 8) const;
+
   /// Draws one run. `stimulus` is as in Run.
   Simulation simulate(Index n_frames, const ArrayView& stimulus = {}, std::uint64_t seed = 0) const;
+
+  const switching::Model& internals() const noexcept { return *model_; }
 
  private:
   std::shared_ptr<const switching::Model> model_;

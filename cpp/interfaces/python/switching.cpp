@@ -9,6 +9,8 @@
 
 #include "arrays.hpp"
 #include "gaussprop/compat_switching.hpp"
+#include "gaussprop/switching_statistics.hpp"
+#include "gaussprop/switching_stream.hpp"
 #include "gaussprop/switching_record.hpp"
 
 namespace gaussprop::python {
@@ -31,23 +33,36 @@ class Arguments {
   std::deque<Argument> held_;
 };
 
-template <class Call>
-auto without_gil(const Call& call) {
-  const py::gil_scoped_release release;
-  return call();
+using Runs = std::vector<std::pair<py::object, py::object>>;
+
+std::vector<Run> read_runs(Arguments& arguments, const Runs& pairs) {
+  std::vector<Run> runs;
+  for (const auto& [y, stimulus] : pairs) {
+    runs.push_back(arguments.run(y, stimulus, "[" + std::to_string(runs.size()) + "]"));
+  }
+  return runs;
 }
 
-SwitchingModel make_model(py::handle means, py::handle covs, py::handle response,
-                          py::handle noise_cov, py::handle logits, py::handle weights,
-                          py::handle initial) {
+py::object or_none(Array&& array) {
+  if (array.shape.rank() == 0) return py::none();
+  return to_numpy(std::move(array));
+}
+
+py::array_t<Index> to_labels(const std::vector<Index>& path) {
+  return py::array_t<Index>(static_cast<Index>(path.size()), path.data());
+}
+
+SwitchingParameters read_parameters(Arguments& arguments, const py::sequence& p) {
+  return {arguments.required(p[0], "means"), arguments.required(p[1], "covs"),
+          arguments.required(p[2], "response"), arguments.required(p[3], "noise_cov"),
+          arguments.required(p[4], "transition_logits"), arguments.optional(p[5], "stimulus_weights"),
+          arguments.optional(p[6], "initial"), arguments.optional(p[7], "baseline"),
+          arguments.optional(p[8], "typical_stimuli")};
+}
+
+SwitchingModel make_model(const py::sequence& given) {
   Arguments arguments;
-  const SwitchingParameters parameters{arguments.required(means, "means"),
-                                       arguments.required(covs, "covs"),
-                                       arguments.required(response, "response"),
-                                       arguments.required(noise_cov, "noise_cov"),
-                                       arguments.required(logits, "transition_logits"),
-                                       arguments.optional(weights, "stimulus_weights"),
-                                       arguments.optional(initial, "initial")};
+  const SwitchingParameters parameters = read_parameters(arguments, given);
   return without_gil([&] { return SwitchingModel(parameters); });
 }
 
@@ -55,13 +70,13 @@ py::tuple parameters(py::handle self) {
   const SwitchingParameters p = self.cast<const SwitchingModel&>().parameters();
   const auto view = [&](const ArrayView& array) { return read_only(array, self); };
   return py::make_tuple(view(p.means), view(p.covs), view(p.response), view(p.noise_cov),
-                        view(p.transition_logits), view(p.stimulus_weights), view(p.initial));
+                        view(p.transition_logits), view(p.stimulus_weights), view(p.initial), view(p.baseline), view(p.typical_stimuli));
 }
 
 py::tuple to_tuple(Posterior&& posterior) {
   return py::make_tuple(to_numpy(std::move(posterior.state_probs)),
                         to_numpy(std::move(posterior.activity_mean)), posterior.converged,
-                        posterior.iterations, posterior.evidence_bound);
+                        posterior.iterations, posterior.evidence_bound, or_none(std::move(posterior.activity_var)), or_none(std::move(posterior.pair_probs)), to_labels(posterior.path));
 }
 
 py::tuple infer(const SwitchingModel& model, py::handle y, py::handle stimulus,
@@ -72,13 +87,9 @@ py::tuple infer(const SwitchingModel& model, py::handle y, py::handle stimulus,
 }
 
 py::list infer_runs(const SwitchingModel& model,
-                    const std::vector<std::pair<py::object, py::object>>& pairs,
-                    const InferenceSettings& settings) {
+                    const Runs& pairs, const InferenceSettings& settings) {
   Arguments arguments;
-  std::vector<Run> runs;
-  for (const auto& [y, stimulus] : pairs) {
-    runs.push_back(arguments.run(y, stimulus, "[" + std::to_string(runs.size()) + "]"));
-  }
+  const std::vector<Run> runs = read_runs(arguments, pairs);
   py::list results;
   for (Posterior& posterior : without_gil([&] { return model.infer(runs, settings); })) {
     results.append(to_tuple(std::move(posterior)));
@@ -86,11 +97,58 @@ py::list infer_runs(const SwitchingModel& model,
   return results;
 }
 
+std::vector<double> score(const SwitchingModel& model, const Runs& pairs,
+                          const InferenceSettings& settings, Index n_paths) {
+  Arguments arguments;
+  const std::vector<Run> runs = read_runs(arguments, pairs);
+  return without_gil([&] { return model.score(runs, settings, n_paths); });
+}
+
+using Labels = py::array_t<int, py::array::c_style | py::array::forcecast>;
+
+/// For each run: its statistics, and its chains' next seed and labels.
+py::list expect_runs(const py::sequence& given, const Runs& pairs,
+                     const std::vector<std::pair<std::uint64_t, Labels>>& states,
+                     ResponseLearning learning, int threads) {
+  Arguments arguments;
+  const SwitchingParameters parameters = read_parameters(arguments, given);
+  const std::vector<Run> runs = read_runs(arguments, pairs);
+  std::vector<SwitchingChains> chains;
+  for (const auto& [seed, labels] : states) {
+    chains.push_back({seed, {labels.data(), labels.data() + labels.size()}});
+  }
+  auto all = without_gil([&] { return expect(parameters, runs, chains, learning, threads); });
+  py::list results;
+  for (std::size_t i = 0; i < all.size(); ++i) {
+    SwitchingStatistics& s = all[i];
+    py::list sums;
+    for (Array* sum : {&s.counts, &s.deviations, &s.squares, &s.first, &s.pairs, &s.frames, &s.noise,
+                       &s.noise_squares, &s.lagged_squares, &s.lagged_noise}) {
+      sums.append(to_numpy(std::move(*sum)));
+    }
+    const Labels labels({SwitchingChains::kCount, runs[i].y.shape[0]}, chains[i].labels.data());
+    results.append(py::make_tuple(sums, chains[i].seed, labels));
+  }
+  return results;
+}
+
+void check_all(const Runs& pairs, Index features, Index stimuli, const std::string& name) {
+  Arguments arguments;
+  check_runs(read_runs(arguments, pairs), features, stimuli, name.c_str());
+}
+
+py::tuple update(SwitchingStream& stream, py::handle y, py::handle stimulus) {
+  Arguments arguments;
+  const Run frame = arguments.run(y, stimulus, "");
+  StreamEstimate estimate = without_gil([&] { return stream.update(frame.y, frame.stimulus); });
+  return py::make_tuple(to_numpy(std::move(estimate.filtered)), or_none(std::move(estimate.lagged)));
+}
+
 py::tuple simulate(const SwitchingModel& model, Index n_frames, py::handle stimulus,
                    std::uint64_t seed) {
   const Argument driven = Argument::optional(stimulus, "stimulus");
   Simulation run = without_gil([&] { return model.simulate(n_frames, driven, seed); });
-  return py::make_tuple(to_numpy(std::move(run.y)), py::array_t<Index>(n_frames, run.states.data()),
+  return py::make_tuple(to_numpy(std::move(run.y)), to_labels(run.states),
                         to_numpy(std::move(run.activity)));
 }
 
@@ -121,9 +179,8 @@ void bind_switching(py::module_ module) {
   py::enum_<InferenceMethod>(module, "Method")
       .value("auto", InferenceMethod::automatic)
       .value("mean_field", InferenceMethod::mean_field);
-  py::class_<InferenceSettings>(module, "Settings").def(py::init<InferenceMethod, Index, double>());
+  py::class_<InferenceSettings>(module, "Settings").def(py::init<InferenceMethod, Index, std::optional<double>, std::uint64_t, int>());
   module.attr("MAX_ITER") = InferenceSettings{}.max_iter;
-  module.attr("TOL") = InferenceSettings{}.tol;
   py::class_<SwitchingModel>(module, "Model")
       .def(py::init(&make_model))
       .def("parameters", &parameters)
@@ -131,7 +188,19 @@ void bind_switching(py::module_ module) {
       .def_static("from_record", &restore_switching_model, py::call_guard<py::gil_scoped_release>())
       .def("infer", &infer)
       .def("infer_runs", &infer_runs)
+      .def("score", &score)
       .def("simulate", &simulate);
+  py::enum_<ResponseLearning>(module, "Learning")
+      .value("none", ResponseLearning::none)
+      .value("shared", ResponseLearning::shared)
+      .value("per_feature", ResponseLearning::per_feature);
+  module.def("expect", &expect_runs);
+  module.def("check_runs", &check_all);
+  py::class_<SwitchingStream>(module, "Stream")
+      .def(py::init<const SwitchingModel&, std::optional<Index>, std::uint64_t>())
+      .def_property_readonly("lag", &SwitchingStream::lag)
+      .def_property_readonly("frames", &SwitchingStream::frames)
+      .def("update", &update);
   module.def("hrf", [](double tr) { return to_numpy(hrf(tr)); });
   module.def("ssm_variational_density", &ssm_variational_density);
 }

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "base/parallel.hpp"
 #include "compat/shapes.hpp"
 #include "compat/ssm_problem.hpp"
 #include "switching/mean_field.hpp"
@@ -9,7 +10,7 @@ namespace {
 
 SsmVariational corrected_density(const SsmProblem& problem) {
   const switching::Model model(problem.parameters());
-  switching::MeanField field(model, problem.run());
+  switching::MeanField field(model, problem.run(), max_threads());
   InferenceSettings settings;
   settings.tol = problem.tol;
   field.converge(settings);

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <limits>
 
+#include "base/interrupt.hpp"
 #include "base/checks.hpp"
 #include "compat/shapes.hpp"
 #include "compat/ssm_problem.hpp"
@@ -124,6 +125,7 @@ Index count_sweeps(const SsmProblem& problem) {
   States states(problem);
   Index sweeps = 1;
   for (; !(states.sweep() < problem.tol); ++sweeps) {
+    check_interrupt();
     if (sweeps < kMostSweeps && problem.T > 1 && states.q.allFinite()) continue;
     Status::invalid(
         "the original's stopping rule is never met with data.tol = %g: %s after %td sweeps. Raise "

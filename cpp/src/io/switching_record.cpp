@@ -17,7 +17,9 @@ constexpr Field kFields[] = {{"means", &SwitchingParameters::means},
                              {"noise_cov", &SwitchingParameters::noise_cov},
                              {"transition_logits", &SwitchingParameters::transition_logits},
                              {"stimulus_weights", &SwitchingParameters::stimulus_weights, false},
-                             {"initial", &SwitchingParameters::initial}};
+                             {"initial", &SwitchingParameters::initial},
+{"baseline", &SwitchingParameters::baseline, false},
+{"typical_stimuli", &SwitchingParameters::typical_stimuli, false}};
 
 }  // namespace
 

@@ -119,7 +119,7 @@ class Frames {
       }
       for (Index k = 0; k < K_; ++k) {
         for (Index t = begin; t < end; ++t) {
-          const Conditional& c = f_.conditionals[seen(t) - 1];
+          const Conditional& c = *f_.conditionals[t];
           const double square = distance(c, k, f_.observations + t * width());
           f_.distances[t * slots_ + k] = root_of(square);
           f_.probs[t * slots_ + k] = c.log_scales[k] - 0.5 * square;
@@ -133,7 +133,7 @@ class Frames {
   double bound(Index first, Index last) {
     double total = 0;
     for (Index t = first; t < last; ++t) {
-      const Conditional& c = f_.conditionals[seen(t) - 1];
+      const Conditional& c = *f_.conditionals[t];
       apply(c.root, f_.activity + t * width(), e_);
       Vec misfit{};
       each([&](Index d) {
@@ -156,7 +156,7 @@ class Frames {
   Index matrix_size() const { return f_.filter.features * width(); }
   static double root_of(double square) { return __builtin_sqrt(square < 0 ? 0 : square); }
 
-  /// The number of observations that see frame t.
+  /// The number of frames that see frame t.
   Index seen(Index t) const {
     return f_.chain.frames - t < f_.filter.lags ? f_.chain.frames - t : f_.filter.lags;
   }
@@ -243,7 +243,7 @@ class Frames {
 
   /// Sets `o_` for frame t, and returns the frame's tables.
   const Conditional& observe(Index t) const {
-    const Conditional& c = f_.conditionals[seen(t) - 1];
+    const Conditional& c = *f_.conditionals[t];
     const double *pull = p_, *own = f_.activity + t * width();
     gather(t, p_);
     if (c.back) {
@@ -385,6 +385,9 @@ class Frames {
       change = max(change, abs(step) * load(f_.inverse_spread + d));
     });
     scatter(t);
+    for (Index s = t; f_.observed && s < t + seen(t); ++s) {
+      if (!f_.observed[s]) each([&](Index d) { store(f_.residual + s * width() + d, Vec{}); });
+    }
     return change;
   }
 

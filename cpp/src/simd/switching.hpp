@@ -67,8 +67,10 @@ struct Mode {
 struct Field {
   Chain chain;
   Filter filter;
-  /// Entry n is for a frame that n + 1 observations see.
-  const Conditional* conditionals;
+  /// Each frame's tables.
+  const Conditional* const* conditionals;
+  /// Whether each frame was observed, or null if all were. A missing frame's residual stays zero.
+  const char* observed;
   /// One over the prior standard deviation of each feature's activity.
   const double* inverse_spread;
   double *residual, *activity, *probs;

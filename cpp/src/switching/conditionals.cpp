@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "base/checks.hpp"
+#include "base/interrupt.hpp"
 #include "base/parallel.hpp"
 #include "switching/covariance.hpp"
 
@@ -22,8 +23,23 @@ int threads_for(Index matrices, Index size) {
   return static_cast<double>(matrices) * std::pow(size, 3) > 2e4 ? max_threads() : 1;
 }
 
-[[noreturn]] void refuse_scale() {
-  Status::invalid("covs or means are too large beside noise_cov for double precision").raise();
+std::vector<View> cut_by_the_end(Index lags) {
+  std::vector<View> views(lags, View(lags));
+  for (Index n = 0; n < lags; ++n) std::fill_n(views[n].begin(), n + 1, 1);
+  return views;
+}
+
+/// G for each view.
+std::vector<Matrix> information(const Response& response, const std::vector<View>& views) {
+  const Index side = response.information(0).rows();
+  std::vector<Matrix> G(views.size(), Matrix::Zero(side, side));
+  for (Index l = 0; l < response.lags(); ++l) {
+    const Matrix own = response.information(l);
+    for (std::size_t n = 0; n < views.size(); ++n) {
+      if (views[n][l]) G[n] += own;
+    }
+  }
+  return G;
 }
 
 /// Fills the zero matrices with R, where R'R = G, and its pseudo-inverse's transpose. G may be
@@ -45,9 +61,13 @@ void find_roots(const Matrix& G, dense::Ref root, dense::Ref inverse_root) {
 }  // namespace
 
 Conditionals::Conditionals(const Parameters& parameters, const Response& response)
-    : states_(parameters.states), features_(parameters.features), lags_(response.lags()) {
-  const Index K = states_, D = features_, L = lags_, side = response.shared() ? 1 : D;
-  const double vectors = 3.0 * L + 2.0 * D * (response.shared() ? 2 : L);
+    : Conditionals(parameters, response, cut_by_the_end(response.lags())) {}
+
+Conditionals::Conditionals(const Parameters& parameters, const Response& response,
+                           std::vector<View> views)
+    : states_(parameters.states), features_(parameters.features), views_(std::move(views)) {
+  const Index K = states_, D = features_, N = static_cast<Index>(views_.size()), side = response.shared() ? 1 : D;
+  const double vectors = 3.0 * N + 2.0 * D * (response.shared() ? 2 : N);
   require_memory(sizeof(double) * vectors * (K + 1) * simd::padded(D), "the model",
                  "use fewer features, or a shorter or shared response");
 
@@ -65,12 +85,12 @@ Conditionals::Conditionals(const Parameters& parameters, const Response& respons
   inverse_spread_ = Stack(1, D, 1);
   inverse_spread_[0] = covs[K].diagonal().cwiseSqrt().cwiseMax(kLeastSpread).cwiseInverse();
 
-  root_ = Stack(L, side, side);
-  inverse_root_ = Stack(L, side, side);
-  expected_ = Stack(L, D, K + 1);
-  precision_ = Stack(L, D, K + 1);
-  gain_ = Stack(L, D, K + 1);
-  log_scales_ = Stack(L, K, 1, simd::kForbidden);
+  root_ = Stack(N, side, side);
+  inverse_root_ = Stack(N, side, side);
+  expected_ = Stack(N, D, K + 1);
+  precision_ = Stack(N, D, K + 1);
+  gain_ = Stack(N, D, K + 1);
+  log_scales_ = Stack(N, K, 1, simd::kForbidden);
   response.shared() ? tabulate_shared(response, covs) : tabulate_general(response, covs);
 }
 
@@ -85,11 +105,10 @@ simd::Conditional Conditionals::entry(Index n, Index first) const {
 
 // G is a multiple of I, so each state's eigenvectors serve every n.
 void Conditionals::tabulate_shared(const Response& response, const std::vector<Matrix>& covs) {
-  const Index K = states_, D = features_, L = lags_;
-  Vector g(L);
-  for (Index n = 0; n < L; ++n) g[n] = (n > 0 ? g[n - 1] : 0) + response.information(n)(0);
-  for (Index n = 0; n < L; ++n) {
-    const double root = n + 1 < L ? std::sqrt(g[n]) : 1;
+  const Index K = states_, D = features_, N = static_cast<Index>(views_.size());
+  const std::vector<Matrix> G = information(response, views_);
+  for (Index n = 0; n < N; ++n) {
+    const double root = n + 1 < N ? std::sqrt(G[n](0)) : 1;
     root_[n](0, 0) = root;
     inverse_root_[n](0, 0) = root > 0 ? 1 / root : 0;
     expected_[n] = root * means_[0];
@@ -98,40 +117,41 @@ void Conditionals::tabulate_shared(const Response& response, const std::vector<M
   project_ = Stack(2 * (K + 1), D, D);
   back_ = Stack(K + 1, D, D);
   parallel_for(K + 1, threads_for(K + 1, D), [&](Index k, int) {
+    check_interrupt();
     const Spectrum spectrum(covs[k]);
     const Eigen::ArrayXd variances = spectrum.values.cwiseMax(0);
     back_[k] = spectrum.axes;
     project_[k] = spectrum.axes.transpose();
-    for (Index n = 0; n < L; ++n) {
+    for (Index n = 0; n < N; ++n) {
       const double root = root_[n](0, 0);
       const Eigen::ArrayXd total = 1 + root * root * variances;
       precision_[n].col(k) = total.inverse();
       gain_[n].col(k) = root * variances / total;
       if (k < K) log_scales_[n](k, 0) = -0.5 * total.log().sum();
     }
-    dense::add_product(1, back_[k] * precision_[L - 1].col(k).asDiagonal(), plain, project_[k],
+    dense::add_product(1, back_[k] * precision_[N - 1].col(k).asDiagonal(), plain, project_[k],
                        plain, project_[K + 1 + k]);
   });
 
-  for (Index n = 0; n < L; ++n) {
+  for (Index n = 0; n < N; ++n) {
     conditionals_.push_back(entry(n, 0));
     conditionals_[n].slope = std::sqrt(precision_[n].leftCols(K).maxCoeff());
   }
-  conditionals_[L - 1].project = project_.data(K + 1);
-  conditionals_[L - 1].back = nullptr;
+  conditionals_[N - 1].project = project_.data(K + 1);
+  conditionals_[N - 1].back = nullptr;
 }
 
 void Conditionals::tabulate_general(const Response& response, const std::vector<Matrix>& covs) {
-  const Index K = states_, D = features_, L = lags_;
-  std::vector<Matrix> G{response.information(0)};
-  for (Index n = 1; n < L; ++n) G.push_back(G[n - 1] + response.information(n));
+  const Index K = states_, D = features_, N = static_cast<Index>(views_.size());
+  const std::vector<Matrix> G = information(response, views_);
 
   // Features that are seen separately have G = I, but for rounding, away from the run's end.
-  const auto is_direct = [&](Index n) { return n + 1 == L && G[n].isIdentity(1e-14); };
+  const auto is_direct = [&](Index n) { return n + 1 == N && G[n].isIdentity(1e-14); };
 
-  project_ = Stack(L * (K + 1), D, D);
-  back_ = Stack(L * (K + 1), D, D);
-  parallel_for(L, threads_for(L * (K + 1), D), [&](Index n, int) {
+  project_ = Stack(N * (K + 1), D, D);
+  back_ = Stack(N * (K + 1), D, D);
+  parallel_for(N, threads_for(N * (K + 1), D), [&](Index n, int) {
+    check_interrupt();
     if (is_direct(n)) {
       root_[n].setIdentity();
     } else {
@@ -156,8 +176,8 @@ void Conditionals::tabulate_general(const Response& response, const std::vector<
       if (k < K) log_scales_[n](k, 0) = -total.diagonal().array().log().sum();
     }
   });
-  for (Index n = 0; n < L; ++n) conditionals_.push_back(entry(n, n * (K + 1)));
-  if (is_direct(L - 1)) conditionals_[L - 1].back = nullptr;
+  for (Index n = 0; n < N; ++n) conditionals_.push_back(entry(n, n * (K + 1)));
+  if (is_direct(N - 1)) conditionals_[N - 1].back = nullptr;
 }
 
 }  // namespace gaussprop::switching

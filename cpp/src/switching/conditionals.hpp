@@ -7,14 +7,19 @@
 
 namespace gaussprop::switching {
 
-/// The tables of simd::Conditional, in the response's basis, for each number of observations that
-/// can see a frame. After the K states comes one more: the Gaussian with the moments of their
+/// Whether each of the L frames from one on was observed.
+using View = std::vector<char>;
+
+/// The tables of simd::Conditional, in the response's basis, for each of several views. After the K states comes one more: the Gaussian with the moments of their
 /// mixture.
 class Conditionals {
  public:
+  /// For a run with no missing frame: view n has n + 1 frames.
   Conditionals(const Parameters& parameters, const Response& response);
+  /// The last view must be the full one.
+  Conditionals(const Parameters& parameters, const Response& response, std::vector<View> views);
 
-  /// Entry n is for a frame that n + 1 observations see.
+  /// An entry for each view.
   const simd::Conditional* data() const { return conditionals_.data(); }
   const double* inverse_spread() const { return inverse_spread_.data(); }
 
@@ -24,9 +29,10 @@ class Conditionals {
   /// Entry n, whose matrices for the first state are at `first` in `project_` and `back_`.
   simd::Conditional entry(Index n, Index first) const;
 
-  Index states_, features_, lags_;
+  Index states_, features_;
+  std::vector<View> views_;
   Stack means_, inverse_spread_;
-  /// One for each n.
+  /// One for each view.
   Stack root_, inverse_root_, expected_, precision_, gain_, log_scales_;
   Stack project_, back_;
   std::vector<simd::Conditional> conditionals_;

@@ -74,6 +74,19 @@ Matrix inverse_of_root(const Matrix& root) {
   return inverse;
 }
 
+Matrix transformed(const dense::ConstRef& map, const dense::ConstRef& matrix) {
+  const Matrix half = dense::product(map, dense::plain, matrix, dense::plain);
+  return dense::product(half, dense::plain, map, dense::transposed);
+}
+
+void refuse_scale() {
+  Status::invalid("covs or means are too large beside noise_cov for double precision").raise();
+}
+
+void refuse_distance() {
+  Status::invalid("y is too far from what the model predicts for double precision").raise();
+}
+
 Spectrum::Spectrum(const Matrix& symmetric) {
   const Eigen::SelfAdjointEigenSolver<Matrix> solver(symmetric);
   axes = solver.eigenvectors();

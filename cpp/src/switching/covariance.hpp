@@ -16,6 +16,13 @@ Matrix semidefinite_root(const std::string& name, const dense::ConstRef& matrix)
 /// The inverse of a lower triangle.
 Matrix inverse_of_root(const Matrix& root);
 
+/// map matrix map'.
+Matrix transformed(const dense::ConstRef& map, const dense::ConstRef& matrix);
+
+/// The refusals of a model, and of data, that double precision cannot hold.
+[[noreturn]] void refuse_scale();
+[[noreturn]] void refuse_distance();
+
 /// matrix = axes diag(values) axes', with orthonormal axes and ascending values.
 struct Spectrum {
   explicit Spectrum(const Matrix& symmetric);

@@ -2,10 +2,13 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <numeric>
 
 #include "base/checks.hpp"
+#include "base/interrupt.hpp"
 #include "base/parallel.hpp"
+#include "switching/covariance.hpp"
 
 namespace gaussprop::switching {
 namespace {
@@ -14,6 +17,8 @@ using simd::padded;
 
 /// The start's sweeps of deconvolution. The optima reached stop improving at about this number.
 constexpr int kSettlingSweeps = 16;
+
+constexpr double kTolerance = 1e-6;
 
 /// A log probability below this holds some share of simd::kForbidden, or has all but overflowed.
 constexpr double kImpossible = 1e-30 * simd::kForbidden;
@@ -24,25 +29,27 @@ Index count_blocks(Index frames, Index lags) {
 }
 
 /// No more threads than have a few microseconds of work in each half of a sweep.
-int count_threads(const Model& model, Index frames, Index blocks) {
+int count_threads(const Model& model, Index frames, Index blocks, int most) {
   const Index D = model.parameters.features, L = model.response.lags();
   const Index per_frame = 600 + padded(D) * (model.response.shared() ? D + 3 * L : L * D);
   const Index worthwhile = std::min(blocks / 2, frames * per_frame / 200'000);
-  return static_cast<int>(std::clamp<Index>(worthwhile, 1, max_threads()));
+  return static_cast<int>(std::clamp<Index>(worthwhile, 1, most));
 }
 
 }  // namespace
 
-MeanField::MeanField(const Model& model, const Run& run)
+MeanField::MeanField(const Model& model, const Run& run, int threads)
     : model_(model),
       kernels_(simd::kernels<simd::Switching>()),
       frames_(run.y.shape[0]),
       features_(model.parameters.features),
       states_(model.parameters.states),
       blocks_(count_blocks(frames_, model.response.lags())),
-      threads_(count_threads(model, frames_, blocks_)),
-      transitions_(model.transitions, run.stimulus, frames_) {
+      threads_(count_threads(model, frames_, blocks_, threads)),
+      transitions_(model.transitions, run.stimulus, frames_),
+      observed_(find_observed(run.y)) {
   allocate();
+  assign_tables();
   start(run.y);
 }
 
@@ -52,6 +59,7 @@ void MeanField::visit(Index from, Index step, const Body& body) {
   const Index count = (blocks_ - from + step - 1) / step;
   parallel_for(threads_, threads_, [&](Index share, int) {
     for (Index i = count * share / threads_; i < count * (share + 1) / threads_; ++i) {
+      if (i % 8 == 0) check_interrupt();
       const Index block = from + i * step;
       body(block, frames_ * block / blocks_, frames_ * (block + 1) / blocks_, scratch_.data(share));
     }
@@ -72,7 +80,6 @@ void MeanField::allocate() {
   partial_.resize(blocks_);
 
   field_.filter = model_.response.filter();
-  field_.conditionals = model_.conditionals.data();
   field_.inverse_spread = model_.conditionals.inverse_spread();
   field_.residual = memory_.data();
   field_.activity = field_.residual + by_feature;
@@ -81,6 +88,32 @@ void MeanField::allocate() {
   field_.distances = field_.probs + by_state;
   field_.modes = modes_.data();
   field_.chain = transitions_.fill(field_.distances + by_state, threads_);
+}
+
+void MeanField::assign_tables() {
+  const Index T = frames_, L = model_.response.lags();
+  tables_.resize(T);
+  field_.conditionals = tables_.data();
+  if (std::count(observed_.begin(), observed_.end(), 0) == 0) {
+    for (Index t = 0; t < T; ++t) tables_[t] = model_.conditionals.data() + std::min(T - t, L) - 1;
+    return;
+  }
+  const auto view = [&](Index t) {
+    View own(L);
+    std::copy_n(observed_.begin() + t, std::min(L, T - t), own.begin());
+    return own;
+  };
+  // The full view sorts last.
+  std::map<View, Index> numbers{{View(L, 1), 0}};
+  for (Index t = 0; t < T; ++t) numbers[view(t)];
+  std::vector<View> views;
+  for (auto& [own, number] : numbers) {
+    number = static_cast<Index>(views.size());
+    views.push_back(own);
+  }
+  own_tables_.emplace(model_.parameters, model_.response, std::move(views));
+  for (Index t = 0; t < T; ++t) tables_[t] = own_tables_->data() + numbers[view(t)];
+  field_.observed = observed_.data();
 }
 
 // Single-frame updates can neither move a long stretch to another state nor cross a forbidden
@@ -117,7 +150,8 @@ double MeanField::sweep() {
 }
 
 void MeanField::converge(const InferenceSettings& settings) {
-  while (!converged_ && iterations_ < settings.max_iter) converged_ = sweep() < settings.tol;
+  const double tol = settings.tol.value_or(kTolerance);
+  while (!converged_ && iterations_ < settings.max_iter) converged_ = sweep() < tol;
 }
 
 void MeanField::sweep_and_record(Array& scores, Array& means) {
@@ -135,7 +169,8 @@ void MeanField::sweep_and_record(Array& scores, Array& means) {
 
 Posterior MeanField::posterior() {
   const Index T = frames_, K = states_, D = features_;
-  Posterior result{Array({T, K}), Array({T, D}), converged_, iterations_};
+  Posterior result{Array({T, K}), Array({T, D}), converged_, iterations_, {}, {}, {}, {}};
+  for (const simd::Mode& mode : modes_) result.path.push_back(mode.state);
   visit_all([&](Index block, Index first, Index last, double* scratch) {
     const Index count = last - first, at = first * padded(D);
     columns(result.state_probs).middleCols(first, count) =
@@ -143,12 +178,12 @@ Posterior MeanField::posterior() {
     model_.response.from_basis(Stack::map(field_.activity + at, D, count),
                                columns(result.activity_mean).middleCols(first, count));
     partial_[block] = kernels_.bound(field_, first, last, scratch) +
-                      model_.response.log_density(Stack::map(field_.residual + at, D, count));
+                      model_.response.log_density(Stack::map(field_.residual + at, D, count),
+ std::count(observed_.begin() + first, observed_.begin() + last, 1));
   });
-  result.evidence_bound = std::accumulate(partial_.begin(), partial_.end(), 0.0);
-  if (!(result.evidence_bound > kImpossible && result.evidence_bound < INFINITY)) {
-    Status::invalid("y is too far from what the model predicts for double precision").raise();
-  }
+  const double bound = std::accumulate(partial_.begin(), partial_.end(), 0.0);
+  if (!(bound > kImpossible && bound < INFINITY)) refuse_distance();
+  result.evidence_bound = bound;
   return result;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "switching/model.hpp"
@@ -13,7 +14,7 @@ namespace gaussprop::switching {
 class MeanField {
  public:
   /// Finds the start. `run` has been checked. It and `model` outlive this.
-  MeanField(const Model& model, const Run& run);
+  MeanField(const Model& model, const Run& run, int threads);
 
   /// Sweeps until the settings say to stop.
   void converge(const InferenceSettings& settings);
@@ -26,6 +27,7 @@ class MeanField {
 
  private:
   void allocate();
+  void assign_tables();
   void start(const ArrayView& y);
   double sweep();
 
@@ -47,6 +49,10 @@ class MeanField {
   const Index frames_, features_, states_, blocks_;
   const int threads_;
   TransitionTables transitions_;
+  const Observed observed_;
+  /// The tables of a run with missing frames, which the model's do not cover.
+  std::optional<Conditionals> own_tables_;
+  std::vector<const simd::Conditional*> tables_;
   Buffer memory_;
   Stack scratch_;
   std::vector<simd::Mode> modes_;

@@ -5,14 +5,19 @@
 #include <numeric>
 
 #include "base/checks.hpp"
+#include "base/parallel.hpp"
 #include "switching/covariance.hpp"
 #include "switching/stack.hpp"
 
 namespace gaussprop::switching {
 namespace {
 
-std::string counted(Index count, const char* noun) {
-  return std::to_string(count) + " " + noun + (count == 1 ? "" : "s");
+void require_no_infinity(const std::string& name, const ArrayView& array) {
+  const double* bad = std::find_if(array.begin(), array.end(), [](double x) { return std::isinf(x); });
+  if (bad == array.end()) return;
+  Status::invalid("%s must be finite or NaN, but %s is %g", name.c_str(),
+                  element_name(name.c_str(), array.shape, bad - array.begin()).c_str(), *bad)
+      .raise();
 }
 
 Index leading_length(const ArrayView& array) { return array.shape.rank() > 0 ? array.shape[0] : 0; }
@@ -98,6 +103,12 @@ Parameters::Parameters(const SwitchingParameters& given) {
         checked("stimulus_weights", weights, {stimuli, K, K}, reason + ", with stimuli first");
   }
   initial = checked_initial(given.initial, K, reason);
+  baseline = given.baseline.given() ? checked("baseline", given.baseline, {D}, reason) : Array({D});
+  if (const ArrayView& typical = given.typical_stimuli; typical.given()) {
+    typical_stimuli = checked("typical_stimuli", typical,
+                              {std::max<Index>(leading_length(typical), 1), stimuli},
+                              "to match stimulus_weights");
+  }
 
   for (Index k = 0; k < K; ++k) {
     cov_roots.push_back(
@@ -107,8 +118,18 @@ Parameters::Parameters(const SwitchingParameters& given) {
 }
 
 void Parameters::check(const Run& run, const std::string& suffix) const {
-  const std::string name = "y" + suffix;
-  const Shape& shape = run.y.shape;
+  check_frames("y" + suffix, run.y, features);
+  check_stimulus(run.stimulus, run.y.shape[0], suffix);
+}
+
+void Parameters::check_stimulus(const ArrayView& stimulus, Index frames,
+                                const std::string& suffix) const {
+  switching::check_stimulus("stimulus" + suffix, stimulus, frames, stimuli,
+                            !typical_stimuli.values.empty());
+}
+
+void check_frames(const std::string& name, const ArrayView& y, Index features) {
+  const Shape& shape = y.shape;
   if (shape.rank() != 2 || shape[0] == 0) {
     Status::invalid("%s must have shape (frames, %td), with at least one frame, got %s",
                     name.c_str(), features, shape.text().c_str())
@@ -120,28 +141,56 @@ void Parameters::check(const Run& run, const std::string& suffix) const {
                     counted(features, "feature").c_str())
         .raise();
   }
-  require_finite(name.c_str(), run.y);
-  check_stimulus(run.stimulus, shape[0], suffix);
+  const auto frames = columns(y.data, shape[0], features);
+  if (std::isfinite(frames.sum())) return;
+  require_no_infinity(name, y);
+  for (Index t = 0; t < shape[0]; ++t) {
+    Index d = 0;
+    const auto missing = frames.col(t).array().isNaN();
+    if (missing.cast<int>().maxCoeff(&d) == 0 || missing.all()) continue;
+    Status::invalid(
+        "%s[%td, %td] is NaN, but other features of that frame are not: a missing frame must be NaN "
+        "throughout",
+        name.c_str(), t, d)
+        .raise();
+  }
 }
 
-void Parameters::check_stimulus(const ArrayView& stimulus, Index frames,
-                                const std::string& suffix) const {
-  const std::string name = "stimulus" + suffix;
+void check_stimulus(const std::string& name, const ArrayView& stimulus, Index frames, Index stimuli,
+                    bool may_be_unknown) {
   if (stimuli == 0) {
     if (stimulus.size() == 0) return;
     Status::invalid("%s was given, but the model has no stimulus_weights", name.c_str()).raise();
   }
   require_shape(name.c_str(), stimulus, {frames, stimuli},
                 "to match the " + counted(frames, "frame") + " and the model's stimulus_weights");
-  require_finite(name.c_str(), stimulus);
+  const auto values = columns(stimulus.data, frames, stimuli);
+  if (std::isfinite(values.sum())) return;
+  require_no_infinity(name, stimulus);
+  if (!may_be_unknown && values.hasNaN()) {
+    Status::invalid("%s holds NaN, but the model has no typical_stimuli to stand for the unknown",
+                    name.c_str())
+        .raise();
+  }
 }
 
 void check(const InferenceSettings& settings) {
   if (settings.max_iter < 1) {
     Status::invalid("max_iter must be at least 1, got %td", settings.max_iter).raise();
   }
-  if (!(settings.tol >= 0))
-    Status::invalid("tol must be zero or more, got %g", settings.tol).raise();
+  if (settings.tol && !(*settings.tol >= 0)) {
+    Status::invalid("tol must be zero or more, got %g", *settings.tol).raise();
+  }
+}
+
+int usable_threads(int request) {
+  return request > 0 ? std::min(request, max_threads()) : max_threads();
+}
+
+Observed find_observed(const ArrayView& y) {
+  Observed observed(y.shape[0]);
+  for (Index t = 0; t < y.shape[0]; ++t) observed[t] = !std::isnan(y.data[t * y.shape[1]]);
+  return observed;
 }
 
 }  // namespace gaussprop::switching

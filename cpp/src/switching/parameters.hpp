@@ -17,12 +17,23 @@ struct Parameters {
   void check_stimulus(const ArrayView& stimulus, Index frames, const std::string& suffix) const;
 
   Index states, features, stimuli;
-  Array means, covs, response, noise_cov, transition_logits, stimulus_weights, initial;
+  Array means, covs, response, noise_cov, transition_logits, stimulus_weights, initial, baseline,
+      typical_stimuli;
   /// Each covariance as F F'. The noise's F is lower triangular.
   std::vector<Matrix> cov_roots;
   Matrix noise_root;
 };
 
+void check_frames(const std::string& name, const ArrayView& y, Index features);
+void check_stimulus(const std::string& name, const ArrayView& stimulus, Index frames, Index stimuli,
+                    bool may_be_unknown);
 void check(const InferenceSettings& settings);
+
+/// The threads to use, given a request as in InferenceSettings.
+int usable_threads(int request);
+
+/// Whether each frame was observed.
+using Observed = std::vector<char>;
+Observed find_observed(const ArrayView& y);
 
 }  // namespace gaussprop::switching

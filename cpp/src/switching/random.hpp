@@ -8,6 +8,16 @@
 
 namespace gaussprop::switching {
 
+/// An unrelated seed for each `index`: Steele, Lea and Flood's SplitMix64.
+inline std::uint64_t substream(std::uint64_t seed, Index index) {
+  const auto mix = [](std::uint64_t z) {
+    z = (z ^ z >> 30) * 0xbf58476d1ce4e5b9;
+    z = (z ^ z >> 27) * 0x94d049bb133111eb;
+    return z ^ z >> 31;
+  };
+  return mix(mix(seed + 1) + 0x9e3779b97f4a7c15 * static_cast<std::uint64_t>(index + 2));
+}
+
 /// Draws that follow from the seed alone: the standard fixes its engines, but not its
 /// distributions.
 class Random {
@@ -16,6 +26,9 @@ class Random {
 
   /// In [0, 1).
   double uniform() { return static_cast<double>(engine_() >> 11) * 0x1p-53; }
+
+  /// One of 0 to `count` - 1.
+  Index below(Index count) { return static_cast<Index>(uniform() * static_cast<double>(count)); }
 
   /// Marsaglia's polar method, which gives two draws at a time.
   double normal() {

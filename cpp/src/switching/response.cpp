@@ -75,6 +75,7 @@ Response::Response(const Parameters& parameters)
       noise_root_(parameters.noise_root),
       weigh_(inverse_of_root(noise_root_)),
       log_normaliser_(-(noise_root_.diagonal() * std::sqrt(2 * M_PI)).array().log().sum()) {
+  baseline_.col(0) = columns(parameters.baseline.data(), 1, features_);
   for (Index l = 0; l < lags_; ++l) {
     if (l > 0) baseline_.col(l) = baseline_.col(l - 1);
     add_response(parameters.response, l, centre_, baseline_.col(l));
@@ -161,19 +162,24 @@ void Response::from_basis(const dense::ConstRef& activity, dense::Ref out) const
   out.colwise() += centre_;
 }
 
-void Response::add_residual(const dense::ConstRef& y, Index first, dense::Ref residual) const {
-  Matrix centred(y.rows(), y.cols());
+Matrix Response::centred(const dense::ConstRef& y, Index first) const {
+  Matrix gaps(y.rows(), y.cols());
   for (Index t = 0; t < y.cols(); ++t) {
-    centred.col(t) = y.col(t) - baseline_.col(std::min(first + t, lags_ - 1));
+    gaps.col(t) = y.col(t) - baseline_.col(std::min(first + t, lags_ - 1));
+    if (std::isnan(y(0, t))) gaps.col(t).setZero();
   }
-  dense::add_product(1, weigh_, plain, centred, plain, residual);
+  return gaps;
 }
 
-double Response::log_density(const dense::ConstRef& residual) const {
+void Response::add_residual(const dense::ConstRef& y, Index first, dense::Ref residual) const {
+  dense::add_product(1, weigh_, plain, centred(y, first), plain, residual);
+}
+
+double Response::log_density(const dense::ConstRef& residual, Index seen) const {
   const double square = coupling_ == Coupling::correlated
                             ? dense::product(noise_root_, transposed, residual, plain).squaredNorm()
                             : residual.squaredNorm();
-  return static_cast<double>(residual.cols()) * log_normaliser_ - 0.5 * square;
+  return static_cast<double>(seen) * log_normaliser_ - 0.5 * square;
 }
 
 }  // namespace gaussprop::switching

@@ -31,15 +31,21 @@ class Response {
 
   /// Each column, a difference of two activities, in the basis.
   Matrix to_basis(const dense::ConstRef& differences) const;
+  const Matrix& basis() const { return to_basis_; }
+  const Matrix& inverse_basis() const { return from_basis_; }
   const Vector& centre() const { return centre_; }
   /// Each column of `activity`, which is in the basis, in the model's own units.
   void from_basis(const dense::ConstRef& activity, dense::Ref out) const;
 
-  /// Adds the residual of the frames from `first` on, the columns of `y`, for activity at the
-  /// centre.
+  /// The frames from `first` on, the columns of `y`, less their values for activity at the centre.
+  /// A missing frame gives zero.
+  Matrix centred(const dense::ConstRef& y, Index first) const;
+  /// Adds the same, in the residual's basis.
   void add_residual(const dense::ConstRef& y, Index first, dense::Ref residual) const;
-  /// The log density of the noise that these columns of the residual imply.
-  double log_density(const dense::ConstRef& residual) const;
+  /// The log density of the noise that these columns of the residual imply, `seen` of them observed.
+  double log_density(const dense::ConstRef& residual, Index seen) const;
+  /// The log density of a frame without noise.
+  double log_normaliser() const { return log_normaliser_; }
 
  private:
   void tabulate_shared(const Vector& h);

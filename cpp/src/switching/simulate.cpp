@@ -1,6 +1,7 @@
 #include "switching/simulate.hpp"
 
 #include "base/checks.hpp"
+#include "base/interrupt.hpp"
 #include "base/parallel.hpp"
 #include "switching/random.hpp"
 
@@ -29,6 +30,7 @@ Simulation simulate(const Model& model, Index frames, const ArrayView& stimulus,
   Simulation run{Array({frames, D}), std::vector<Index>(frames), Array({frames, D})};
   auto y = columns(run.y), z = columns(run.activity);
   for (Index t = 0; t < frames; ++t) {
+    if (t % 64 == 0) check_interrupt();
     const Index k = run.states[t] = random.category(
         t == 0 ? chain.log_initial : chain.log_transitions[t] + run.states[t - 1] * simd::padded(K),
         K);
@@ -37,6 +39,7 @@ Simulation simulate(const Model& model, Index frames, const ArrayView& stimulus,
     y.col(t).noalias() = parameters.noise_root * draw();
   }
   y += convolve(parameters.response, z);
+  y.colwise() += columns(parameters.baseline.data(), 1, D).col(0);
   return run;
 }
 

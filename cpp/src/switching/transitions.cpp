@@ -3,10 +3,13 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/interrupt.hpp"
 #include "base/parallel.hpp"
 #include "gaussprop/status.hpp"
 
 namespace gaussprop::switching {
+
+double log_or_forbid(double p) { return p > 0 ? std::log(p) : simd::kForbidden; }
 
 Transitions::Transitions(const Parameters& parameters)
     : states_(parameters.states),
@@ -15,9 +18,10 @@ Transitions::Transitions(const Parameters& parameters)
       weights_(Matrix::Zero(table_size(), parameters.stimuli)) {
   const Index K = states_;
   const auto initial = columns(parameters.initial.data(), 1, K);
-  log_initial_[0] = (initial / initial.sum()).unaryExpr([](double p) {
-    return p > 0 ? std::log(p) : simd::kForbidden;
-  });
+  log_initial_[0] = (initial / initial.sum()).unaryExpr(&log_or_forbid);
+  if (const Array& typical = parameters.typical_stimuli; !typical.values.empty()) {
+    typical_ = columns(typical.data(), typical.shape[0], parameters.stimuli);
+  }
   const auto logits = columns(parameters.transition_logits.data(), K, K);
   logits_[0] = (logits.rowwise() - logits.colwise().maxCoeff()).cwiseMax(simd::kForbidden);
   for (Index s = 0; s < parameters.stimuli; ++s) {
@@ -27,6 +31,25 @@ Transitions::Transitions(const Parameters& parameters)
 }
 
 void Transitions::tabulate(const dense::ConstRef& stimulus, double* tables) const {
+  if (typical_.size() == 0 || !stimulus.hasNaN()) return tabulate_known(stimulus, tables);
+  for (Index t = 0; t < stimulus.cols(); ++t) {
+    double* table = tables + t * table_size();
+    stimulus.col(t).hasNaN() ? tabulate_unknown(stimulus.col(t), table)
+                             : tabulate_known(stimulus.col(t), table);
+  }
+}
+
+void Transitions::tabulate_unknown(const Vector& stimulus, double* table) const {
+  check_interrupt();
+  const auto given = stimulus.replicate(1, typical_.cols());
+  Matrix tables(table_size(), typical_.cols());
+  tabulate_known(given.array().isNaN().select(typical_, given), tables.data());
+  const Vector top = tables.rowwise().maxCoeff();
+  Eigen::Map<Vector>(table, table_size()) =
+      top.array() + (tables.colwise() - top).array().max(-100.0).exp().rowwise().mean().log();
+}
+
+void Transitions::tabulate_known(const dense::ConstRef& stimulus, double* tables) const {
   const Index count = stimulus.cols(), size = table_size();
   for (Index t = 0; t < count; ++t) std::copy_n(logits_.data(), size, tables + t * size);
   if (stimuli() > 0) {
@@ -42,7 +65,8 @@ TransitionTables::TransitionTables(const Transitions& transitions, const ArrayVi
                                    Index frames)
     : transitions_(transitions), stimulus_(columns(stimulus.data, frames, transitions.stimuli())) {
   for (Index t = 1; t < frames; ++t) {
-    if (t == 1 || stimulus_.col(t) != stimulus_.col(t - 1)) changes_.push_back(t);
+    const auto now = stimulus_.col(t).array(), before = stimulus_.col(t - 1).array();
+    if (t == 1 || !(now == before || (now.isNaN() && before.isNaN())).all()) changes_.push_back(t);
   }
 }
 

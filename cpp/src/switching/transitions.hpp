@@ -8,6 +8,9 @@
 
 namespace gaussprop::switching {
 
+/// The logarithm of a probability, with simd::kForbidden for zero.
+double log_or_forbid(double p);
+
 /// The model of the hidden chain. A table is log P(i, j) at `i * padded(K) + j`.
 class Transitions {
  public:
@@ -18,14 +21,20 @@ class Transitions {
   Index table_size() const { return states_ * simd::padded(states_); }
   const double* log_initial() const { return log_initial_.data(); }
 
-  /// Writes a table for each column of `stimulus`, which has S rows.
+  /// Writes a table for each column of `stimulus`, which has S rows and may hold NaN.
   void tabulate(const dense::ConstRef& stimulus, double* tables) const;
 
  private:
+  void tabulate_known(const dense::ConstRef& stimulus, double* tables) const;
+  /// The average of the tables that the typical stimuli give in place of the NaN.
+  void tabulate_unknown(const Vector& stimulus, double* table) const;
+
   Index states_;
   Stack log_initial_, logits_;
   /// A column for each stimulus, laid out as a table.
   Matrix weights_;
+  /// A column for each typical stimulus.
+  Matrix typical_;
 };
 
 /// log P_t for every frame of one run. Successive frames with the same stimulus share a table.

@@ -1,3 +1,4 @@
+from collections.abc import Sequence
 from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
@@ -6,37 +7,32 @@ from numpy.typing import ArrayLike, NDArray
 from gaussprop._arrays import FloatArray
 from gaussprop._core import Record
 
-_Posterior: TypeAlias = tuple[FloatArray, FloatArray, bool, int, float]
+_Labels: TypeAlias = NDArray[np.intp]
+_Optional: TypeAlias = FloatArray | None
+_Posterior: TypeAlias = tuple[FloatArray, FloatArray, bool, int, float | None, _Optional, _Optional, _Labels]
+_Runs: TypeAlias = Sequence[tuple[ArrayLike, ArrayLike | None]]
 
 MAX_ITER: int
-TOL: float
 
 class Method:
     __members__: ClassVar[dict[str, Method]]
 
+class Learning:
+    __members__: ClassVar[dict[str, Learning]]
+
 class Settings:
-    def __init__(self, method: Method, max_iter: int, tol: float, /) -> None: ...
+    def __init__(self, method: Method, max_iter: int, tol: float | None, seed: int, threads: int, /) -> None: ...
+
+class Stream:
+    lag: int
+    frames: int
+    def __init__(self, model: Model, lag: int | None, seed: int, /) -> None: ...
+    def update(self, y: ArrayLike, stimulus: ArrayLike | None, /) -> tuple[FloatArray, _Optional]: ...
 
 class Model:
-    def __init__(
-        self,
-        means: ArrayLike,
-        covs: ArrayLike,
-        response: ArrayLike,
-        noise_cov: ArrayLike,
-        transition_logits: ArrayLike,
-        stimulus_weights: ArrayLike | None,
-        initial: ArrayLike | None,
-        /,
-    ) -> None: ...
-    def to_record(self) -> Record: ...
-    @staticmethod
-    def from_record(record: Record, /) -> Model: ...
-    def parameters(
-        self,
-    ) -> tuple[
-        FloatArray, FloatArray, FloatArray, FloatArray, FloatArray, FloatArray | None, FloatArray
-    ]: ...
+    def __init__(self, parameters: Sequence[ArrayLike | None], /) -> None: ...
+    def parameters(self) -> tuple[Any, ...]: ...
+    def score(self, runs: _Runs, settings: Settings, n_paths: int, /) -> list[float]: ...
     def infer(
         self, y: ArrayLike, stimulus: ArrayLike | None, settings: Settings, /
     ) -> _Posterior: ...
@@ -47,6 +43,8 @@ class Model:
         self, n_frames: int, stimulus: ArrayLike | None, seed: int, /
     ) -> tuple[FloatArray, NDArray[np.intp], FloatArray]: ...
 
+def expect(parameters: Sequence[ArrayLike | None], runs: _Runs, chains: Sequence[tuple[int, NDArray[Any]]], learning: Learning, threads: int, /) -> list[tuple[list[FloatArray], int, NDArray[np.intc]]]: ...
+def check_runs(runs: _Runs, features: int, stimuli: int, name: str, /) -> None: ...
 def hrf(tr: float, /) -> FloatArray: ...
 def ssm_variational_density(
     params: dict[str, Any], data: dict[str, Any], literal: bool, /

@@ -5,6 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from gaussprop import _core
+from gaussprop._arrays import FloatArray, real_array
+
+Run = tuple[FloatArray, FloatArray | None]
+"""The frames of a run, and its stimulus."""
+
 
 def real_number(value: Any, name: str) -> float:
     """`value` as a float. Errors name `name`."""
@@ -43,6 +49,28 @@ def pair_runs(y: Any, stimulus: Any) -> list[tuple[Any, Any]]:
             f"stimulus must be a list with a matrix for each of the {len(y)} runs, got {arrived}"
         )
     return list(zip(y, stimulus, strict=True))
+
+
+def read_runs(runs: Any, stimulus: Any, name: str = "runs") -> list[Run]:
+    """One run or a list of them, as a list of arrays that agree in their columns."""
+    pairs = pair_runs(runs, stimulus) if is_list_of_runs(runs) else [(runs, stimulus)]
+    if not pairs:
+        raise ValueError(f"{name} must hold at least one run")
+    arrays = [
+        (real_array(y, f"{name}[{i}]"), None if s is None else real_array(s, f"stimulus[{i}]"))
+        for i, (y, s) in enumerate(pairs)
+    ]
+    y, s = arrays[0]
+    if y.ndim != 2 or 0 in y.shape:
+        raise ValueError(f"{name}[0] must have shape (frames, features), got {y.shape}")
+    stimuli = 0 if s is None else s.shape[1] if s.ndim == 2 else 1
+    _core.switching.check_runs(arrays, y.shape[1], stimuli, name)
+    return arrays if stimuli else [(y, None) for y, _ in arrays]
+
+
+def observed(y: FloatArray) -> Any:
+    """Whether each frame of a checked run was observed."""
+    return ~np.isnan(y[:, 0])
 
 
 def _axes(value: Any) -> int:

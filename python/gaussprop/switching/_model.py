@@ -7,13 +7,33 @@ from typing import Any, Literal, overload
 from numpy.typing import ArrayLike, NDArray
 
 from gaussprop import _core
-from gaussprop._arrays import FloatArray
-from gaussprop._storage import Storable
+from gaussprop._arrays import FloatArray, real_array
+from gaussprop._storage import Storable, restore
 from gaussprop._warnings import ConvergenceWarning
 from gaussprop.switching._arguments import is_list_of_runs, pair_runs, real_number, whole_number
-from gaussprop.switching._results import Posterior, Simulation
+from gaussprop.switching._results import FitRecord, Parameters, Posterior, Simulation
+from gaussprop.switching._preparation import Preparation, checked_preparation
+from gaussprop.switching._stream import Stream
+from gaussprop.switching._transitions import estimate_stimulus
 
 Method = Literal["auto", "mean_field"]
+
+# The score needs less of the sampler than the probabilities do.
+SCORING = _core.switching.Method.__members__["auto"], 2000, 0.02
+SCORED_PATHS = 8
+
+
+def _settings(method: str, max_iter: int, tol: float | None, seed: int) -> "_core.switching.Settings":
+    methods = _core.switching.Method.__members__
+    if not isinstance(method, str) or method not in methods:
+        raise ValueError(f"method must be one of {list(methods)}, got {method!r}")
+    return _core.switching.Settings(
+        methods[method],
+        whole_number(max_iter, "max_iter"),
+        None if tol is None else real_number(tol, "tol"),
+        whole_number(seed, "seed"),
+        0,
+    )
 
 
 class SwitchingModel(Storable, kind="switching_model"):
@@ -23,7 +43,7 @@ class SwitchingModel(Storable, kind="switching_model"):
 
         p(x_t=j | x_{t-1}=i) = softmax_j(transition_logits_ij + stimulus_t @ stimulus_weights_ij)
         z_t | x_t = k  ~  N(means_k, covs_k), and z is zero before a run's first frame
-        y_t = sum_l response_l z_{t-l} + N(0, noise_cov)
+        y_t = baseline + sum_l response_l z_{t-l} + N(0, noise_cov)
 
     A model copies its arguments and never changes, so threads may share it.
 
@@ -36,7 +56,13 @@ class SwitchingModel(Storable, kind="switching_model"):
         transition_logits: (K, K), from the row's state to the column's. `-inf` forbids one.
         stimulus_weights: (S, K, K), or None if no stimulus drives the transitions.
         initial: (K,), the probabilities of a run's first state. Uniform by default.
+        baseline: (D,), added to every frame. Zero by default.
+        typical_stimuli: (M, S). An unknown stimulus, NaN, is any of these rows.
+        preparation: Turns raw runs into the D features. A model that has one takes raw runs.
     """
+
+    fit_record: FitRecord | None = None
+    """How `fit_switching` reached this model. It is not saved in the model's file."""
 
     def __init__(
         self,
@@ -47,46 +73,73 @@ class SwitchingModel(Storable, kind="switching_model"):
         transition_logits: ArrayLike,
         stimulus_weights: ArrayLike | None = None,
         initial: ArrayLike | None = None,
+        *,
+        baseline: ArrayLike | None = None,
+        typical_stimuli: ArrayLike | None = None,
+        preparation: Preparation | None = None,
     ) -> None:
-        self._core = _core.switching.Model(
-            means, covs, response, noise_cov, transition_logits, stimulus_weights, initial
-        )
-        self._parameters = self._core.parameters()
+        required = means, covs, response, noise_cov, transition_logits
+        optional = stimulus_weights, initial, baseline, typical_stimuli
+        self._adopt(_core.switching.Model(required + optional), preparation)
+
+    def _adopt(self, core: "_core.switching.Model", preparation: Preparation | None) -> None:
+        self._core, self._preparation = core, checked_preparation(preparation)
+        self._parameters = Parameters(*core.parameters())
+        if preparation is not None and preparation.n_features != len(self.baseline):
+            raise ValueError(
+                f"preparation gives {preparation.n_features} features, "
+                f"but means has {len(self.baseline)}"
+            )
 
     @property
     def means(self) -> FloatArray:
         """(K, D): each state's mean activity."""
-        return self._parameters[0]
+        return self._parameters.means
 
     @property
     def covs(self) -> FloatArray:
         """(K, D, D): the covariance of each state's activity."""
-        return self._parameters[1]
+        return self._parameters.covs
 
     @property
     def response(self) -> FloatArray:
         """(L,), (L, D) or (L, D, D), as it was given."""
-        return self._parameters[2]
+        return self._parameters.response
 
     @property
     def noise_cov(self) -> FloatArray:
         """(D, D): the covariance of the noise in the observations."""
-        return self._parameters[3]
+        return self._parameters.noise_cov
 
     @property
     def transition_logits(self) -> FloatArray:
         """(K, K): the logits without a stimulus, from the row's state to the column's."""
-        return self._parameters[4]
+        return self._parameters.transition_logits
 
     @property
     def stimulus_weights(self) -> FloatArray | None:
         """(S, K, K): what each stimulus adds to the logits, or None."""
-        return self._parameters[5]
+        return self._parameters.stimulus_weights
 
     @property
     def initial(self) -> FloatArray:
         """(K,): the probabilities of a run's first state."""
-        return self._parameters[6]
+        return self._parameters.initial
+
+    @property
+    def baseline(self) -> FloatArray:
+        """(D,): what each frame holds besides the response and noise."""
+        return self._parameters.baseline
+
+    @property
+    def typical_stimuli(self) -> FloatArray | None:
+        """(M, S): the equally likely values of an unknown stimulus, or None."""
+        return self._parameters.typical_stimuli
+
+    @property
+    def preparation(self) -> Preparation | None:
+        """What turns raw runs into features, or None."""
+        return self._preparation
 
     @overload
     def infer(
@@ -96,7 +149,8 @@ class SwitchingModel(Storable, kind="switching_model"):
         *,
         method: Method = ...,
         max_iter: int = ...,
-        tol: float = ...,
+        tol: float | None = ...,
+        seed: int = ...,
     ) -> list[Posterior]: ...
 
     @overload
@@ -107,7 +161,8 @@ class SwitchingModel(Storable, kind="switching_model"):
         *,
         method: Method = ...,
         max_iter: int = ...,
-        tol: float = ...,
+        tol: float | None = ...,
+        seed: int = ...,
     ) -> Posterior: ...
 
     def infer(
@@ -117,31 +172,31 @@ class SwitchingModel(Storable, kind="switching_model"):
         *,
         method: Method = "auto",
         max_iter: int = _core.switching.MAX_ITER,
-        tol: float = _core.switching.TOL,
+        tol: float | None = None,
+        seed: int = 0,
     ) -> Posterior | list[Posterior]:
         """The posterior of the states and activity, for one run or for each in a list.
 
         Args:
-            y: (T, D), or a list of such runs, of any lengths.
+            y: (T, D), or a list of such runs, of any lengths. A missing frame is NaN throughout.
             stimulus: (T, S), or a list with one for each run, exactly when the model has
-                `stimulus_weights`. Row t drives the transition into frame t.
-            method: "mean_field" is coordinate ascent on the product over frames of
-                q(x_t) q(z_t | x_t). Its probabilities are overconfident. "auto" is mean field.
+                `stimulus_weights`. Row t drives the transition into frame t. NaN is unknown.
+            method: "auto" samples the exact posterior, or computes it if the response has one lag.
+                "mean_field" is coordinate ascent on the product over frames of q(x_t) q(z_t | x_t).
+                It is far quicker, but overconfident.
             max_iter: The most sweeps over a run. Reaching it gives a `ConvergenceWarning`.
-            tol: A run has converged when a sweep moves every probability, and the activity in
-                units of its prior standard deviation, by less than this.
+            tol: For "auto", the standard error of the probabilities, as a root mean square over
+                frames: by default 0.01. For "mean_field", the most that a sweep may move a
+                probability, or the activity in units of its prior spread: by default 1e-6.
+            seed: Fixes the sampler's draws.
         """
-        methods = _core.switching.Method.__members__
-        if not isinstance(method, str) or method not in methods:
-            raise ValueError(f"method must be one of {list(methods)}, got {method!r}")
-        settings = _core.switching.Settings(
-            methods[method], whole_number(max_iter, "max_iter"), real_number(tol, "tol")
-        )
+        settings = _settings(method, max_iter, tol, seed)
         several = is_list_of_runs(y)
+        runs = self._runs(y, stimulus)
         if several:
-            results = self._core.infer_runs(pair_runs(y, stimulus), settings)
+            results = self._core.infer_runs(runs, settings)
         else:
-            results = [self._core.infer(y, stimulus, settings)]
+            results = [self._core.infer(*runs[0], settings)]
         posteriors = [Posterior(*result) for result in results]
         if unfinished := [i for i, posterior in enumerate(posteriors) if not posterior.converged]:
             where = f" on runs {unfinished}" if several else ""
@@ -151,10 +206,41 @@ class SwitchingModel(Storable, kind="switching_model"):
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
         return posteriors if several else posteriors[0]
 
+    def score(self, y: Any, stimulus: Any = None, *, seed: int = 0) -> float:
+        """The log likelihood of a run's features, or the sum over a list of runs.
+
+        On runs that no model was fitted to, it compares models. It is exact for a response of one
+        lag, and otherwise an estimate, whose spread over seeds shows its error.
+        """
+        settings = _core.switching.Settings(*SCORING, whole_number(seed, "seed"), 0)
+        return sum(self._core.score(self._runs(y, stimulus), settings, SCORED_PATHS), 0.0)
+
+    def estimate_stimulus(self, posterior: Posterior, stimulus: ArrayLike) -> FloatArray:
+        """One run's `stimulus`, with each NaN replaced by its expectation given `posterior`."""
+        if self.typical_stimuli is None or posterior.pair_probs is None:
+            raise ValueError(
+                'this needs a model with typical_stimuli, and a posterior from method="auto"'
+            )
+        given = real_array(stimulus, "stimulus")
+        shape = len(posterior.state_probs), self.typical_stimuli.shape[1]
+        if given.shape != shape:
+            raise ValueError(f"stimulus must have shape {shape}, as for infer, got {given.shape}")
+        return estimate_stimulus(self._parameters, posterior.pair_probs, given)
+
+    def stream(self, *, lag: int | None = None, seed: int = 0) -> Stream:
+        """Start a run that arrives one frame at a time. The default `lag` is the response's peak."""
+        delay = None if lag is None else whole_number(lag, "lag")
+        core = _core.switching.Stream(self._core, delay, whole_number(seed, "seed"))
+        return Stream(core, self.preparation)
+
+    def _runs(self, y: Any, stimulus: Any) -> list[tuple[Any, Any]]:
+        features = y if self.preparation is None else self.preparation.transform(y)
+        return pair_runs(features, stimulus) if is_list_of_runs(y) else [(features, stimulus)]
+
     def simulate(
         self, n_frames: int, stimulus: ArrayLike | None = None, *, seed: int = 0
     ) -> Simulation:
-        """Draw one run. `stimulus` is (n_frames, S), as for `infer`."""
+        """Draw one run of features. `stimulus` is (n_frames, S), as for `infer`."""
         return Simulation(
             *self._core.simulate(
                 whole_number(n_frames, "n_frames"), stimulus, whole_number(seed, "seed")
@@ -162,11 +248,15 @@ class SwitchingModel(Storable, kind="switching_model"):
         )
 
     def _to_record(self) -> "_core.Record":
-        return self._core.to_record()
+        record = self._core.to_record()
+        if self.preparation is not None:
+            record.set_part("preparation", self.preparation._to_record())
+        return record
 
     def _restore(self, record: "_core.Record") -> None:
-        self._core = _core.switching.Model.from_record(record)
-        self._parameters = self._core.parameters()
+        prepared = "preparation:switching_preparation/components" in record
+        preparation = restore(record.part("preparation")) if prepared else None
+        self._adopt(_core.switching.Model.from_record(record), preparation)
 
     def __repr__(self) -> str:
         states, features = self.means.shape

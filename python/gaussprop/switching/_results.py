@@ -8,6 +8,20 @@ from numpy.typing import NDArray
 from gaussprop._arrays import FloatArray
 
 
+class Parameters(NamedTuple):
+    """The arrays of a `SwitchingModel`, in the core's order."""
+
+    means: FloatArray
+    covs: FloatArray
+    response: FloatArray
+    noise_cov: FloatArray
+    transition_logits: FloatArray
+    stimulus_weights: FloatArray | None
+    initial: FloatArray
+    baseline: FloatArray
+    typical_stimuli: FloatArray | None
+
+
 class Posterior(NamedTuple):
     """What one run says of its hidden states and activity."""
 
@@ -19,8 +33,29 @@ class Posterior(NamedTuple):
     """Whether `tol` was met within `max_iter` sweeps."""
     iterations: int
     """The number of sweeps."""
-    evidence_bound: float
-    """A lower bound on log p(y)."""
+    evidence_bound: float | None
+    """A lower bound on log p(y). The sampler gives None: see `SwitchingModel.score`."""
+    activity_var: FloatArray | None
+    """(T, D): the activity's variance. Mean field gives None."""
+    pair_probs: FloatArray | None
+    """(T - 1, K, K): of state i at frame t and state j at the next. Mean field gives None."""
+    path: NDArray[np.intp]
+    """(T,): the most probable path of the Markov chain that has these probabilities."""
+
+
+class FitRecord(NamedTuple):
+    """How a fit went. Log likelihoods are rough estimates for the runs that it was given."""
+
+    converged: bool
+    """Whether the log likelihood stopped rising within `max_iter` iterations."""
+    iterations: NDArray[np.intp]
+    """The iterations after which the chosen restart was scored."""
+    log_likelihoods: FloatArray
+    """Its scores."""
+    restart_log_likelihoods: FloatArray
+    """Each restart's first score."""
+    stimulus: list[FloatArray] | None
+    """Each run's stimulus with its unknown values estimated, or None if there were none."""
 
 
 class Simulation(NamedTuple):

@@ -1,0 +1,65 @@
+#pragma once
+
+#include "simd/vec.hpp"
+
+// A stream of random numbers in each lane. For kernel sources only.
+namespace gaussprop::simd::GAUSSPROP_ISA {
+
+/// Blackman and Vigna's xoshiro256++. Works on a copy of the caller's four vectors of state, and
+/// writes it back when it ends.
+class LaneRandom {
+ public:
+  explicit LaneRandom(std::uint64_t* state) : home_(state) {
+    __builtin_memcpy(s_, state, sizeof s_);
+  }
+  ~LaneRandom() { __builtin_memcpy(home_, s_, sizeof s_); }
+
+  /// In (0, 1].
+  Vec uniform() {
+    const Bits bits = rotate(s_[0] + s_[3], 23) + s_[0], shifted = s_[1] << 17;
+    s_[2] ^= s_[0], s_[3] ^= s_[1], s_[1] ^= s_[2], s_[0] ^= s_[3];
+    s_[2] ^= shifted, s_[3] = rotate(s_[3], 45);
+    return 2.0 - reinterpret_cast<Vec>(bits >> 12 | kOne);
+  }
+
+  /// Box and Muller's transform. Writes `count` vectors, rounded up to an even number.
+  void normals(Vec* out, Index count) {
+    for (Index i = 0; i < count; i += 2) {
+      Vec radius = -2.0 * log(uniform());
+      for (Index lane = 0; lane < kLanes; ++lane) radius[lane] = __builtin_sqrt(radius[lane]);
+      // Taylor series converge quickly on half of the angle.
+      const Vec half = (uniform() - 0.5) * 3.141592653589793, square = half * half;
+      Vec sine = splat(1.0), cosine = sine;
+#pragma GCC unroll 8
+      for (int n = 16; n > 0; n -= 2) {
+        sine = 1.0 - sine * (square * (1.0 / (n * (n + 1))));
+        cosine = 1.0 - cosine * (square * (1.0 / (n * (n - 1))));
+      }
+      sine *= half;
+      out[i] = radius * (1.0 - 2.0 * sine * sine);
+      out[i + 1] = radius * 2.0 * sine * cosine;
+    }
+  }
+
+ private:
+  static constexpr std::uint64_t kOne = 0x3ff0000000000000, kRootHalf = 0x3fe6a09e667f3bcd;
+
+  static Bits rotate(Bits bits, int by) { return bits << by | bits >> (64 - by); }
+
+  /// Of 2^e m, with m within a factor of sqrt(2) of one, by the series of atanh.
+  static Vec log(Vec x) {
+    const Bits moved = reinterpret_cast<Bits>(x) + (kOne - kRootHalf);
+    const Vec e = reinterpret_cast<Vec>(moved >> 52 | 0x4330000000000000) - (0x1p52 + 1023);
+    const Vec m = reinterpret_cast<Vec>((moved & 0xfffffffffffff) + kRootHalf);
+    const Vec ratio = (m - 1.0) / (m + 1.0), square = ratio * ratio;
+    Vec series{};
+#pragma GCC unroll 8
+    for (int n = 15; n > 0; n -= 2) series = series * square + 2.0 / n;
+    return e * 0.6931471805599453 + ratio * series;
+  }
+
+  std::uint64_t* home_;
+  Bits s_[4];
+};
+
+}  // namespace gaussprop::simd::GAUSSPROP_ISA

@@ -1,0 +1,203 @@
+#include "switching/bands.hpp"
+
+#include <algorithm>
+
+#include "base/checks.hpp"
+#include "base/interrupt.hpp"
+#include "switching/covariance.hpp"
+
+namespace gaussprop::switching {
+namespace {
+
+using dense::plain;
+using dense::transposed;
+using simd::kSchur;
+
+/// Couplings that change a log probability by less than this are left out between refreshes.
+constexpr double kWeakestCoupling = 1e-3;
+constexpr double kSettled = 1e-10;
+
+Eigen::Map<const Eigen::ArrayXd> values(const Buffer& buffer) {
+  return {buffer.data(), buffer.size()};
+}
+
+}  // namespace
+
+void Rows::set(Index t, Buffer row) {
+  const auto now = values(row);
+  if (distinct_.empty() ||
+      !((now - values(distinct_.back())).abs() <= kSettled * (now.abs() + 1e-3 * now.abs().mean()))
+           .all()) {
+    distinct_.push_back(std::move(row));
+    repeats_ = 0;
+  }
+  repeat(t);
+}
+
+void Rows::repeat(Index t) {
+  rows_[t] = distinct_.back().data();
+  ++repeats_;
+}
+
+Bands::Bands(const Split& split, const Observed& observed)
+    : split_(split),
+      kernels_(simd::kernels<simd::Sampler>()),
+      frames_(static_cast<Index>(observed.size())),
+      lags_(split.response.lags()),
+      features_(split.parameters.features),
+      width_(simd::padded(features_)),
+      columns_(split.block_columns()),
+      block_(width_ * columns_) {
+  eliminate(observed);
+  for (Index width = 3 * lags_;; width *= 2) {
+    couple(width);
+    reach_ = std::min(find_reach(width), frames_ - 1);
+    // The couplings oscillate as they decay, so a few weak ones prove nothing.
+    if (reach_ + lags_ / 2 < width || width >= frames_) break;
+  }
+}
+
+Matrix Bands::precision(Index t) const {
+  return Stack::map<const Matrix>(couplings_[t], features_, split_.mixing ? features_ : 1);
+}
+
+Buffer Bands::new_row(Index blocks, const Rows& rows) const {
+  check_interrupt();
+  const Index held = static_cast<Index>(rows.distinct().size());
+  if (held % 1024 == 1023) {
+    require_memory(2.0 * sizeof(double) * static_cast<double>(held * blocks * block_),
+                   "the posterior of " + counted(frames_, "frame"),
+                   "use fewer features or a shared response, or split y into shorter runs");
+  }
+  return Buffer(blocks * block_, 0);
+}
+
+void Bands::subtract_scaled(const double* c, simd::Side side, const double* strip, Index count,
+                            double* out) const {
+  if (!split_.mixing) return kernels_.subtract_scaled(c, strip, count, width_, out);
+  dense::add_product(-1, columns(c, width_, width_), side, columns(strip, count * width_, width_),
+                     plain, Stack::map(out, width_, count * width_));
+}
+
+void Bands::subtract_dot(const double* a, const double* b, Index count, double* out) const {
+  if (!split_.mixing) return kernels_.subtract_dot(a, b, count, width_, out);
+  if (count == 0) return;
+  dense::add_product(-1, columns(a, count * width_, width_), plain,
+                     columns(b, count * width_, width_), transposed,
+                     Stack::map(out, width_, width_));
+}
+
+// Gaussian elimination of u_0, u_1, ... from the precision Sigma_0^-1 + B, with B = H'H.
+void Bands::eliminate(const Observed& observed) {
+  const Index L = lags_;
+  // -H_{L-1}, ..., -H_0, so that the taps of later frames are consecutive.
+  Buffer reversed(L * block_, 0), factor(block_);
+  for (Index l = 0; l < L; ++l) {
+    Stack::map(reversed.data() + (L - 1 - l) * block_, features_, columns_) = -split_.taps[l];
+  }
+  const auto seen = [&](Index t) { return t < frames_ && observed[t]; };
+
+  eliminated_ = Rows(frames_);
+  for (Index t = 0; t < frames_; ++t) {
+    bool steady = eliminated_.repeats() > L;
+    for (Index l = 0; steady && l < L; ++l) steady = seen(t + l) == seen(t + l - 1);
+    if (steady) {
+      eliminated_.repeat(t);
+      continue;
+    }
+    Buffer row = new_row(kSchur + L, eliminated_);
+    double* const schur = row.data() + kSchur * block_;
+    for (Index l = 0; l < L; ++l) {
+      if (!seen(t + l)) continue;
+      subtract_scaled(split_.taps.data(l), transposed, reversed.data() + (L - 1 - l) * block_,
+                      l + 1, schur);
+    }
+    for (Index l = 1; l < std::min(L, t + 1); ++l) {
+      const double *earlier = eliminated_[t - l], *strip = earlier + (kSchur + l) * block_;
+      std::fill_n(factor.data(), block_, 0.0);
+      subtract_scaled(earlier + simd::kVariance * block_, plain, strip, 1, factor.data());
+      Stack::map(factor.data(), width_, columns_) *= -1;
+      subtract_scaled(factor.data(), transposed, strip, L - l, schur);
+    }
+    condition(row.data());
+    eliminated_.set(t, std::move(row));
+  }
+}
+
+// From B'_tt: V = (Sigma_0^-1 + B'_tt)^-1 with its root, and N = (I + B'_tt Sigma_0)^-1.
+void Bands::condition(double* row) const {
+  const Index D = features_;
+  const auto part = [&](Index i) { return Stack::map(row + i * block_, D, split_.mixing ? D : 1); };
+  auto N = part(simd::kShrink), V = part(simd::kVariance), root = part(simd::kVarianceRoot);
+  const auto B = part(kSchur);
+  const auto s = split_.common[0].col(0);
+  if (!split_.mixing) {
+    N = (1 + B.col(0).array() * s.array()).inverse();
+    V = N.col(0).cwiseProduct(s);
+    root = V.cwiseSqrt();
+    return;
+  }
+  const Vector sd = s.cwiseSqrt();
+  Matrix total = Matrix::Identity(D, D) + sd.asDiagonal() * B * sd.asDiagonal();
+  if (!dense::cholesky(total)) refuse_scale();
+  root = sd.asDiagonal() * inverse_of_root(total).transpose();
+  dense::add_product(1, root, plain, root, transposed, V);
+  N.setIdentity();
+  dense::add_product(-1, B, plain, V, plain, N);
+}
+
+// Takahashi's recursion for a band of an inverse, rewritten for A so that Sigma_0 may be singular:
+// A_tj = N_t (B'_tj - sum_{k>t} B'_tk Sigma_0 A_kj).
+void Bands::couple(Index width) {
+  const Index L = lags_;
+  Buffer scaled(L * block_);
+  couplings_ = Rows(frames_);
+  for (Index t = frames_ - 1; t >= 0; --t) {
+    if (couplings_.repeats() > L && eliminated_[t] == eliminated_[t + 1]) {
+      couplings_.repeat(t);
+      continue;
+    }
+    Buffer row = new_row(width + 1, couplings_);
+    const double* own = eliminated_[t];
+    subtract_scaled(own + simd::kShrink * block_, plain, own + kSchur * block_, L, row.data());
+    auto start = Stack::map(row.data(), features_, L * columns_);
+    start *= -1;
+    auto c = Stack::map(scaled.data(), features_, L * columns_);
+    std::fill_n(scaled.data(), scaled.size(), 0.0);
+    const auto s = split_.common[0].col(0);
+    if (split_.mixing) {
+      for (Index l = 0; l < L; ++l) {
+        c.middleCols(l * width_, features_) =
+            start.middleCols(l * width_, features_) * s.asDiagonal();
+      }
+    } else {
+      c = s.asDiagonal() * start;
+    }
+
+    const Index later = std::min(L, frames_ - t), extent = std::min(width + 1, frames_ - t);
+    for (Index l = 1; l < later; ++l) {
+      double* out = row.data() + l * block_;
+      const double* own_c = scaled.data() + l * block_;
+      subtract_scaled(own_c, plain, couplings_[t + l], extent - l, out);
+      subtract_dot(own_c + block_, couplings_[t + l] + block_, later - l - 1, out);
+    }
+    subtract_dot(scaled.data() + block_, row.data() + block_, later - 1, row.data());
+    couplings_.set(t, std::move(row));
+  }
+}
+
+Index Bands::find_reach(Index width) const {
+  const Index D = features_;
+  const Vector sd = split_.spread.cwiseSqrt();
+  const Matrix scale = split_.mixing ? Matrix(sd * sd.transpose()) : Matrix(split_.spread);
+  Index reach = 0;
+  for (const Buffer& row : couplings_.distinct()) {
+    for (Index j = width; j > reach; --j) {
+      const auto block = Stack::map<const Matrix>(row.data() + j * block_, D, scale.cols());
+      if (block.cwiseProduct(scale).cwiseAbs().maxCoeff() > kWeakestCoupling) reach = j;
+    }
+  }
+  return reach;
+}
+
+}  // namespace gaussprop::switching

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <vector>
+
+#include "simd/switching_sampler.hpp"
+#include "switching/split.hpp"
+
+namespace gaussprop::switching {
+
+/// A row of blocks for each frame. The recursions that fill them settle away from a run's ends and
+/// its missing frames, and those frames share one row.
+class Rows {
+ public:
+  Rows() = default;
+  explicit Rows(Index frames) : rows_(frames) {}
+
+  const double* operator[](Index t) const { return rows_[t]; }
+  const double* const* data() const { return rows_.data(); }
+  const std::vector<Buffer>& distinct() const { return distinct_; }
+
+  /// Gives frame t the newest row if `row` differs from that by no more than rounding.
+  void set(Index t, Buffer row);
+  /// Gives frame t the newest row.
+  void repeat(Index t);
+  /// How many frames in succession have had the newest row.
+  Index repeats() const { return repeats_; }
+
+ private:
+  std::vector<const double*> rows_;
+  std::vector<Buffer> distinct_;
+  Index repeats_ = 0;
+};
+
+/// The precision A that a run's observations give w, once u is integrated out. It depends on which
+/// frames were observed, but not on their values. Time and memory are at most linear in the frames.
+class Bands {
+ public:
+  Bands(const Split& split, const Observed& observed);
+
+  /// As in simd::Collapsed.
+  const Rows& eliminated() const { return eliminated_; }
+  const Rows& couplings() const { return couplings_; }
+  Index reach() const { return reach_; }
+
+  /// A_tt, as one column if features do not mix.
+  Matrix precision(Index t) const;
+
+ private:
+  void eliminate(const Observed& observed);
+  void condition(double* row) const;
+  void couple(Index width);
+  Index find_reach(Index width) const;
+
+  /// out_i -= op(c) strip_i, for `count` blocks.
+  void subtract_scaled(const double* c, simd::Side, const double* strip, Index count,
+                       double* out) const;
+  /// out -= sum_i a_i b_i', for `count` blocks.
+  void subtract_dot(const double* a, const double* b, Index count, double* out) const;
+  Buffer new_row(Index blocks, const Rows& rows) const;
+
+  const Split& split_;
+  const simd::Sampler& kernels_;
+  const Index frames_, lags_, features_, width_, columns_, block_;
+  Rows eliminated_, couplings_;
+  Index reach_ = 0;
+};
+
+}  // namespace gaussprop::switching

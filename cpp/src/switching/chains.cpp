@@ -1,0 +1,134 @@
+#include "switching/chains.hpp"
+
+#include <algorithm>
+
+#include "base/interrupt.hpp"
+#include "switching/covariance.hpp"
+
+namespace gaussprop::switching {
+namespace {
+
+using simd::padded;
+
+/// Sweeps of w alone: under the pooled state, and after new labels.
+constexpr int kDeconvolvingSweeps = 10, kSettlingSweeps = 2;
+/// Frames or swaps between looks for an interrupt.
+constexpr Index kStretch = 128;
+constexpr Index kSwapLengths[] = {2, 2, 3, 3, 4, 4, 5, 6, 7, 8, 10, 12, 14, 17, 22, simd::kLongestSwap};
+
+}  // namespace
+
+CollapsedRun::CollapsedRun(const Sites& sites, const Run& run, const double* log_initial)
+    : sites_(sites),
+      transitions_(sites.split().transitions, run.stimulus, run.y.shape[0]),
+      tables_(transitions_.size()),
+      data_(1, run.y.shape[1], run.y.shape[0]) {
+  const Split& split = sites.split();
+  const Index T = run.y.shape[0], D = run.y.shape[1];
+  dense::add_product(1, split.weigh, dense::plain,
+                     split.response.centred(columns(run.y.data, T, D), 0), dense::plain, data_[0]);
+  if (!(data_[0].squaredNorm() < -1e-30 * simd::kForbidden)) refuse_distance();
+  problem_ = {transitions_.fill(tables_.data(), 1),
+              D,
+              split.response.lags(),
+              sites.bands().reach(),
+              split.mixing,
+              split.taps.data(),
+              split.common.data(),
+              split.means.data(),
+              split.roots.data(),
+              data_.data(),
+              sites.observed().data(),
+              sites.bands().eliminated().data(),
+              sites.bands().couplings().data(),
+              sites.data()};
+  if (log_initial) problem_.chain.log_initial = log_initial;
+}
+
+Chains::Chains(const CollapsedRun& run, std::uint64_t seed, Index first, const Paths& paths)
+    : problem_(run.problem()),
+      kernels_(simd::kernels<simd::Sampler>()),
+      first_(first),
+      count_(kernels_.lanes),
+      generators_(4 * count_),
+      schedule_(seed) {
+  const Index T = problem_.chain.frames, K = problem_.chain.states, D = problem_.features;
+  const Index field = T * padded(D) * count_;
+  memory_ = Buffer(5 * field + (T + simd::sampler_scratch(D, K)) * count_, 0);
+  double *const w = memory_.data(), *const labels_at = w + 5 * field;
+  lanes_ = {labels_at,     w,             w + field,          w + 2 * field,
+            w + 3 * field, w + 4 * field, generators_.data(), labels_at + T * count_};
+  for (Index word = 0; word < 4; ++word) {
+    for (Index lane = 0; lane < count_; ++lane) {
+      generators_[word * count_ + lane] = substream(seed, 4 * (first + lane) + word);
+    }
+  }
+
+  if (paths.size() > 0) {
+    labels() = paths.middleCols(first, count_).transpose().cast<double>();
+  } else {
+    labels().setConstant(static_cast<double>(K));
+  }
+  // Sweeps are slowest to move what the data say least about, and there the prior is right.
+  kernels_.scatter(problem_, lanes_);
+  refresh();
+  if (paths.size() == 0) choose_labels();
+  for (int done = 0; done < kSettlingSweeps; ++done) update(true, {});
+}
+
+// Each chain deconvolves the run under the pooled state, and takes the best path given its own
+// draw. The chains then start apart, and none on a forbidden transition.
+void Chains::choose_labels() {
+  const Index T = problem_.chain.frames, K = problem_.chain.states;
+  for (int done = 1; done < kDeconvolvingSweeps; ++done) update(true, {});
+  Buffer scores(T * K * count_);
+  update(true, {nullptr, nullptr, scores.data()});
+  std::vector<simd::Mode> path(T);
+  for (Index lane = 0; lane < count_; ++lane) {
+    Stack own(1, K, T, simd::kForbidden);
+    own[0] = Strided(scores.data() + lane, K, T, {K * count_, count_});
+    simd::kernels<simd::Switching>().best_path(problem_.chain, own.data(), path.data());
+    for (Index t = 0; t < T; ++t) labels()(lane, t) = path[t].state;
+  }
+}
+
+void Chains::update(bool hold, const simd::Tally& tally) {
+  for (Index t = 0, T = problem_.chain.frames; t < T; t += kStretch) {
+    check_interrupt();
+    kernels_.sweep(problem_, lanes_, t, std::min(t + kStretch, T), hold, tally);
+  }
+}
+
+void Chains::sweep(const simd::Tally& tally) {
+  update(false, tally);
+  const Index T = problem_.chain.frames, K = problem_.chain.states;
+  if (K == 1) return;
+  // With more states, fewer proposals touch a label that is present.
+  const Index spacing = K < 4 ? 4 : K < 8 ? 2 : 1;
+  for (Index t = 0; t < T;) {
+    check_interrupt();
+    swaps_.clear();
+    for (const Index stop = std::min(t + kStretch, T); t < stop; t += spacing) {
+      const Index length = kSwapLengths[schedule_.below(std::size(kSwapLengths))];
+      const Index start = t + schedule_.below(spacing) - length / 2, first = schedule_.below(K);
+      const Index from = std::max<Index>(start, 0), to = std::min(start + length, T);
+      const Index second = (first + 1 + schedule_.below(K - 1)) % K;
+      if (from < to) swaps_.push_back({from, to - from, first, second});
+    }
+    kernels_.swap(problem_, lanes_, swaps_.data(), static_cast<Index>(swaps_.size()));
+  }
+}
+
+void Chains::refresh() { kernels_.refresh(problem_, lanes_); }
+void Chains::complete() { kernels_.complete(problem_, lanes_); }
+
+void Chains::copy_labels(Paths& paths) const {
+  paths.middleCols(first_, count_) = labels().transpose().cast<int>();
+}
+
+Chains::Strided Chains::of_lane(const double* values, Index lane) const {
+  const Index D = problem_.features;
+  return {values + lane, D, problem_.chain.frames, {padded(D) * count_, count_}};
+}
+
+}  // namespace gaussprop::switching

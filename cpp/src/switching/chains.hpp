@@ -1,0 +1,73 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "switching/random.hpp"
+#include "switching/sites.hpp"
+
+namespace gaussprop::switching {
+
+/// The labels of several chains, a column for each.
+using Paths = Eigen::MatrixXi;
+
+/// One run in the sampler's terms.
+class CollapsedRun {
+ public:
+  /// `run` has been checked, and has the observed frames of `sites`. Both outlive this, as does
+  /// `log_initial`, which replaces the model's unless it is null.
+  CollapsedRun(const Sites& sites, const Run& run, const double* log_initial = nullptr);
+
+  const Sites& sites() const { return sites_; }
+  const simd::Collapsed& problem() const { return problem_; }
+
+ private:
+  const Sites& sites_;
+  TransitionTables transitions_;
+  Buffer tables_;
+  Stack data_;
+  simd::Collapsed problem_;
+};
+
+/// As many of a run's Markov chains as one vector has lanes. A chain's draws follow from the seed
+/// and its number, whichever others are beside it.
+class Chains {
+ public:
+  static Index lanes() { return simd::kernels<simd::Sampler>().lanes; }
+
+  /// The chains from number `first`. They continue from those columns of `paths`, or start afresh
+  /// if it is empty, which needs cold Sites.
+  Chains(const CollapsedRun& run, std::uint64_t seed, Index first, const Paths& paths);
+
+  /// A Gibbs update of every frame, then Metropolis updates of stretches.
+  void sweep(const simd::Tally& tally = {});
+  /// Sets `activity` to its mean given w, and removes the drift that the band's cut has caused.
+  void refresh();
+  /// Draws `activity` and `residual`. No sweep may follow before a refresh.
+  void complete();
+
+  /// Writes these chains' columns.
+  void copy_labels(Paths& paths) const;
+  /// One chain's, in the basis, with a column for each frame.
+  auto activity(Index lane) const { return of_lane(lanes_.activity, lane); }
+  auto residual(Index lane) const { return of_lane(lanes_.residual, lane); }
+
+ private:
+  using Strided = Eigen::Map<const Matrix, 0, Eigen::Stride<Eigen::Dynamic, Eigen::Dynamic>>;
+  Strided of_lane(const double* values, Index lane) const;
+  Eigen::Map<Matrix> labels() const { return {lanes_.labels, count_, problem_.chain.frames}; }
+  void update(bool hold, const simd::Tally& tally);
+  void choose_labels();
+
+  const simd::Collapsed& problem_;
+  const simd::Sampler& kernels_;
+  const Index first_, count_;
+  Buffer memory_;
+  std::vector<std::uint64_t> generators_;
+  /// Proposes the same swaps to every chain of the run.
+  Random schedule_;
+  std::vector<simd::Swap> swaps_;
+  simd::Lanes lanes_;
+};
+
+}  // namespace gaussprop::switching

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <vector>
+
+#include "switching/response.hpp"
+#include "switching/transitions.hpp"
+
+namespace gaussprop::switching {
+
+/// A model as the sampler sees it: z = w + u, where u ~ N(0, Sigma_0) is common to all states.
+///
+/// In its basis the activity is centred, the noise is white and Sigma_0 is diagonal. After the K
+/// states comes one more: the Gaussian with the moments of their mixture.
+struct Split {
+  /// `given` outlives this. With `rotate` false and independent noise, a shared response keeps
+  /// each feature on its own axis, as separate responses do.
+  explicit Split(const Parameters& given, bool rotate = true);
+
+  /// The columns of a block: see simd/switching_sampler.hpp.
+  Index block_columns() const { return mixing ? simd::padded(parameters.features) : 1; }
+
+  const Parameters& parameters;
+  const Transitions transitions;
+  const Response response;
+  /// Whether features mix, so that blocks are not diagonal.
+  const bool mixing;
+  /// To and from the basis, for y and for the activity.
+  Matrix weigh, unweigh, to_basis, from_basis;
+  Stack taps, common, means, roots;
+  /// Sigma_k - Sigma_0.
+  std::vector<Matrix> excess;
+  /// The largest mean square of each element of w in any state. It is positive.
+  Vector spread;
+};
+
+}  // namespace gaussprop::switching

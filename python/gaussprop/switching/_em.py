@@ -1,0 +1,164 @@
+"""Stochastic EM: each run's statistics, and the parameters that their sums give."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gaussprop import _core
+from gaussprop._arrays import FloatArray
+from gaussprop.switching._arguments import Run
+from gaussprop.switching._problem import Problem, as_matrices, baseline_threshold
+from gaussprop.switching._results import Parameters
+from gaussprop.switching._transitions import prior_counts
+from gaussprop.switching._workers import Job
+
+# The frames at the overall mean that each state is imagined to have.
+MEAN_PRIOR = 0.05
+# The same at the average covariance, for each feature and two more.
+COVARIANCE_PRIOR = 3.0
+# The prior spread of a learned response about the given one, as a share of its peak.
+RESPONSE_SPREAD = 0.4
+
+
+class Statistics(NamedTuple):
+    """As SwitchingStatistics in gaussprop/switching_statistics.hpp."""
+
+    counts: FloatArray
+    deviations: FloatArray
+    squares: FloatArray
+    first: FloatArray
+    pairs: FloatArray
+    frames: FloatArray
+    noise: FloatArray
+    noise_squares: FloatArray
+    lagged_squares: FloatArray
+    lagged_noise: FloatArray
+
+
+Chains = tuple[int, NDArray[Any]]
+"""A run's next seed, and the labels at which its chains stand."""
+
+
+def expect(
+    shared: tuple[Parameters, str], runs: Sequence[Run], chains: Sequence[Chains], threads: int
+) -> list[tuple[list[FloatArray], Chains]]:
+    """The E-step: each run's statistics, and its chains after it."""
+    parameters, learning = shared
+    mode = _core.switching.Learning.__members__[learning]
+    small = np.min_scalar_type(len(parameters.means))
+    return [
+        (sums, (seed, labels.astype(small)))
+        for sums, seed, labels in _core.switching.expect(parameters, runs, chains, mode, threads)
+    ]
+
+
+class Restart:
+    """One sequence of EM iterations."""
+
+    def __init__(self, problem: Problem, start: Parameters, rng: np.random.Generator) -> None:
+        self.problem, self.parameters = problem, start
+        seeds = rng.integers(2**63, size=len(problem.runs))
+        self.chains: list[Chains] = [(int(seed), np.empty(0, np.uint8)) for seed in seeds]
+        self.ridge = problem.shrinkage or 1.0
+        self.iterations = 0
+        self.activity_floor = problem.floor(start.covs.mean(axis=0))
+        self.noise_floor = problem.floor(start.noise_cov)
+        self.expected_response = start.response
+        self.threshold = baseline_threshold(problem.n_features)
+
+    def job(self) -> Job:
+        """What `expect` needs for the next iteration."""
+        return (self.parameters, self.problem.learning), self.chains
+
+    def maximise(self, results: Sequence[tuple[list[FloatArray], Chains]]) -> None:
+        """The M-step, from what `expect` gave."""
+        self.chains = [chains for _, chains in results]
+        by_name = zip(*(sums for sums, _ in results), strict=True)
+        sums = Statistics(*(sum(parts[1:], parts[0]) for parts in by_name))
+        new = self._transitions(self._noise(self._states(sums), sums), sums)
+        # Both steps would explain the same error, so they take turns.
+        if self.problem.learning == "none" or self.iterations % 4 == 0:
+            self.parameters = self._offsets(new, sums)
+        else:
+            self.parameters = self._response(new, sums)
+        self.iterations += 1
+
+    def _states(self, sums: Statistics) -> Parameters:
+        """Each covariance is drawn towards their average, so a small state cannot collapse."""
+        old, n, D = self.parameters, sums.counts, self.problem.n_features
+        overall = (n @ old.means + sums.deviations.sum(axis=0)) / n.sum()
+        steps = (sums.deviations + MEAN_PRIOR * (overall - old.means)) / (n + MEAN_PRIOR)[:, None]
+        cross = steps[:, :, None] * (sums.deviations - n[:, None] * steps / 2)[:, None, :]
+        scatter = sums.squares - cross - cross.swapaxes(1, 2)
+        pooled = (scatter.sum(axis=0) + self.activity_floor) / n.sum()
+        if self.problem.covariance == "tied":
+            covs = np.broadcast_to(pooled, scatter.shape)
+        else:
+            imagined = COVARIANCE_PRIOR * (D + 2)
+            covs = (scatter + imagined * pooled) / (n + imagined)[:, None, None]
+        if self.problem.covariance == "diag":
+            covs = covs * np.eye(D)
+        return old._replace(means=old.means + steps, covs=(covs + covs.swapaxes(1, 2)) / 2)
+
+    def _noise(self, new: Parameters, sums: Statistics) -> Parameters:
+        noise = (sums.noise_squares + self.noise_floor) / sums.frames.sum()
+        independent = self.problem.learning == "per_feature"
+        return new._replace(noise_cov=np.diag(np.diag(noise)) if independent else (noise + noise.T) / 2)
+
+    def _transitions(self, new: Parameters, sums: Statistics) -> Parameters:
+        K, regression = self.problem.n_states, self.problem.regression
+        first = sums.first + K * (sums.counts + 1) / (sums.counts.sum() + K)
+        new = new._replace(initial=first / first.sum())
+        if regression is None:
+            counts = sums.pairs + prior_counts(K)
+            return new._replace(transition_logits=np.log(counts / counts.sum(axis=1)[:, None]))
+        labels = [labels for _, labels in self.chains]
+        logits, weights, best_ridge = regression.update(new, labels, self.ridge)
+        self.ridge = self.problem.shrinkage or best_ridge
+        return new._replace(transition_logits=logits, stimulus_weights=weights)
+
+    def _offsets(self, new: Parameters, sums: Statistics) -> Parameters:
+        """Regresses the noise on a baseline and on a shift of all the means.
+
+        Only the first frames of a run tell the two apart, so the baseline stays zero until they
+        show that it is not.
+        """
+        D, n = self.problem.n_features, sums.frames
+        whiten = np.linalg.inv(np.linalg.cholesky(new.noise_cov))
+        steps = whiten @ np.cumsum(as_matrices(new.response, D), axis=0)
+        weighted = (np.sqrt(n)[:, None, None] * steps).reshape(-1, D)
+        noise = sums.noise @ whiten.T
+        gram, cross = weighted.T @ weighted, np.tensordot(n, steps, 1)
+        # One imagined frame damps a shift that the data say nothing of.
+        gram += np.diag(np.sum((whiten @ np.linalg.pinv(self.problem.unmix)) ** 2, axis=0) + 1e-300)
+        solved = np.linalg.solve(gram, np.column_stack([steps.reshape(-1, D).T @ noise.ravel(), cross.T]))
+        shift, coupling = solved[:, 0], solved[:, 1:]
+        pull = noise.sum(axis=0) - cross @ shift
+        change = np.linalg.solve((n.sum() + 1) * np.eye(D) - cross @ coupling, pull)
+        if not new.baseline.any() and change @ pull < self.threshold:
+            return new._replace(means=new.means + shift)
+        return new._replace(
+            means=new.means + shift - coupling @ change,
+            baseline=new.baseline + np.linalg.solve(whiten, change),
+        )
+
+    def _response(self, new: Parameters, sums: Statistics) -> Parameters:
+        """Least squares under a smooth prior about the first response, whose norm is kept."""
+        L = len(new.response)
+        given, old = self.expected_response.reshape(L, -1).T, new.response.reshape(L, -1).T
+        squares, pull = sums.lagged_squares, sums.lagged_noise
+        if len(given) == 1:
+            squares, pull = squares.sum(axis=0)[None], pull.sum(axis=0)[None]
+        gaps = np.subtract.outer(range(L), range(L)) / self.problem.smoothness
+        prior = np.exp(-(gaps**2) / 2) * (RESPONSE_SPREAD * np.abs(given).max(axis=1))[:, None, None] ** 2
+        pull = pull[:, :, None] + squares @ (old - given)[:, :, None]
+        h = given + np.linalg.solve(np.eye(L) + prior @ squares, prior @ pull)[:, :, 0]
+
+        scales = np.linalg.norm(h, axis=1) / np.linalg.norm(self.problem.response, axis=0)
+        return new._replace(
+            response=(h / scales[:, None]).T.reshape(new.response.shape),
+            means=new.means * scales,
+            covs=new.covs * np.outer(scales, scales),
+        )

@@ -1,0 +1,229 @@
+"""From raw scanner units to features."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gaussprop import _core
+from gaussprop._arrays import FloatArray, real_array
+from gaussprop._integers import integer
+from gaussprop._storage import Storable
+from gaussprop.switching._arguments import is_list_of_runs, observed, read_runs
+
+HIGHEST_DRIFT_ORDER = 30
+# A voxel that varies by less than this share of its size holds only rounding.
+FLAT = 1e-12
+# While a stream has fewer spare frames than this, its drift would swallow the signal.
+WARM_UP_FRAMES = 8
+
+
+def censor(y: ArrayLike, sample_mask: ArrayLike, n_frames: int | None = None) -> FloatArray:
+    """A copy of the run `y` with NaN at the frames that `sample_mask` leaves out.
+
+    Args:
+        y: (frames, features): all the frames, or only the kept ones, as nilearn's maskers give.
+        sample_mask: The indices of the kept frames, or a boolean for every frame. None keeps all.
+        n_frames: The run's length. It is needed only if `y` lacks frames at the run's end.
+    """
+    frames = real_array(y, "y")
+    if frames.ndim != 2:
+        raise ValueError(f"y must have shape (frames, features), got {frames.shape}")
+    mask = np.arange(len(frames)) if sample_mask is None else np.asarray(sample_mask)
+    if mask.ndim != 1 or (mask.size and mask.dtype.kind not in "biu"):
+        raise ValueError(f"sample_mask must be a list of indices or of booleans, got {mask!r}")
+    kept = np.flatnonzero(mask) if mask.dtype == bool else mask.astype(np.intp)
+    if np.any(np.diff(kept, prepend=-1) <= 0):
+        raise ValueError("sample_mask must hold increasing indices from 0, or booleans")
+    needed = len(mask) if mask.dtype == bool else int(kept.max(initial=-1)) + 1
+    dropped = len(frames) == len(kept)
+    if n_frames is None:
+        n_frames = needed if dropped or mask.dtype == bool else len(frames)
+    if integer(n_frames, "n_frames") < needed or not (dropped or len(frames) == n_frames):
+        raise ValueError(
+            f"sample_mask keeps {len(kept)} of at least {needed} frames, "
+            f"but y has {len(frames)} and the run {n_frames}"
+        )
+    censored = np.full((n_frames, frames.shape[1]), np.nan)
+    censored[kept] = frames if dropped else frames[kept]
+    return censored
+
+
+def _standardise(run: FloatArray, order: int) -> tuple[FloatArray, FloatArray]:
+    """Each voxel without its drift and with unit variance, and its spread before the scaling."""
+    seen = observed(run)
+    if seen.sum() <= order + 1:
+        return np.full_like(run, np.nan), np.zeros(run.shape[1])
+    times = np.linspace(-1, 1, len(run))[seen]
+    drift = np.linalg.qr(np.polynomial.legendre.legvander(times, order))[0]
+    flat = run[seen]
+    size = np.abs(flat).max(axis=0)
+    flat -= drift @ (drift.T @ flat)
+    spread = flat.std(axis=0)
+    spread[spread <= FLAT * size] = 0
+    standard = np.full_like(run, np.nan)
+    standard[seen] = flat * _inverse(spread)
+    return standard, spread
+
+
+def _inverse(spread: FloatArray) -> FloatArray:
+    return np.divide(1, spread, out=np.zeros_like(spread), where=spread > 0)
+
+
+class Preparation(Storable, kind="switching_preparation"):
+    """Removes each run's baseline and drift, scales its voxels, and projects them on components.
+
+    Args:
+        components: (D, V), the weights of V standardised voxels in each of D features.
+        scales: (V,), each voxel's typical standard deviation in raw units.
+        drift_order: The degree of the polynomial in time that is removed from each run.
+    """
+
+    def __init__(self, components: ArrayLike, scales: ArrayLike, drift_order: int = 1) -> None:
+        self._components = real_array(components, "components").copy()
+        self._scales = real_array(scales, "scales").copy()
+        self._drift_order = _checked_order(drift_order)
+        shape = self._components.shape
+        if len(shape) != 2 or 0 in shape or self._scales.shape != shape[1:]:
+            raise ValueError(
+                "components and scales must have shapes (features, voxels) and (voxels,), "
+                f"got {shape} and {self._scales.shape}"
+            )
+        for name, array in ("components", self._components), ("scales", self._scales):
+            if not np.isfinite(array).all():
+                raise ValueError(f"{name} must be finite")
+            array.flags.writeable = False
+
+    @property
+    def components(self) -> FloatArray:
+        """(D, V)."""
+        return self._components
+
+    @property
+    def scales(self) -> FloatArray:
+        """(V,): zero for a voxel that never varied."""
+        return self._scales
+
+    @property
+    def drift_order(self) -> int:
+        """0 removes the baseline alone, and 1 a straight line."""
+        return self._drift_order
+
+    @property
+    def n_features(self) -> int:
+        """D."""
+        return len(self._components)
+
+    def transform(self, runs: Any) -> Any:
+        """The features, (T, D), of a raw run, (T, V), or a list of them for a list of runs.
+
+        Missing frames stay NaN. So does a run too short to tell its drift from its signal.
+        """
+        raw = [y for y, _ in read_runs(runs, None, "y")]
+        self._require_voxels(raw[0].shape[1])
+        features = [_standardise(y, self.drift_order)[0] @ self.components.T for y in raw]
+        return features if is_list_of_runs(runs) else features[0]
+
+    def to_voxels(self, features: ArrayLike, *, raw_units: bool = False) -> FloatArray:
+        """Maps (..., D), such as a model's `means`, to (..., V), in standard deviations or raw."""
+        values = real_array(features, "features")
+        if values.shape[-1:] != (self.n_features,):
+            raise ValueError(f"features must have shape (..., {self.n_features}), got {values.shape}")
+        return values @ np.linalg.pinv(self.components).T * (self.scales if raw_units else 1.0)
+
+    def _require_voxels(self, count: int) -> None:
+        if count != len(self.scales):
+            raise ValueError(
+                f"y has {count} columns, but the preparation takes raw frames of "
+                f"{len(self.scales)} voxels"
+            )
+
+    def _to_record(self) -> "_core.Record":
+        arrays = {"components": self.components, "scales": self.scales}
+        return _core.Record("switching_preparation", {**arrays, "drift_order": self.drift_order})
+
+    def _restore(self, record: "_core.Record") -> None:
+        order = record["drift_order"]
+        if order.shape or order not in range(HIGHEST_DRIFT_ORDER + 1):
+            raise ValueError(f"drift_order must be a small whole number, got {order}")
+        Preparation.__init__(self, record["components"], record["scales"], int(order))
+
+    def __repr__(self) -> str:
+        features, voxels = self.components.shape
+        return f"Preparation({voxels=}, {features=}, drift_order={self.drift_order})"
+
+
+def _checked_order(order: int) -> int:
+    if integer(order, "drift_order", 0) > HIGHEST_DRIFT_ORDER:
+        raise ValueError(f"drift_order must be at most {HIGHEST_DRIFT_ORDER}, got {order}")
+    return int(order)
+
+
+def checked_preparation(preparation: Any) -> Preparation | None:
+    if preparation is not None and not isinstance(preparation, Preparation):
+        raise TypeError(f"preparation must come from fit_preparation, got {preparation!r}")
+    return preparation
+
+
+def fit_preparation(runs: Any, n_components: int | None = 20, *, drift_order: int = 1) -> Preparation:
+    """The preparation that keeps the leading principal components of these raw runs.
+
+    Args:
+        runs: (T, V) in any units, or a list of such runs. A missing frame is NaN throughout.
+        n_components: How many to keep. None keeps every voxel that varies as its own feature.
+        drift_order: The degree of the polynomial in time that is removed from each run.
+    """
+    from scipy.linalg import eigh
+
+    order = _checked_order(drift_order)
+    parts = [_standardise(y, order) for y, _ in read_runs(runs, None)]
+    spreads = np.array([spread for _, spread in parts])
+    scales = spreads.sum(axis=0) / np.maximum(np.count_nonzero(spreads, axis=0), 1)
+    if not scales.any():
+        raise ValueError("runs must vary once their drift is removed, but no voxel does")
+    if n_components is None:
+        return Preparation(np.eye(len(scales))[scales > 0], scales, order)
+
+    count = integer(n_components, "n_components", 1)
+    frames = np.concatenate([y[observed(y)] for y, _ in parts])
+    wide = frames.shape[1] > len(frames)
+    gram = frames @ frames.T if wide else frames.T @ frames
+    variances, axes = eigh(gram, subset_by_index=(max(len(gram) - count, 0), len(gram) - 1))
+    if (rank := np.count_nonzero(variances > 1e-10 * variances[-1])) < count:
+        raise ValueError(f"n_components is {count}, but runs vary in only {rank} directions")
+    components = ((frames.T @ axes / np.sqrt(variances)) if wide else axes).T[::-1]
+    signs = np.sign(components[np.arange(count), np.abs(components).argmax(axis=1)])
+    return Preparation(signs[:, None] * components, scales, order)
+
+
+class RunningPreparation(NamedTuple):
+    """A preparation for a stream, which fits the drift to the frames so far."""
+
+    preparation: Preparation
+    frames: int
+    seen: int
+    # The triangle and right-hand side of the drift's least squares.
+    factor: FloatArray
+
+    @classmethod
+    def start(cls, preparation: Preparation) -> "RunningPreparation":
+        terms = preparation.drift_order + 1
+        return cls(preparation, 0, 0, np.zeros((terms, terms + preparation.n_features)))
+
+    def advanced(self, y: ArrayLike) -> tuple["RunningPreparation", FloatArray]:
+        """This after the raw frame `y`, and that frame's features."""
+        frame, preparation = real_array(y, "y"), self.preparation
+        if frame.ndim != 1:
+            raise ValueError(f"y must be one frame, of shape (voxels,), got {frame.shape}")
+        preparation._require_voxels(len(frame))
+        read_runs(frame[None], None, "y")
+        features = preparation.components @ (frame * _inverse(preparation.scales))
+        if np.isnan(frame[0]):
+            return self._replace(frames=self.frames + 1), features
+        terms = len(self.factor)
+        powers = (self.frames / 100) ** np.arange(terms)
+        axes, factor = np.linalg.qr(np.vstack([self.factor, np.concatenate([powers, features])]))
+        after = RunningPreparation(preparation, self.frames + 1, self.seen + 1, factor[:terms])
+        if after.seen < terms + WARM_UP_FRAMES:
+            return after, np.full_like(features, np.nan)
+        return after, axes[-1, terms] * factor[terms, terms:]

@@ -1,0 +1,118 @@
+"""What a fit knows before it starts: the data's scales, the response and the priors."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gaussprop import _core
+from gaussprop._arrays import FloatArray, real_array
+from gaussprop._integers import integer
+from gaussprop.switching._arguments import Run, observed, real_number
+from gaussprop.switching._transitions import StimulusRegression
+
+COVARIANCES = ("full", "diag", "tied")
+MOST_STATES = 1000
+
+
+def as_matrices(response: FloatArray, n_features: int) -> FloatArray:
+    """A response of any of the three shapes as (L, D, D)."""
+    if response.ndim == 3:
+        return response
+    return response.reshape(len(response), -1, 1) * np.eye(n_features)
+
+
+def baseline_threshold(n_features: int) -> float:
+    """The chi-square statistic above which a baseline is taken to differ from zero."""
+    from scipy.special import chdtri
+
+    return float(chdtri(n_features, 1e-4))
+
+
+class Problem:
+    """Checks the arguments of `fit_switching`. Every prior scales with each feature's units."""
+
+    def __init__(
+        self,
+        runs: Sequence[Run],
+        n_states: int,
+        response: ArrayLike,
+        covariance: str = "full",
+        learn_response: bool | str = False,
+        shrinkage: float | None = None,
+    ) -> None:
+        self.runs, self.n_states = runs, integer(n_states, "n_states", 1)
+        if covariance not in COVARIANCES:
+            raise ValueError(f"covariance must be one of {list(COVARIANCES)}, got {covariance!r}")
+        self.covariance = covariance
+        self.shrinkage = None if shrinkage is None else real_number(shrinkage, "shrinkage")
+        if self.shrinkage is not None and not 0 < self.shrinkage < np.inf:
+            raise ValueError(f"shrinkage must be positive and finite, got {shrinkage}")
+        self._measure()
+        self._read_response(response, learn_response)
+        stimuli = [stimulus for _, stimulus in runs if stimulus is not None]
+        self.regression = StimulusRegression(stimuli) if stimuli else None
+
+    def _measure(self) -> None:
+        frames = np.concatenate([y[observed(y)] for y, _ in self.runs])
+        self.n_frames, self.n_features = frames.shape
+        if self.n_frames < 2:
+            raise ValueError(
+                f"runs must have at least 2 frames that are not missing, got {self.n_frames}"
+            )
+        if self.n_states > min(self.n_frames, MOST_STATES):
+            raise ValueError(
+                f"n_states must be at most {MOST_STATES} and the {self.n_frames} observed frames, "
+                f"got {self.n_states}"
+            )
+        self.mean = frames.mean(axis=0)
+        flat = np.ptp(frames, axis=0) <= 1e-12 * np.abs(self.mean)
+        if flat.any():
+            raise ValueError(
+                f"feature {flat.argmax()} of runs is constant: remove it, or use a preparation"
+            )
+        with np.errstate(all="ignore"):
+            self.spread = frames.std(axis=0)
+        if not np.all((self.spread > 1e-120) & (self.spread < 1e120)):
+            raise ValueError("runs are too large or small for their variances in double precision")
+
+    def _read_response(self, response: ArrayLike, learn: bool | str) -> None:
+        D, given = self.n_features, real_array(response, "response")
+        # The core's rules for a response.
+        _core.switching.Model([np.zeros((1, D)), [np.eye(D)], given, np.eye(D), [[0]], *[None] * 4])
+        names: dict[Any, str] = {False: "none", True: "per_feature"}
+        if learn not in (False, True, "shared", "per_feature"):
+            raise ValueError(
+                f"learn_response must be False, 'shared' or 'per_feature', got {learn!r}"
+            )
+        self.learning = names.get(learn, str(learn))
+        if given.ndim > {"none": 3, "per_feature": 2, "shared": 1}[self.learning]:
+            raise ValueError(
+                f"learn_response={learn!r} cannot start from a response of shape {given.shape}"
+            )
+        if self.learning == "per_feature":
+            given = np.broadcast_to(given.reshape(len(given), -1), (len(given), D)).copy()
+            if not given.any(axis=0).all():
+                raise ValueError("learn_response needs a response that is not zero for any feature")
+        self.response = given
+
+        # The response is close to `kernel`, of unit norm, times the matrix that `unmix` inverts.
+        matrices = as_matrices(given, D) * self.spread / self.spread[:, None]
+        flat = matrices.reshape(len(given), -1)
+        kernel = np.linalg.eigh(flat @ flat.T)[1][:, -1]
+        self.kernel = kernel * np.sign(kernel[np.abs(kernel).argmax()])
+        unmix = np.linalg.pinv(np.tensordot(self.kernel, matrices, 1))
+        self.unmix = self.spread[:, None] * unmix / self.spread
+        # About 1 frame, or 2 s, for the canonical response at a TR of 2 s.
+        self.smoothness = np.abs(self.kernel).sum() ** 2 / 4
+
+    def floor(self, cov: FloatArray) -> FloatArray:
+        """A scatter matrix that keeps an estimate of `cov`'s size from collapsing.
+
+        It is negligible unless there are few frames for each feature.
+        """
+        D = self.n_features
+        scarcity = min(1.0, D / self.n_frames) ** 2
+        variances = np.diag(cov) + 1e-6 * self.spread**2
+        return 0.05 * cov + np.diag(D * max(scarcity, 1e-6) * variances)

@@ -1,0 +1,209 @@
+"""Starting points for EM: a deconvolution, clusters of it, and least squares on those."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gaussprop._arrays import FloatArray
+from gaussprop.switching._arguments import observed
+from gaussprop.switching._problem import Problem, baseline_threshold
+from gaussprop.switching._results import Parameters
+from gaussprop.switching._series import convolve, shifted
+from gaussprop.switching._transitions import prior_counts
+
+Labels = NDArray[np.intp]
+
+# A start needs no more frames than this.
+MOST_FRAMES = 20_000
+# The deconvolution expects the activity to keep this correlation over the response's smoothness.
+PERSISTENCE = 0.7
+# What successive starts cluster. "recurring" first removes slow drifts, which real recordings have.
+KINDS = ("persistent", "plain", "recurring", "covariance", "recurring", "plain", "recurring", "covariance")
+
+
+def _whitening(cov: FloatArray) -> Any:
+    """W such that x @ W has unit covariance, for standardised x."""
+    values, axes = np.linalg.eigh(cov)
+    return axes / np.sqrt(np.maximum(values, 0) + 1e-4 * values.mean() + 1e-12) @ axes.T
+
+
+def _distances(points: FloatArray, centres: FloatArray) -> Any:
+    """The squared distances, but for each point's own squared norm."""
+    return np.sum(centres**2, axis=1) - 2 * points @ centres.T
+
+
+def k_means(points: FloatArray, K: int, rng: np.random.Generator) -> FloatArray:
+    """The centres that Lloyd's method reaches from greedy k-means++."""
+    norms = np.sum(points**2, axis=1)
+    centres = points[rng.integers(len(points))][None]
+    for _ in range(K - 1):
+        nearest = np.maximum(norms + _distances(points, centres).min(axis=1), 1e-12)
+        tries = points[rng.choice(len(points), 4, p=nearest / nearest.sum())]
+        costs = np.minimum(nearest[:, None], norms[:, None] + _distances(points, tries)).sum(axis=0)
+        centres = np.vstack([centres, tries[costs.argmin()]])
+    for _ in range(15):
+        members = np.eye(K)[_distances(points, centres).argmin(axis=1)]
+        centres = (members.T @ points + 1e-9 * centres) / (members.sum(axis=0)[:, None] + 1e-9)
+    return centres
+
+
+class Starts:
+    """Works on standardised features, and under the problem's one kernel, `delay` frames later."""
+
+    def __init__(self, problem: Problem, delay: int) -> None:
+        self.problem, self.delay = problem, delay
+        self.kernel = shifted(problem.kernel, delay)
+        runs = [run for run in problem.runs if observed(run[0]).any()]
+        runs = runs[:: -(-problem.n_frames // MOST_FRAMES)]
+        self.stimuli = [stimulus for _, stimulus in runs if stimulus is not None]
+        self.cuts = np.cumsum([len(y) for y, _ in runs])[:-1]
+        self.y = (np.concatenate([y for y, _ in runs]) - problem.mean) / problem.spread
+        self.seen = observed(self.y)
+        self._remove_offsets()
+        self.y[~self.seen] = 0
+        self.activity = self._by_run(self._deconvolve, self.y)
+        peak = int(np.abs(self.kernel).argmax())
+        visible = self._by_run(lambda seen: shifted(seen, -peak), self.seen)
+        self.visible = visible if visible.any() else self.seen
+
+    def _by_run(self, function: Any, array: Any) -> Any:
+        return np.concatenate([function(run) for run in np.split(array, self.cuts)])
+
+    def _respond(self, activity: FloatArray) -> Any:
+        return self._by_run(lambda run: convolve(self.kernel, run), activity)
+
+    def _remove_offsets(self) -> None:
+        """Splits the mean into a baseline and a level of activity, which rises as a run begins."""
+        step = self._respond(np.ones((len(self.y), 1)))
+        y, seen_step = self.y[self.seen], step[self.seen]
+        zero = -self.problem.mean / self.problem.spread
+        design = np.column_stack([np.ones(len(y)), seen_step])
+        gram = design.T @ design
+        # How many frames' worth of evidence there is on the baseline.
+        evidence = gram[0, 0] - gram[0, 1] ** 2 / max(gram[1, 1], 1e-12)
+        if evidence > 0.2 and gram[1, 1] > 0.2:
+            baseline, level = np.linalg.solve(gram, design.T @ y)
+            spread = np.mean((y - design @ [baseline, level]) ** 2, axis=0) + 1e-12
+            free = evidence * np.sum((baseline - zero) ** 2 / spread) > baseline_threshold(len(zero))
+        else:
+            baseline, level = y.mean(axis=0), np.zeros_like(zero)
+            free = np.count_nonzero(self.kernel) > 1 or self.kernel[0] == 0
+        if not free:
+            baseline, level = zero, seen_step[:, 0] @ (y - zero) / gram[1, 1]
+        self.baseline, self.level = baseline - zero, level
+        self.y -= baseline + step * level
+        self.scale = np.sqrt(np.mean(self.y[self.seen] ** 2, axis=0)) + 1e-9
+        self.y /= self.scale
+
+    def _deconvolve(self, y: FloatArray) -> Any:
+        """Wiener's filter, for a fifth of the variance in the noise."""
+        n = len(y) + 4 * len(self.kernel)
+        H = np.fft.rfft(self.kernel, n)
+        rho = PERSISTENCE ** (1 / max(self.problem.smoothness, 1))
+        prior = 1 / np.abs(1 - rho * np.exp(2j * np.pi * np.fft.rfftfreq(n))) ** 2
+        power = prior * np.abs(H) ** 2
+        gain = prior * H.conj() / (power + 0.25 * power.mean())
+        return np.fft.irfft(gain[:, None] * np.fft.rfft(y, n, axis=0), n, axis=0)[: len(y)]
+
+    def _cluster(self, points: FloatArray, rng: np.random.Generator, adapt: bool) -> Labels:
+        """With `adapt`, the metric then follows the spread within the clusters."""
+        K, used = self.problem.n_states, points[self.visible]
+        tries = [k_means(used, K, rng) for _ in range(3)]
+        centres = min(tries, key=lambda centres: _distances(used, centres).min(axis=1).sum())
+        metric = np.eye(points.shape[1])
+        for _ in range(10 * adapt):
+            members = np.eye(K)[_distances(used @ metric, centres @ metric).argmin(axis=1)]
+            centres = members.T @ used / np.maximum(members.sum(axis=0), 1)[:, None]
+            gaps = used - members @ centres
+            metric = _whitening(gaps.T @ gaps / len(gaps))
+        labels: Labels = _distances(points @ metric, centres @ metric).argmin(axis=1)
+        return labels
+
+    def _labels(self, number: int, rng: np.random.Generator) -> Labels:
+        """Successive numbers look for states in different ways."""
+        z = self.activity
+        if number == 1 and self.stimuli:
+            stimulus = np.concatenate(self.stimuli)
+            regression = self.problem.regression
+            assert regression is not None
+            standard = np.nan_to_num((stimulus - regression.mean) / regression.scale)
+            driven = standard @ np.linalg.lstsq(standard, z, rcond=None)[0]
+            return self._cluster(driven + 0.05 * z, rng, adapt=False)
+        kind = KINDS[number % len(KINDS)]
+        if kind == "covariance":
+            return self._cluster(self._local_covariances(), rng, adapt=False)
+        if kind == "plain":
+            return self._cluster(z, rng, adapt=False)
+        if kind == "recurring":
+            z = z - self._smooth(z, 12)
+        # States persist, so the changes from frame to frame show the spread within them.
+        changes = np.diff(z, axis=0, prepend=0)
+        z = z @ _whitening(changes.T @ changes / len(z))
+        return self._cluster(z, rng, adapt=kind == "persistent")
+
+    def _smooth(self, values: FloatArray, reach: float) -> Any:
+        """A moving average, over `reach` times the response's smoothness each way."""
+        half = round(reach * max(self.problem.smoothness, 1))
+        window = np.hanning(2 * half + 3)[1:-1] / (half + 1)
+        return self._by_run(lambda run: convolve(window, np.pad(run, ((0, half), (0, 0))))[half:], values)
+
+    def _local_covariances(self) -> Any:
+        """Each frame's recent second moments, for states that differ in covariance alone."""
+        z = self.activity
+        values, axes = np.linalg.eigh(z.T @ z / len(z))
+        z = z @ (axes / np.sqrt(np.abs(values) + 1e-9))[:, -12:]
+        z = z / np.sum(z**2 + 1, axis=1, keepdims=True) ** 0.25
+        rows, columns = np.triu_indices(z.shape[1])
+        return self._smooth(z[:, rows] * z[:, columns], 5)
+
+    def _activity_share(self, residual: FloatArray) -> Any:
+        """The part of the residual's covariance that its autocorrelation ascribes to activity."""
+        total = residual.T @ residual / self.seen.sum()
+        expected = self.kernel[1:] @ self.kernel[:-1]
+        if abs(expected) < 0.1:
+            return 0.9 * total
+        whiten = _whitening(total)
+        lagged = whiten @ residual[1:].T @ residual[:-1] @ whiten
+        pairs = max(np.sum(self.seen[1:] & self.seen[:-1]), 1)
+        shares, axes = np.linalg.eigh((lagged + lagged.T) / (2 * expected * pairs))
+        root = total @ whiten @ axes
+        return root * np.clip(shares, 0.2, 0.9) @ root.T
+
+    def start(self, number: int, rng: np.random.Generator) -> Parameters:
+        problem, K = self.problem, self.problem.n_states
+        labels = self._labels(number, rng)
+        members = np.eye(K)[labels]
+        design = self._respond(members) * self.seen[:, None]
+        means = np.linalg.solve(design.T @ design + np.eye(K), design.T @ self.y)
+        residual = self.y - design @ means
+        total = residual.T @ residual / self.seen.sum()
+        units = self.scale * problem.spread
+        floor = problem.floor(total * np.outer(units, units)) / self.seen.sum()
+        shared = self._activity_share(residual)
+        noise = (total - shared) * np.outer(units, units) + floor
+        covs = self._by_state(shared, members) * np.outer(units, units) + floor
+
+        counts = prior_counts(K) + members[:-1].T @ members[1:]
+        regression = problem.regression
+        return Parameters(
+            (means * units + self.level * problem.spread) @ problem.unmix.T,
+            problem.unmix @ covs @ problem.unmix.T,
+            shifted(problem.response, self.delay),
+            np.diag(np.diag(noise)) if problem.learning == "per_feature" else noise,
+            np.log(counts),
+            None if regression is None else np.zeros((len(regression.mean), K, K)),
+            np.full(K, 1 / K),
+            self.baseline * problem.spread,
+            None if regression is None else regression.typical,
+        )
+
+    def _by_state(self, shared: FloatArray, members: FloatArray) -> Any:
+        """`shared`, reshaped for each state as its deconvolved frames differ from the rest."""
+        sizes, D = members.sum(axis=0), len(shared)
+        gaps = self.activity - members @ (members.T @ self.activity / np.maximum(sizes, 1)[:, None])
+        gaps = gaps @ _whitening(gaps.T @ gaps / len(gaps))
+        values, axes = np.linalg.eigh(shared)
+        root = axes * np.sqrt(np.maximum(values, 0)) @ axes.T
+        own = np.array([gaps[inside > 0].T @ gaps[inside > 0] for inside in members.T])
+        return root @ ((own + 10 * D * np.eye(D)) / (sizes + 10 * D)[:, None, None]) @ root

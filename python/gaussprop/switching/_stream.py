@@ -1,0 +1,48 @@
+"""A run that arrives one frame at a time."""
+
+import threading
+from typing import NamedTuple
+
+from numpy.typing import ArrayLike
+
+from gaussprop import _core
+from gaussprop._arrays import FloatArray
+from gaussprop.switching._preparation import Preparation, RunningPreparation
+
+
+class StreamEstimate(NamedTuple):
+    """The state probabilities given the frames so far."""
+
+    filtered: FloatArray
+    """(K,): for the newest frame."""
+    lagged: FloatArray | None
+    """(K,): for the frame `lag` before it, or None while there is no such frame."""
+
+
+class Stream:
+    """From `SwitchingModel.stream`. Each frame costs the same time, and memory does not grow."""
+
+    def __init__(self, core: "_core.switching.Stream", preparation: Preparation | None) -> None:
+        self._core = core
+        self._running = None if preparation is None else RunningPreparation.start(preparation)
+        self._lock = threading.Lock()
+
+    @property
+    def lag(self) -> int:
+        """How many frames `lagged` is behind the newest."""
+        return self._core.lag
+
+    @property
+    def n_frames(self) -> int:
+        """How many frames have arrived."""
+        return self._core.frames
+
+    def update(self, y: ArrayLike, stimulus: ArrayLike | None = None) -> StreamEstimate:
+        """Take the next frame, (D,), and its stimulus, (S,). An error changes nothing."""
+        with self._lock:
+            running = self._running
+            if running is not None:
+                running, y = running.advanced(y)
+            estimate = StreamEstimate(*self._core.update(y, stimulus))
+            self._running = running
+        return estimate

@@ -1,0 +1,88 @@
+"""Summaries of states over time, and the correspondence of two models' states."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gaussprop._arrays import FloatArray
+from gaussprop.switching._arguments import real_number
+from gaussprop.switching._model import SwitchingModel
+from gaussprop.switching._problem import as_matrices
+from gaussprop.switching._results import Posterior
+
+
+class StateSummary(NamedTuple):
+    """Expectations under the posterior, in the units of `tr`."""
+
+    occupancy: FloatArray
+    """(K,): the share of frames in each state."""
+    lifetimes: FloatArray
+    """(K,): the time in each state over its number of visits. Zero if it has none."""
+    switching_rate: float
+    """Changes of state in a unit of time."""
+    transitions: FloatArray
+    """(K, K): the number of steps from the row's state to the column's."""
+
+
+class StateMatch(NamedTuple):
+    """Pairs of states, as many as the smaller model has."""
+
+    first: NDArray[np.intp]
+    """States of the first model, in order."""
+    second: NDArray[np.intp]
+    """Their partners in the second."""
+    distances: FloatArray
+    """The Bhattacharyya distance of each pair."""
+
+
+def summarise_states(posteriors: Posterior | Sequence[Posterior], tr: float = 1.0) -> StateSummary:
+    """Occupancy, lifetimes and switching rate, over one run's posterior or those of several.
+
+    They come from the pair probabilities, as the most probable path leaves out brief visits.
+    """
+    runs = [posteriors] if isinstance(posteriors, Posterior) else list(posteriors)
+    if not 0 < real_number(tr, "tr") < np.inf:
+        raise ValueError(f"tr must be positive and finite, got {tr}")
+    pairs = [r.pair_probs for r in runs if isinstance(r, Posterior) and r.pair_probs is not None]
+    if len(pairs) < len(runs) or len({pair.shape[1] for pair in pairs}) != 1:
+        raise ValueError('posteriors must come from one model\'s infer, with method="auto"')
+    transitions = np.sum([pair.sum(axis=0) for pair in pairs], axis=0)
+    frames = np.sum([run.state_probs.sum(axis=0) for run in runs], axis=0)
+    arrivals = transitions.sum(axis=0, where=~np.eye(len(frames), dtype=bool))
+    visits = arrivals + np.sum([run.state_probs[0] for run in runs], axis=0)
+    lifetimes = tr * np.divide(frames, visits, out=np.zeros_like(frames), where=visits > 0)
+    rate = arrivals.sum() / (tr * max(sum(map(len, pairs)), 1))
+    return StateSummary(frames / frames.sum(), lifetimes, float(rate), transitions)
+
+
+def _sustained(model: SwitchingModel) -> tuple[FloatArray, FloatArray]:
+    """The mean and covariance of a frame after a long stay in each state."""
+    H = as_matrices(model.response, model.means.shape[1])
+    covs = np.sum([h @ model.covs @ h.T for h in H], axis=0) + model.noise_cov
+    return model.baseline + model.means @ H.sum(axis=0).T, covs
+
+
+def match_states(first: SwitchingModel, second: SwitchingModel) -> StateMatch:
+    """Pair the states of two models of the same features, with the least total distance.
+
+    States are compared by the frames that they give, so the models' responses may differ.
+    """
+    from scipy.optimize import linear_sum_assignment
+
+    if not (isinstance(first, SwitchingModel) and isinstance(second, SwitchingModel)):
+        raise TypeError(f"first and second must be switching models, got {first!r} and {second!r}")
+    own, other = (None if m.preparation is None else m.preparation.components for m in (first, second))
+    differ = own is not None and other is not None and not np.array_equal(own, other)
+    if differ or first.means.shape[1] != second.means.shape[1]:
+        raise ValueError("first and second must have the same features: share one preparation")
+    (means, covs), (other_means, other_covs) = _sustained(first), _sustained(second)
+    sizes, other_sizes = np.linalg.slogdet(covs)[1], np.linalg.slogdet(other_covs)[1]
+    distances = np.empty((len(means), len(other_means)))
+    for k, (mean, cov) in enumerate(zip(means, covs, strict=True)):
+        average, gaps = (cov + other_covs) / 2, (mean - other_means)[:, :, None]
+        apart = np.sum(gaps * np.linalg.solve(average, gaps), axis=(1, 2)) / 8
+        distances[k] = apart + np.linalg.slogdet(average)[1] / 2 - (sizes[k] + other_sizes) / 4
+    rows, columns = linear_sum_assignment(distances)
+    return StateMatch(rows, columns, np.maximum(distances[rows, columns], 0))

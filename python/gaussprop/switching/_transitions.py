@@ -1,0 +1,136 @@
+"""Estimates of the transitions, and of unknown stimuli."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gaussprop._arrays import FloatArray
+from gaussprop.switching._results import Parameters
+
+MOST_TYPICAL = 128
+NEWTON_STEPS = 2
+# The most that one step may move a logit.
+LONGEST_STEP = 1.5
+
+
+def prior_counts(n_states: int) -> FloatArray:
+    """Each state's imagined visits: once it stayed, and once it went anywhere."""
+    return np.eye(n_states) + 1 / n_states
+
+
+def _softmax(logits: FloatArray) -> Any:
+    weights = np.exp(logits - logits.max(axis=-1, keepdims=True))
+    return weights / weights.sum(axis=-1, keepdims=True)
+
+
+def _explain(parameters: Parameters, row: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """What a row with NaN may be, (M, S), and how likely each is given a transition, (M, K, K)."""
+    assert parameters.typical_stimuli is not None
+    assert parameters.stimulus_weights is not None
+    candidates = np.where(np.isnan(row), parameters.typical_stimuli, row)
+    logits = parameters.transition_logits + np.tensordot(candidates, parameters.stimulus_weights, 1)
+    probs = _softmax(logits) + np.finfo(float).tiny
+    return candidates, probs / probs.sum(axis=0)
+
+
+def _distinct(rows: FloatArray) -> tuple[FloatArray, NDArray[np.intp]]:
+    """The distinct rows, with NaN equal to itself, and which of them each row is."""
+    marked, which = np.unique(np.where(np.isnan(rows), np.inf, rows), axis=0, return_inverse=True)
+    return np.where(np.isinf(marked), np.nan, marked), which.ravel()
+
+
+def estimate_stimulus(parameters: Parameters, pairs: FloatArray, stimulus: FloatArray) -> FloatArray:
+    """As `SwitchingModel.estimate_stimulus`. The first frame has no transition to go by."""
+    rows, which = _distinct(stimulus)
+    estimate = stimulus.copy()
+    for number in np.flatnonzero(np.isnan(rows).any(axis=1)):
+        candidates, shares = _explain(parameters, rows[number])
+        frames = np.flatnonzero(which[1:] == number)
+        estimate[frames + 1] = np.tensordot(pairs[frames], shares, ((1, 2), (1, 2))) @ candidates
+        if which[0] == number:
+            estimate[0] = candidates.mean(axis=0)
+    return np.where(np.isnan(stimulus), estimate, stimulus)
+
+
+class StimulusRegression:
+    """The multinomial regression of each transition on its stimulus, with a ridge on the weights.
+
+    It works on standardised stimuli, so that their units do not matter.
+    """
+
+    def __init__(self, stimuli: Sequence[FloatArray]) -> None:
+        every = np.concatenate(stimuli)
+        if (never := np.flatnonzero(np.isnan(every).all(axis=0))).size:
+            raise ValueError(f"column {never[0]} of stimulus is NaN in every frame of every run")
+        self.mean, spread = np.nanmean(every, axis=0), np.nanstd(every, axis=0)
+        self.scale = np.where(spread > 1e-12 * np.abs(self.mean), spread, np.inf)
+        self.rows, self.which = _distinct(np.concatenate([s[1:] for s in stimuli]))
+        self.unknown = np.isnan(self.rows).any(axis=1)
+
+        known = every[~np.isnan(every).any(axis=1)]
+        pool = known if len(known) else np.where(np.isnan(every), self.mean, every)
+        count = min(MOST_TYPICAL, len(pool))
+        evenly = ((np.arange(count) + 0.5) * len(pool) / count).astype(int)
+        self.typical: FloatArray = pool[np.lexsort(pool.T)[evenly]]
+
+    def update(
+        self, parameters: Parameters, labels: Sequence[NDArray[Any]], ridge: float
+    ) -> tuple[FloatArray, FloatArray, float]:
+        """Better logits and weights given each run's sampled labels, and the evidence's ridge."""
+        assert parameters.stimulus_weights is not None
+        weights, varies = parameters.stimulus_weights, np.isfinite(self.scale)
+        at_mean = parameters.transition_logits + np.tensordot(self.mean, weights, 1)
+        standard = weights * np.where(varies, self.scale, 0)[:, None, None]
+        theta = np.concatenate([at_mean[None], standard])
+        origins, stimuli, counts = self._tally(parameters, labels)
+        design = np.column_stack([np.ones(len(origins)), (stimuli - self.mean) / self.scale])
+        free = sum(
+            _climb(design[origins == i], counts[origins == i], theta[:, i], ridge)
+            for i in range(len(at_mean))
+        )
+        weights = theta[1:] / self.scale[:, None, None]
+        # MacKay's fixed point.
+        best_ridge = (free + 1) / (np.sum(theta[1:] ** 2) + 1)
+        return theta[0] - np.tensordot(self.mean, weights, 1), weights, float(best_ridge)
+
+    def _tally(self, parameters: Parameters, labels: Sequence[NDArray[Any]]) -> list[Any]:
+        """For each state and stimulus that came together: the two, and the next state's counts."""
+        K = len(parameters.means)
+        before = np.concatenate([x[:, :-1] for x in labels], axis=1)
+        after = np.concatenate([x[:, 1:] for x in labels], axis=1)
+        codes, group = np.unique((self.which * K + before).ravel(), return_inverse=True)
+        totals = np.bincount(group * K + after.ravel(), minlength=len(codes) * K)
+        counts = totals.reshape(-1, K) / len(before)
+        rows, origins = np.divmod(codes, K)
+        known = ~self.unknown[rows]
+        parts = [
+            (np.arange(K), np.tile(self.mean, (K, 1)), prior_counts(K)),
+            (origins[known], self.rows[rows[known]], counts[known]),
+        ]
+        for number in np.flatnonzero(self.unknown):
+            candidates, shares = _explain(parameters, self.rows[number])
+            own = rows == number
+            for i, seen in zip(origins[own], counts[own], strict=True):
+                parts.append((np.full(len(candidates), i), candidates, shares[:, i] * seen))
+        return [np.concatenate(column) for column in zip(*parts, strict=True)]
+
+
+def _climb(design: FloatArray, counts: FloatArray, theta: FloatArray, ridge: float) -> float:
+    """Moves one origin's coefficients, (1 + S, K), uphill. Returns how many the data determine.
+
+    Twice the Hessian's diagonal blocks bound it, so each destination takes half a Newton step.
+    """
+    penalty = np.concatenate([[1e-9], np.full(len(theta) - 1, ridge)])
+    totals = counts.sum(axis=1, keepdims=True)
+    probs = _softmax(design @ theta)
+    curvature = [design.T @ (w[:, None] * design) for w in (totals * probs * (1 - probs)).T]
+    inverse = np.linalg.inv(curvature + np.diag(penalty))
+    for _ in range(NEWTON_STEPS):
+        gradient = design.T @ (counts - totals * probs) - penalty[:, None] * theta
+        step = 0.5 * np.einsum("kab,bk->ak", inverse, gradient)
+        theta += step / np.maximum(1, np.abs(design @ step).max(axis=0) / LONGEST_STEP)
+        probs = _softmax(design @ theta)
+    theta -= theta.mean(axis=1, keepdims=True)
+    return float(np.sum(1 - ridge * np.einsum("kaa->ka", inverse)[:, 1:]))
