@@ -48,11 +48,13 @@ def compare_states(raw: NDArray, labels: NDArray, tr: float, seed: int) -> None:
 
     def peer(K: int, covariance: str) -> NDArray:
         seeds = range(seed * RESTARTS, (seed + 1) * RESTARTS)
-        fits = [GaussianHMM(K, covariance, n_iter=100, random_state=s).fit(X, lengths) for s in seeds]
+        fits = [
+            GaussianHMM(K, covariance, n_iter=100, random_state=s).fit(X, lengths) for s in seeds
+        ]
         return max(fits, key=lambda fit: fit.score(X, lengths)).predict_proba(X, lengths)
 
     print(f"{'Adjusted mutual information':28}" + "".join(f"  K = {K}" for K in COUNTS))
-    for name, method, more in ("gaussprop", ours, []), ("hmmlearn", peer, ["spherical"]):
+    for name, method, more in ("gaussprop", ours, ["auto"]), ("hmmlearn", peer, ["spherical"]):
         for covariance in ["tied", "diag", "full", *more]:
             paths = (method(K, covariance).argmax(axis=-1).reshape(labels.shape) for K in COUNTS)
             scores = "".join(f"{best_information(path, labels):7.3f}" for path in paths)
@@ -82,7 +84,9 @@ def decode(raw: NDArray, labels: NDArray, events: NDArray, tr: float, seed: int)
             seed=seed,
         )
 
-        def states(runs: NDArray, stimulus: NDArray, model: switching.SwitchingModel = model) -> NDArray:
+        def states(
+            runs: NDArray, stimulus: NDArray, model: switching.SwitchingModel = model
+        ) -> NDArray:
             return np.array([p.state_probs for p in model.infer(runs, stimulus, tol=0.03)])
 
         # The training runs, treated as the held-out ones will be, say what each state means.
@@ -95,7 +99,9 @@ def decode(raw: NDArray, labels: NDArray, events: NDArray, tr: float, seed: int)
 
 def report_decoding(folder: Path, raw: NDArray, labels: NDArray, tr: float, seed: int) -> None:
     files = sorted(folder.glob("run-*_events.tsv"))
-    events = np.array(switching.stimulus_from_events(files, raw.shape[1], tr, shift=-LEAD * tr).matrix)
+    events = np.array(
+        switching.stimulus_from_events(files, raw.shape[1], tr, shift=-LEAD * tr).matrix
+    )
     real = decode(raw, labels, events, tr, seed)
     surrogate = decode(randomise_phases(raw, seed), labels, events, tr, seed)
     shares = np.bincount(labels.ravel()) / labels.size
@@ -110,7 +116,9 @@ def report_decoding(folder: Path, raw: NDArray, labels: NDArray, tr: float, seed
     for name, probs in decoders.items():
         right = np.mean(probs.argmax(axis=-1) == labels, axis=1)
         loss = -np.log(np.take_along_axis(probs, labels[..., None], -1)).mean()
-        print(f"{name:28}{right.mean():8.3f}{right.std(ddof=1) / len(right) ** 0.5:11.3f}{loss:10.3f}")
+        print(
+            f"{name:28}{right.mean():8.3f}{right.std(ddof=1) / len(right) ** 0.5:11.3f}{loss:10.3f}"
+        )
     confidence, right = real[0].max(axis=-1), real[0].argmax(axis=-1) == labels
     print("Calibration with events withheld: frames, mean confidence, accuracy")
     bins = np.digitize(confidence, [0.4, 0.6, 0.8])

@@ -36,7 +36,7 @@ from gaussprop.gp import (
     from_sklearn,
 )
 from gaussprop.pieces import Linear
-from gaussprop.switching import Posterior, Simulation, SwitchingModel, hrf
+from gaussprop.switching import Posterior, Simulation, SwitchingModel, fit_switching, hrf
 
 __all__ = [
     "ChanceConstraints",
@@ -66,6 +66,7 @@ __all__ = [
     "filter_states",
     "fit_dynamics",
     "fit_gp",
+    "fit_switching",
     "from_gpytorch",
     "from_sklearn",
     "get_config",

@@ -59,7 +59,11 @@ def test_corrected_is_a_fixed_point_of_the_plain_updates(cases, case):
     assert_allclose(result["mu_qz"], plain.mu.T, atol=1e-9)
     assert_allclose(result["Sigma_qz"].T, plain.cov[0], atol=1e-12)
     assert_allclose(result["invSigma_qz"].T, np.linalg.inv(plain.cov[0]), atol=1e-10)
-    assert_allclose(result["q_x"], model.infer(data["y"][:T], stimulus, method="mean_field", tol=1e-12)[0], atol=1e-9)
+    assert_allclose(
+        result["q_x"],
+        model.infer(data["y"][:T], stimulus, method="mean_field", tol=1e-12)[0],
+        atol=1e-9,
+    )
 
 
 def test_only_the_corrected_states_depend_on_the_data(cases):

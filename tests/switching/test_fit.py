@@ -62,15 +62,26 @@ def test_uncentred_censored_runs_in_any_units_are_fitted_as_well(through_respons
     runs = [true.simulate(frames, seed=frames).y for frames in (3, 90, 150, 260, 400, 700)]
     for y in runs:
         y[rng.random(len(y)) < 0.08] = np.nan
-    fitted = fit_switching([y * units for y in runs] + [np.full((9, 8), np.nan)], 4, RESPONSE, n_restarts=3)
+    fitted = fit_switching(
+        [y * units for y in runs] + [np.full((9, 8), np.nan)], 4, RESPONSE, n_restarts=3
+    )
     square = np.outer(units, units)
     unscaled = SwitchingModel(
         fitted.means / units, fitted.covs / square, RESPONSE, fitted.noise_cov / square,
         fitted.transition_logits, baseline=fitted.baseline / units,
     )  # fmt: skip
-    known, found = accuracies(true, fitted, lambda y: y * units, match_states(true, unscaled).second)
+    known, found = accuracies(
+        true, fitted, lambda y: y * units, match_states(true, unscaled).second
+    )
     assert found > known - 0.02
     assert_allclose(unscaled.baseline, true.baseline, atol=1)
+
+
+def test_few_frames_tie_the_covariances_unless_they_differ():
+    for scales, tied in ([1, 1], True), ([0.03, 1], False):
+        true = truth(0.9, 8, 2, covs=np.multiply.outer(scales, np.eye(8)), noise_cov=np.eye(8) / 20)
+        covs = fit_switching(draw(true, 2, 170), 2, RESPONSE, n_restarts=1).covs
+        assert np.array_equal(covs[0], covs[1]) == tied
 
 
 def test_states_that_differ_only_in_covariance_are_found():
@@ -84,10 +95,14 @@ def test_states_that_differ_only_in_covariance_are_found():
 @pytest.mark.parametrize("coupling", ["separate", "full"])
 def test_every_covariance_and_shape_of_response_is_fitted(covariance, coupling):
     response = random_problem(1, 3, 2, 3, coupling=coupling)[0]["response"]
-    true = truth(0.9, 3, 2, response=response, means=[[1, 0, -1], [-1, 1, 0]], covs=[0.3 * np.eye(3)] * 2)
+    true = truth(
+        0.9, 3, 2, response=response, means=[[1, 0, -1], [-1, 1, 0]], covs=[0.3 * np.eye(3)] * 2
+    )
     fitted = fit_switching(draw(true, 4), 2, response, covariance=covariance, n_restarts=2)
     assert_allclose(fitted.means[match_states(true, fitted).second], true.means, atol=0.2)
-    assert_array_equal(fitted.covs, fitted.covs * np.eye(3) if covariance == "diag" else fitted.covs[::-1])
+    assert_array_equal(
+        fitted.covs, fitted.covs * np.eye(3) if covariance == "diag" else fitted.covs[::-1]
+    )
 
 
 @pytest.mark.parametrize("learn", ["shared", "per_feature"])
@@ -103,7 +118,14 @@ def test_a_response_that_peaks_two_seconds_late_is_recovered(learn):
 def test_each_feature_gets_its_own_response():
     response = np.column_stack([hrf(tr)[:14] for tr in (1.5, 2, 2.4, 2)])
     response /= np.linalg.norm(response, axis=0)
-    true = truth(0.85, 4, 3, response=response, noise_cov=0.1 * np.eye(4), means=2 * np.eye(3, 4) + np.eye(3, 4, 1))
+    true = truth(
+        0.85,
+        4,
+        3,
+        response=response,
+        noise_cov=0.1 * np.eye(4),
+        means=2 * np.eye(3, 4) + np.eye(3, 4, 1),
+    )
     fitted = fit_switching(draw(true), 3, response[:, 1], learn_response=True, n_restarts=3)
     assert np.all(np.sum(fitted.response * response, axis=0) > 0.98)
     assert response[:, 0] @ response[:, 1] < 0.92
@@ -112,7 +134,13 @@ def test_each_feature_gets_its_own_response():
 def test_stimulus_weights_are_shrunk_and_unknown_stimuli_are_estimated():
     weights = np.zeros((3, 2, 2))
     weights[0, :, 1] = 6
-    true = truth(D=4, K=2, means=2 * np.eye(2, 4), stimulus_weights=weights, transition_logits=[[3, 0], [3, 0]])
+    true = truth(
+        D=4,
+        K=2,
+        means=2 * np.eye(2, 4),
+        stimulus_weights=weights,
+        transition_logits=[[3, 0], [3, 0]],
+    )
     rng = np.random.default_rng(0)
     stimuli = [np.repeat(rng.integers(2, size=(40, 3)), 5, axis=0).astype(float) for _ in range(6)]
     runs = [true.simulate(200, stimulus, seed=i).y for i, stimulus in enumerate(stimuli)]
@@ -147,7 +175,9 @@ def test_the_statistics_are_the_posterior_expectations():
     assert_allclose(counts, exact.probs.sum(axis=0), atol=0.06)
     assert_allclose(first, exact.probs[0], atol=0.02)
     assert_allclose(pairs, exact.pairs.sum(axis=0), atol=0.06)
-    assert_allclose(deviations.sum(axis=0) + counts @ model.means, exact.mean.sum(axis=0), atol=0.06)
+    assert_allclose(
+        deviations.sum(axis=0) + counts @ model.means, exact.mean.sum(axis=0), atol=0.06
+    )
     assert_array_equal(frames, [1, 1, 2])
     squares = (exact.variance + exact.mean**2) / np.diag(model.noise_cov)
     assert_allclose(lagged[:, 1, 1], squares[[0, 2, 3]].sum(axis=0), rtol=0.04)
@@ -162,7 +192,9 @@ def test_the_result_does_not_depend_on_the_thread_count():
 
 
 def test_held_out_runs_choose_the_true_number_of_states():
-    choice = choose_n_states(draw(truth(0.9, 5, 3), 6, 120), [5, 2, 3], RESPONSE, n_folds=2, n_restarts=2)
+    choice = choose_n_states(
+        draw(truth(0.9, 5, 3), 6, 120), [5, 2, 3], RESPONSE, n_folds=2, n_restarts=2
+    )
     assert (choice.n_states, choice.candidates) == (3, [2, 3, 5])
     assert choice.scores[1] - choice.scores[0] > 3 * choice.errors[0]
 
@@ -192,7 +224,15 @@ NOISE = np.random.default_rng(0).standard_normal((60, 40))
         (np.repeat([[0.0], [1.0]], 30, axis=0), 4),
         (NOISE[:, :2], 1),
     ],
-    ids=["many states", "many features", "two frames", "single frames", "copies", "no noise", "one state"],
+    ids=[
+        "many states",
+        "many features",
+        "two frames",
+        "single frames",
+        "copies",
+        "no noise",
+        "one state",
+    ],
 )
 @pytest.mark.parametrize("response", [RESPONSE, [1.0]], ids=["slow", "instant"])
 @pytest.mark.filterwarnings("ignore::gaussprop.ConvergenceWarning")
@@ -213,7 +253,10 @@ def test_too_few_iterations_warn():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"runs": np.column_stack([NOISE[:, 0], np.full(60, 7.0)])}, "feature 1 of runs is constant"),
+        (
+            {"runs": np.column_stack([NOISE[:, 0], np.full(60, 7.0)])},
+            "feature 1 of runs is constant",
+        ),
         ({"runs": np.full((9, 2), np.nan)}, "not missing, got 0"),
         ({"runs": []}, "at least one run"),
         ({"runs": NOISE[0]}, r"runs\[0\] must have shape"),

@@ -73,4 +73,6 @@ def test_a_child_forked_after_a_parallel_call_gives_the_same_result():
     model, y, stimulus = long_run()
     expected = model.infer(y, stimulus, tol=0.1)
     with multiprocessing.get_context("fork").Pool(1) as pool:
-        assert_identical(pool.apply_async(model.infer, (y, stimulus), {"tol": 0.1}).get(60), expected)
+        assert_identical(
+            pool.apply_async(model.infer, (y, stimulus), {"tol": 0.1}).get(60), expected
+        )

@@ -90,7 +90,10 @@ def test_the_bound_never_falls(sizes, S, coupling, separation, forbid, seed):
 def test_the_bound_is_below_the_exact_evidence(coupling):
     arguments, stimulus = random_problem(6, 2, 2, 3, 1, coupling=coupling)
     model, y = draw(arguments, 6, stimulus)
-    assert assert_fixed_point(model, y, stimulus).evidence_bound < exact_posterior(model, y, stimulus)[2]
+    assert (
+        assert_fixed_point(model, y, stimulus).evidence_bound
+        < exact_posterior(model, y, stimulus)[2]
+    )
 
 
 @every_coupling
@@ -189,7 +192,10 @@ def test_the_default_start_labels_nearly_as_well_as_the_exact_posterior(cases, r
     for case in (f"{regime}_0/", f"{regime}_1/"):
         names = ("means", "covs", "response", "noise_cov", "transition_logits")
         model = SwitchingModel(*(stored[case + name] for name in names))
-        probs, states = model.infer(stored[case + "y"], method="mean_field").state_probs, stored[case + "states"]
+        probs, states = (
+            model.infer(stored[case + "y"], method="mean_field").state_probs,
+            stored[case + "states"],
+        )
         exact = stored[case + "exact_probs"]
         shortfalls.append(np.mean(exact.argmax(1) == states) - np.mean(probs.argmax(1) == states))
     assert np.mean(shortfalls) < 0.06
@@ -201,7 +207,9 @@ def test_each_run_of_a_list_gets_the_result_it_would_alone(method):
     model, y = draw(arguments, 900, stimulus)
     cuts = [1, 40, 800, 830]
     runs, stimuli = np.split(y, cuts), np.split(stimulus, cuts)
-    for together, *run in zip(model.infer(runs, stimuli, method=method), runs, stimuli, strict=True):
+    for together, *run in zip(
+        model.infer(runs, stimuli, method=method), runs, stimuli, strict=True
+    ):
         for joint, alone in zip(together, model.infer(*run, method=method), strict=True):
             assert_array_equal(joint, alone)
 

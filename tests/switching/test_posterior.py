@@ -61,7 +61,10 @@ def test_runs_shorter_than_the_response_match_enumeration(coupling, L, T, seed):
         {"covs": [np.ones((2, 2)), np.eye(2), np.diag([0.0, 2.0])]},
         {"response": [0, 0, 1, 0.5]},
         {"response": [[1, 0], [0.5, 0]], "noise_cov": np.eye(2)},
-        {"transition_logits": np.where(np.eye(3) + np.eye(3, k=1), 0, -np.inf), "initial": [1, 0, 0]},
+        {
+            "transition_logits": np.where(np.eye(3) + np.eye(3, k=1), 0, -np.inf),
+            "initial": [1, 0, 0],
+        },
     ],
     ids=["no variance", "singular", "late response", "unseen feature", "left to right"],
 )
@@ -117,12 +120,18 @@ def test_it_is_calibrated_on_fresh_censored_runs(cases, regime):
 
 def test_tiny_noise_gives_the_hmm_of_the_true_activity(cases):
     easy = recorded(cases, "brisk_0")[0]
-    model = SwitchingModel(easy.means, easy.covs, hrf(2), 1e-5 * easy.noise_cov, easy.transition_logits)
+    model = SwitchingModel(
+        easy.means, easy.covs, hrf(2), 1e-5 * easy.noise_cov, easy.transition_logits
+    )
     run = model.simulate(300)
     posterior = model.infer(run.y)
     assert posterior.iterations < 1000
-    direct = SwitchingModel(easy.means, easy.covs, [1], 1e-9 * easy.noise_cov, easy.transition_logits)
-    assert_allclose(posterior.state_probs[:-9], direct.infer(run.activity).state_probs[:-9], atol=0.1)
+    direct = SwitchingModel(
+        easy.means, easy.covs, [1], 1e-9 * easy.noise_cov, easy.transition_logits
+    )
+    assert_allclose(
+        posterior.state_probs[:-9], direct.infer(run.activity).state_probs[:-9], atol=0.1
+    )
 
 
 def test_it_follows_a_change_of_units_and_offsets(cases):
@@ -140,7 +149,9 @@ def test_it_follows_a_change_of_units_and_offsets(cases):
     plain, other = model.infer(y), moved.infer((y + 1e6) * units)
     assert_allclose(other.state_probs, plain.state_probs, atol=1e-5)
     assert_allclose(other.activity_mean * 1e3 / units, plain.activity_mean, atol=1e-5)
-    assert moved.score((y + 1e6) * units) == pytest.approx(model.score(y) - 200 * np.log(units).sum())
+    assert moved.score((y + 1e6) * units) == pytest.approx(
+        model.score(y) - 200 * np.log(units).sum()
+    )
 
 
 def test_the_seed_fixes_the_draws():

@@ -27,7 +27,12 @@ KEPT = Path(__file__).parents[1] / "files"
 
 def raw_runs(voxels, frames=(30, 41)):
     rng = np.random.default_rng(0)
-    return [1e3 * rng.random(voxels) + np.outer(range(T), rng.random(voxels)) + rng.normal(0, 9, (T, voxels)) for T in frames]
+    return [
+        1e3 * rng.random(voxels)
+        + np.outer(range(T), rng.random(voxels))
+        + rng.normal(0, 9, (T, voxels))
+        for T in frames
+    ]
 
 
 @pytest.mark.parametrize("voxels", [12, 200])
@@ -78,7 +83,9 @@ def test_a_model_keeps_its_preparation_through_files_and_pickles(tmp_path):
     model.save(tmp_path / "model")
     kept = gaussprop.load(KEPT / "switching-prepared-version-1.gaussprop")
     for other in gaussprop.load(tmp_path / "model"), pickle.loads(pickle.dumps(model)), kept:
-        assert_array_equal(other.infer(run, stimulus).state_probs, model.infer(run, stimulus).state_probs)
+        assert_array_equal(
+            other.infer(run, stimulus).state_probs, model.infer(run, stimulus).state_probs
+        )
     with pytest.raises(ValueError, match="raw frames of 5 voxels"):
         model.infer(run[:, :2], stimulus)
 
@@ -92,7 +99,8 @@ MATRIX = [[0, 0.5], [0, 0], [1, 0], [1, 0.5], [0, 1]]
     [
         EVENTS,
         EVENTS.replace("\t", ", "),
-        "\ufeffRun 1\n\n" + EVENTS.replace("\t", ";").replace("onset", "Onset").replace("\n", "\r\n;;\r\n"),
+        "\ufeffRun 1\n\n"
+        + EVENTS.replace("\t", ";").replace("onset", "Onset").replace("\n", "\r\n;;\r\n"),
     ],
 )
 def test_events_are_read_as_people_save_them(tmp_path, text):
@@ -113,7 +121,9 @@ def test_runs_share_their_columns_whatever_each_lacks(tmp_path):
     assert_array_equal(matrices[2], [[0, 0, 0]])
 
 
-@given(st.lists(st.tuples(st.integers(-40, 50), st.integers(1, 60)), min_size=1), st.integers(-20, 20))
+@given(
+    st.lists(st.tuples(st.integers(-40, 50), st.integers(1, 60)), min_size=1), st.integers(-20, 20)
+)
 def test_a_frame_holds_the_share_of_it_that_events_fill(events, shift):
     onsets, durations = np.array(events).T
     tenths = np.arange(80)[:, None] - shift
@@ -162,7 +172,9 @@ def test_the_estimator_follows_hmmlearn_s_conventions():
         estimator.predict(X)
     agree = np.mean(estimator.fit(X, [120, 80]).predict(X, [120, 80]) == states)
     assert max(agree, 1 - agree) > 0.95
-    assert_array_equal(estimator.predict_proba(X, [120, 80])[120:], estimator.predict_proba(X[120:]))
+    assert_array_equal(
+        estimator.predict_proba(X, [120, 80])[120:], estimator.predict_proba(X[120:])
+    )
     assert 0 < estimator.score(X, [120, 80]) - true.score([r.y for r in runs]) < 25
     assert [array.shape for array in estimator.sample(7)] == [(7, 2), (7,)]
     with pytest.raises(ValueError, match="sum to the 200 rows"):
@@ -174,7 +186,9 @@ def test_plots_show_the_model_and_keep_names_as_text():
     model, figure = SwitchingModel(**arguments), Figure()
     posterior = model.infer(model.simulate(20, stimulus).y, stimulus)
     first, second, third = figure.subplots(3)
-    switching.plot_states(posterior, switching.Stimulus(stimulus, [r"$\nonsense$", "b"]), tr=2, ax=first)
+    switching.plot_states(
+        posterior, switching.Stimulus(stimulus, [r"$\nonsense$", "b"]), tr=2, ax=first
+    )
     switching.plot_transitions(model, stimulus[0], ax=second)
     switching.plot_response(model, hrf(2), ax=third)
     figure.draw_without_rendering()

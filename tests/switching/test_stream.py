@@ -29,7 +29,9 @@ def test_it_gives_the_posterior_of_the_frames_so_far(L, typical, worst):
 
 
 def test_the_default_lag_is_the_peak_and_sees_what_the_newest_frame_cannot():
-    model = SwitchingModel(2 * np.eye(3), [0.1 * np.eye(3)] * 3, hrf(2), 0.02 * np.eye(3), 2 * np.eye(3))
+    model = SwitchingModel(
+        2 * np.eye(3), [0.1 * np.eye(3)] * 3, hrf(2), 0.02 * np.eye(3), 2 * np.eye(3)
+    )
     run, stream = model.simulate(150), model.stream()
     estimates = [stream.update(frame) for frame in run.y]
     assert (stream.lag, stream.n_frames) == (3, 150)
@@ -42,7 +44,11 @@ def test_a_refused_frame_changes_nothing():
     model, y, stimulus = problem(4, 31)
     clean, troubled = model.stream(), model.stream()
     for frame, row in zip(y, stimulus, strict=True):
-        for bad, message in [([1, 2], "one frame"), ([1, np.nan, 2], "throughout"), ([1e200] * 3, "far")]:
+        for bad, message in [
+            ([1, 2], "one frame"),
+            ([1, np.nan, 2], "throughout"),
+            ([1e200] * 3, "far"),
+        ]:
             with pytest.raises(ValueError, match=message):
                 troubled.update(bad, row)
         with pytest.raises(ValueError, match="stimulus"):

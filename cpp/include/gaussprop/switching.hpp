@@ -104,7 +104,8 @@ class SwitchingModel {
   /// Copies the parameters.
   explicit SwitchingModel(const SwitchingParameters& parameters);
 
-  /// Views that live as long as this model or a copy of it. `initial` and `baseline` are always given.
+  /// Views that live as long as this model or a copy of it. `initial` and `baseline` are always
+  /// given.
   SwitchingParameters parameters() const noexcept;
 
   Posterior infer(const Run& run, const InferenceSettings& settings = {}) const;

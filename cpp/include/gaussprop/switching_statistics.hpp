@@ -26,7 +26,8 @@ struct SwitchingStatistics {
   /// (D, D).
   Array noise_squares;
   /// With a = the last L values of one feature of z, in units of the noise: the sums of a a' and of
-  /// a times the noise, (D, L, L) and (D, L). If the response is shared, only the sums over D count.
+  /// a times the noise, (D, L, L) and (D, L). If the response is shared, only the sums over D
+  /// count.
   Array lagged_squares, lagged_noise;
 };
 

@@ -9,9 +9,9 @@
 
 #include "arrays.hpp"
 #include "gaussprop/compat_switching.hpp"
+#include "gaussprop/switching_record.hpp"
 #include "gaussprop/switching_statistics.hpp"
 #include "gaussprop/switching_stream.hpp"
-#include "gaussprop/switching_record.hpp"
 
 namespace gaussprop::python {
 namespace {
@@ -53,10 +53,14 @@ py::array_t<Index> to_labels(const std::vector<Index>& path) {
 }
 
 SwitchingParameters read_parameters(Arguments& arguments, const py::sequence& p) {
-  return {arguments.required(p[0], "means"), arguments.required(p[1], "covs"),
-          arguments.required(p[2], "response"), arguments.required(p[3], "noise_cov"),
-          arguments.required(p[4], "transition_logits"), arguments.optional(p[5], "stimulus_weights"),
-          arguments.optional(p[6], "initial"), arguments.optional(p[7], "baseline"),
+  return {arguments.required(p[0], "means"),
+          arguments.required(p[1], "covs"),
+          arguments.required(p[2], "response"),
+          arguments.required(p[3], "noise_cov"),
+          arguments.required(p[4], "transition_logits"),
+          arguments.optional(p[5], "stimulus_weights"),
+          arguments.optional(p[6], "initial"),
+          arguments.optional(p[7], "baseline"),
           arguments.optional(p[8], "typical_stimuli")};
 }
 
@@ -70,13 +74,16 @@ py::tuple parameters(py::handle self) {
   const SwitchingParameters p = self.cast<const SwitchingModel&>().parameters();
   const auto view = [&](const ArrayView& array) { return read_only(array, self); };
   return py::make_tuple(view(p.means), view(p.covs), view(p.response), view(p.noise_cov),
-                        view(p.transition_logits), view(p.stimulus_weights), view(p.initial), view(p.baseline), view(p.typical_stimuli));
+                        view(p.transition_logits), view(p.stimulus_weights), view(p.initial),
+                        view(p.baseline), view(p.typical_stimuli));
 }
 
 py::tuple to_tuple(Posterior&& posterior) {
   return py::make_tuple(to_numpy(std::move(posterior.state_probs)),
                         to_numpy(std::move(posterior.activity_mean)), posterior.converged,
-                        posterior.iterations, posterior.evidence_bound, or_none(std::move(posterior.activity_var)), or_none(std::move(posterior.pair_probs)), to_labels(posterior.path));
+                        posterior.iterations, posterior.evidence_bound,
+                        or_none(std::move(posterior.activity_var)),
+                        or_none(std::move(posterior.pair_probs)), to_labels(posterior.path));
 }
 
 py::tuple infer(const SwitchingModel& model, py::handle y, py::handle stimulus,
@@ -86,8 +93,8 @@ py::tuple infer(const SwitchingModel& model, py::handle y, py::handle stimulus,
   return to_tuple(without_gil([&] { return model.infer(run, settings); }));
 }
 
-py::list infer_runs(const SwitchingModel& model,
-                    const Runs& pairs, const InferenceSettings& settings) {
+py::list infer_runs(const SwitchingModel& model, const Runs& pairs,
+                    const InferenceSettings& settings) {
   Arguments arguments;
   const std::vector<Run> runs = read_runs(arguments, pairs);
   py::list results;
@@ -122,8 +129,8 @@ py::list expect_runs(const py::sequence& given, const Runs& pairs,
   for (std::size_t i = 0; i < all.size(); ++i) {
     SwitchingStatistics& s = all[i];
     py::list sums;
-    for (Array* sum : {&s.counts, &s.deviations, &s.squares, &s.first, &s.pairs, &s.frames, &s.noise,
-                       &s.noise_squares, &s.lagged_squares, &s.lagged_noise}) {
+    for (Array* sum : {&s.counts, &s.deviations, &s.squares, &s.first, &s.pairs, &s.frames,
+                       &s.noise, &s.noise_squares, &s.lagged_squares, &s.lagged_noise}) {
       sums.append(to_numpy(std::move(*sum)));
     }
     const Labels labels({SwitchingChains::kCount, runs[i].y.shape[0]}, chains[i].labels.data());
@@ -141,7 +148,8 @@ py::tuple update(SwitchingStream& stream, py::handle y, py::handle stimulus) {
   Arguments arguments;
   const Run frame = arguments.run(y, stimulus, "");
   StreamEstimate estimate = without_gil([&] { return stream.update(frame.y, frame.stimulus); });
-  return py::make_tuple(to_numpy(std::move(estimate.filtered)), or_none(std::move(estimate.lagged)));
+  return py::make_tuple(to_numpy(std::move(estimate.filtered)),
+                        or_none(std::move(estimate.lagged)));
 }
 
 py::tuple simulate(const SwitchingModel& model, Index n_frames, py::handle stimulus,
@@ -179,7 +187,8 @@ void bind_switching(py::module_ module) {
   py::enum_<InferenceMethod>(module, "Method")
       .value("auto", InferenceMethod::automatic)
       .value("mean_field", InferenceMethod::mean_field);
-  py::class_<InferenceSettings>(module, "Settings").def(py::init<InferenceMethod, Index, std::optional<double>, std::uint64_t, int>());
+  py::class_<InferenceSettings>(module, "Settings")
+      .def(py::init<InferenceMethod, Index, std::optional<double>, std::uint64_t, int>());
   module.attr("MAX_ITER") = InferenceSettings{}.max_iter;
   py::class_<SwitchingModel>(module, "Model")
       .def(py::init(&make_model))

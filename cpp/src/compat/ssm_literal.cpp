@@ -3,8 +3,8 @@
 #include <cmath>
 #include <limits>
 
-#include "base/interrupt.hpp"
 #include "base/checks.hpp"
+#include "base/interrupt.hpp"
 #include "compat/shapes.hpp"
 #include "compat/ssm_problem.hpp"
 #include "switching/response.hpp"

@@ -18,8 +18,8 @@ constexpr Field kFields[] = {{"means", &SwitchingParameters::means},
                              {"transition_logits", &SwitchingParameters::transition_logits},
                              {"stimulus_weights", &SwitchingParameters::stimulus_weights, false},
                              {"initial", &SwitchingParameters::initial},
-{"baseline", &SwitchingParameters::baseline, false},
-{"typical_stimuli", &SwitchingParameters::typical_stimuli, false}};
+                             {"baseline", &SwitchingParameters::baseline, false},
+                             {"typical_stimuli", &SwitchingParameters::typical_stimuli, false}};
 
 }  // namespace
 

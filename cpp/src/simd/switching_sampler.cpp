@@ -1,5 +1,9 @@
 #include "simd/switching_sampler.hpp"
 
+#ifdef __AVX2__
+#include <immintrin.h>
+#endif
+
 #include "simd/exp.hpp"
 #include "simd/random.hpp"
 #include "simd/vec.hpp"
@@ -292,9 +296,8 @@ class Chains {
     const double* const* A = p_.couplings + t;
     Vec* const f = f_ + t * P_;
     const Index block = block_, P = P_;
-    spread<true>(least(p_.reach + 1, T_ - t), step, [=, row = *A](Index j) {
-      return Term{row + j * block, f + j * P};
-    });
+    spread<true>(least(p_.reach + 1, T_ - t), step,
+                 [=, row = *A](Index j) { return Term{row + j * block, f + j * P}; });
     spread<false>(least(p_.reach, t), step,
                   [=](Index j) { return Term{A[-j - 1] + (j + 1) * block, f - (j + 1) * P}; });
   }
@@ -386,7 +389,7 @@ class Chains {
   const Index T_, K_, D_, P_, block_;
   Vec *const x_, *const w_, *const eta_, *const f_, *const z_, *const r_;
   Vec *const o_, *const e_, *const noise_, *const step_, *const steps_, *const proposed_,
-      *const scores_;
+                                                                            *const scores_;
   LaneRandom random_;
 };
 

@@ -14,7 +14,8 @@ using simd::padded;
 constexpr int kDeconvolvingSweeps = 10, kSettlingSweeps = 2;
 /// Frames or swaps between looks for an interrupt.
 constexpr Index kStretch = 128;
-constexpr Index kSwapLengths[] = {2, 2, 3, 3, 4, 4, 5, 6, 7, 8, 10, 12, 14, 17, 22, simd::kLongestSwap};
+constexpr Index kSwapLengths[] = {2, 2, 3,  3,  4,  4,  5,  6,
+                                  7, 8, 10, 12, 14, 17, 22, simd::kLongestSwap};
 
 }  // namespace
 
@@ -56,8 +57,10 @@ Chains::Chains(const CollapsedRun& run, std::uint64_t seed, Index first, const P
   const Index field = T * padded(D) * count_;
   memory_ = Buffer(5 * field + (T + simd::sampler_scratch(D, K)) * count_, 0);
   double *const w = memory_.data(), *const labels_at = w + 5 * field;
-  lanes_ = {labels_at,     w,             w + field,          w + 2 * field,
-            w + 3 * field, w + 4 * field, generators_.data(), labels_at + T * count_};
+  lanes_ = {labels_at,          w,
+            w + field,          w + 2 * field,
+            w + 3 * field,      w + 4 * field,
+            generators_.data(), labels_at + T * count_};
   for (Index word = 0; word < 4; ++word) {
     for (Index lane = 0; lane < count_; ++lane) {
       generators_[word * count_ + lane] = substream(seed, 4 * (first + lane) + word);

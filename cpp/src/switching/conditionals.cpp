@@ -66,7 +66,8 @@ Conditionals::Conditionals(const Parameters& parameters, const Response& respons
 Conditionals::Conditionals(const Parameters& parameters, const Response& response,
                            std::vector<View> views)
     : states_(parameters.states), features_(parameters.features), views_(std::move(views)) {
-  const Index K = states_, D = features_, N = static_cast<Index>(views_.size()), side = response.shared() ? 1 : D;
+  const Index K = states_, D = features_, N = static_cast<Index>(views_.size()),
+              side = response.shared() ? 1 : D;
   const double vectors = 3.0 * N + 2.0 * D * (response.shared() ? 2 : N);
   require_memory(sizeof(double) * vectors * (K + 1) * simd::padded(D), "the model",
                  "use fewer features, or a shorter or shared response");

@@ -10,8 +10,8 @@ namespace gaussprop::switching {
 /// Whether each of the L frames from one on was observed.
 using View = std::vector<char>;
 
-/// The tables of simd::Conditional, in the response's basis, for each of several views. After the K states comes one more: the Gaussian with the moments of their
-/// mixture.
+/// The tables of simd::Conditional, in the response's basis, for each of several views. After the K
+/// states comes one more: the Gaussian with the moments of their mixture.
 class Conditionals {
  public:
   /// For a run with no missing frame: view n has n + 1 frames.

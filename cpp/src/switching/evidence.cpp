@@ -92,7 +92,8 @@ double bridge(std::vector<double> ratios) {
     // Each half's distance from its limit, so that a wide gap does not round to a tie.
     double excess = 0;
     for (Index i = 0; i < half; ++i) {
-      excess += 1 / (1 + std::exp(level - ratios[i])) - 1 / (1 + std::exp(ratios[half + i] - level));
+      excess +=
+          1 / (1 + std::exp(level - ratios[i])) - 1 / (1 + std::exp(ratios[half + i] - level));
     }
     if (excess == 0) return level;
     (excess > 0 ? low : high) = level;

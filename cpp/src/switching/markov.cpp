@@ -178,7 +178,8 @@ Posterior forward_backward(const Parameters& parameters, const Transitions& tran
     const auto weights = columns(posterior.state_probs).row(k).asDiagonal();
     const Matrix z =
         dense::product(own.gain, plain, own.errors(y), plain).colwise() + (own.mean - centre);
-    const Matrix spread = ((own.variance - own.prior_variance) * seen).colwise() + own.prior_variance;
+    const Matrix spread =
+        ((own.variance - own.prior_variance) * seen).colwise() + own.prior_variance;
     mean += z * weights;
     variance += (z.cwiseAbs2() + spread) * weights;
   }

@@ -178,8 +178,9 @@ Posterior MeanField::posterior() {
     model_.response.from_basis(Stack::map(field_.activity + at, D, count),
                                columns(result.activity_mean).middleCols(first, count));
     partial_[block] = kernels_.bound(field_, first, last, scratch) +
-                      model_.response.log_density(Stack::map(field_.residual + at, D, count),
- std::count(observed_.begin() + first, observed_.begin() + last, 1));
+                      model_.response.log_density(
+                          Stack::map(field_.residual + at, D, count),
+                          std::count(observed_.begin() + first, observed_.begin() + last, 1));
   });
   const double bound = std::accumulate(partial_.begin(), partial_.end(), 0.0);
   if (!(bound > kImpossible && bound < INFINITY)) refuse_distance();

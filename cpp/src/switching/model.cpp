@@ -100,8 +100,9 @@ SwitchingModel::SwitchingModel(const SwitchingParameters& parameters)
 
 SwitchingParameters SwitchingModel::parameters() const noexcept {
   const switching::Parameters& p = model_->parameters;
-  return {p.means,  p.covs, p.response, p.noise_cov, p.transition_logits, p.stimulus_weights,
-          p.initial, p.baseline, p.typical_stimuli};
+  return {
+      p.means,   p.covs,     p.response,       p.noise_cov, p.transition_logits, p.stimulus_weights,
+      p.initial, p.baseline, p.typical_stimuli};
 }
 
 Posterior SwitchingModel::infer(const Run& run, const InferenceSettings& settings) const {

@@ -13,7 +13,8 @@ namespace gaussprop::switching {
 namespace {
 
 void require_no_infinity(const std::string& name, const ArrayView& array) {
-  const double* bad = std::find_if(array.begin(), array.end(), [](double x) { return std::isinf(x); });
+  const double* bad =
+      std::find_if(array.begin(), array.end(), [](double x) { return std::isinf(x); });
   if (bad == array.end()) return;
   Status::invalid("%s must be finite or NaN, but %s is %g", name.c_str(),
                   element_name(name.c_str(), array.shape, bad - array.begin()).c_str(), *bad)
@@ -105,9 +106,9 @@ Parameters::Parameters(const SwitchingParameters& given) {
   initial = checked_initial(given.initial, K, reason);
   baseline = given.baseline.given() ? checked("baseline", given.baseline, {D}, reason) : Array({D});
   if (const ArrayView& typical = given.typical_stimuli; typical.given()) {
-    typical_stimuli = checked("typical_stimuli", typical,
-                              {std::max<Index>(leading_length(typical), 1), stimuli},
-                              "to match stimulus_weights");
+    typical_stimuli =
+        checked("typical_stimuli", typical, {std::max<Index>(leading_length(typical), 1), stimuli},
+                "to match stimulus_weights");
   }
 
   for (Index k = 0; k < K; ++k) {
@@ -149,7 +150,8 @@ void check_frames(const std::string& name, const ArrayView& y, Index features) {
     const auto missing = frames.col(t).array().isNaN();
     if (missing.cast<int>().maxCoeff(&d) == 0 || missing.all()) continue;
     Status::invalid(
-        "%s[%td, %td] is NaN, but other features of that frame are not: a missing frame must be NaN "
+        "%s[%td, %td] is NaN, but other features of that frame are not: a missing frame must be "
+        "NaN "
         "throughout",
         name.c_str(), t, d)
         .raise();

@@ -42,7 +42,8 @@ class Response {
   Matrix centred(const dense::ConstRef& y, Index first) const;
   /// Adds the same, in the residual's basis.
   void add_residual(const dense::ConstRef& y, Index first, dense::Ref residual) const;
-  /// The log density of the noise that these columns of the residual imply, `seen` of them observed.
+  /// The log density of the noise that these columns of the residual imply, `seen` of them
+  /// observed.
   double log_density(const dense::ConstRef& residual, Index seen) const;
   /// The log density of a frame without noise.
   double log_normaliser() const { return log_normaliser_; }

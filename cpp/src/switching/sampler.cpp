@@ -23,8 +23,8 @@ constexpr double kGrowth = 1.73;
 void require_room_to_sample(const Parameters& parameters, Index frames) {
   const double K = static_cast<double>(parameters.states), chains = Sampler::kChains;
   const double groups = chains / static_cast<double>(Chains::lanes());
-  const double per_frame = chains * (6.0 * simd::padded(parameters.features) + 3 * K) +
-                           (2 * groups + 2) * K * K;
+  const double per_frame =
+      chains * (6.0 * simd::padded(parameters.features) + 3 * K) + (2 * groups + 2) * K * K;
   require_memory(sizeof(double) * per_frame * static_cast<double>(frames),
                  "the posterior of " + counted(frames, "frame"), "split y into shorter runs");
 }
@@ -76,7 +76,8 @@ void Sampler::advance(Group& group, Index total) const {
     if (left % kSweepsPerRefresh != 0) continue;
     group.chains.refresh();
     // The activity needs fewer draws than the labels, so a long stage takes it less often.
-    if (left % (kSweepsPerRefresh * (1 + (total - sweeps_) * T / kFewestUpdates / 4)) != 0) continue;
+    if (left % (kSweepsPerRefresh * (1 + (total - sweeps_) * T / kFewestUpdates / 4)) != 0)
+      continue;
     ++sums.refreshes;
     for (Index lane = 0; lane < lanes_; ++lane) {
       in_basis = group.chains.activity(lane);

@@ -17,7 +17,8 @@ constexpr double kHeadroom = 0.03, kWidestSlack = 0.25;
 
 auto diagonal(Matrix& block) {
   const Index stride = block.cols() == 1 ? 1 : block.rows() + 1;
-  return Eigen::Map<Vector, 0, Eigen::InnerStride<>>(block.data(), block.rows(), Eigen::InnerStride<>(stride));
+  return Eigen::Map<Vector, 0, Eigen::InnerStride<>>(block.data(), block.rows(),
+                                                     Eigen::InnerStride<>(stride));
 }
 
 Matrix inverse_factor(Matrix matrix) {
@@ -60,9 +61,9 @@ simd::Site Sites::place(const Matrix& precision) {
   const Index tables = 3 * states_ * static_cast<Index>(levels_.size() + 1);
   require_memory(sizeof(double) * static_cast<double>(tables * D * simd::padded(D)),
                  "the posterior", "use fewer features or states");
-  Level& level = levels_.emplace_back(
-      Level{(1 + kHeadroom) * precision, Stack(1, D, split_.block_columns()),
-            Stack(3 * states_, D, D), std::vector<double>(states_)});
+  Level& level =
+      levels_.emplace_back(Level{(1 + kHeadroom) * precision, Stack(1, D, split_.block_columns()),
+                                 Stack(3 * states_, D, D), std::vector<double>(states_)});
   diagonal(level.precision) += faint_;
   if (!find_slack(level, precision, root)) refuse_scale();
   return site(level);

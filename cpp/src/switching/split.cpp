@@ -22,7 +22,8 @@ struct Pencil {
     const Vector sizes = total.values.tail(rank).cwiseSqrt();
     const Matrix whiten = total.axes.rightCols(rank) * sizes.cwiseInverse().asDiagonal();
     const Spectrum inner(transformed(whiten.transpose(), first));
-    axes = dense::product(total.axes.rightCols(rank) * sizes.asDiagonal(), plain, inner.axes, plain);
+    axes =
+        dense::product(total.axes.rightCols(rank) * sizes.asDiagonal(), plain, inner.axes, plain);
     shares = inner.values.cwiseMax(0).cwiseMin(1);
   }
   Matrix axes;

@@ -29,9 +29,15 @@ class Totals {
         L_(split_.parameters.response.shape[0]),
         T_(static_cast<Index>(observed_.size())),
         learning_(learning != ResponseLearning::none),
-        sums_{Array({K_}),     Array({K_, D_}), Array({K_, D_, D_}),
-              Array({K_}),     Array({K_, K_}), Array({L_}),
-              Array({L_, D_}), Array({D_, D_}), Array({learning_ ? D_ : 0, L_, L_}),
+        sums_{Array({K_}),
+              Array({K_, D_}),
+              Array({K_, D_, D_}),
+              Array({K_}),
+              Array({K_, K_}),
+              Array({L_}),
+              Array({L_, D_}),
+              Array({D_, D_}),
+              Array({learning_ ? D_ : 0, L_, L_}),
               Array({learning_ ? D_ : 0, L_})},
         sorted_(D_, T_) {}
 
@@ -89,8 +95,7 @@ class Totals {
   void add_lagged(const Field& z) {
     const Vector scales = split_.weigh.cwiseProduct(split_.from_basis.transpose()).rowwise().sum();
     Matrix a = Matrix::Zero(D_, L_ + T_);
-    a.rightCols(T_) =
-        (scales.asDiagonal() * z).colwise() + split_.weigh * split_.response.centre();
+    a.rightCols(T_) = (scales.asDiagonal() * z).colwise() + split_.weigh * split_.response.centre();
     const auto lagged = [&](Index l) { return a.middleCols(L_ - l, T_); };
     std::vector<Index> missing;
     for (Index t = 0; t < T_; ++t) {

@@ -9,7 +9,9 @@ from gaussprop._core import Record
 
 _Labels: TypeAlias = NDArray[np.intp]
 _Optional: TypeAlias = FloatArray | None
-_Posterior: TypeAlias = tuple[FloatArray, FloatArray, bool, int, float | None, _Optional, _Optional, _Labels]
+_Posterior: TypeAlias = tuple[
+    FloatArray, FloatArray, bool, int, float | None, _Optional, _Optional, _Labels
+]
 _Runs: TypeAlias = Sequence[tuple[ArrayLike, ArrayLike | None]]
 
 MAX_ITER: int
@@ -21,16 +23,23 @@ class Learning:
     __members__: ClassVar[dict[str, Learning]]
 
 class Settings:
-    def __init__(self, method: Method, max_iter: int, tol: float | None, seed: int, threads: int, /) -> None: ...
+    def __init__(
+        self, method: Method, max_iter: int, tol: float | None, seed: int, threads: int, /
+    ) -> None: ...
 
 class Stream:
     lag: int
     frames: int
     def __init__(self, model: Model, lag: int | None, seed: int, /) -> None: ...
-    def update(self, y: ArrayLike, stimulus: ArrayLike | None, /) -> tuple[FloatArray, _Optional]: ...
+    def update(
+        self, y: ArrayLike, stimulus: ArrayLike | None, /
+    ) -> tuple[FloatArray, _Optional]: ...
 
 class Model:
     def __init__(self, parameters: Sequence[ArrayLike | None], /) -> None: ...
+    @staticmethod
+    def from_record(record: Record, /) -> Model: ...
+    def to_record(self) -> Record: ...
     def parameters(self) -> tuple[Any, ...]: ...
     def score(self, runs: _Runs, settings: Settings, n_paths: int, /) -> list[float]: ...
     def infer(
@@ -43,7 +52,14 @@ class Model:
         self, n_frames: int, stimulus: ArrayLike | None, seed: int, /
     ) -> tuple[FloatArray, NDArray[np.intp], FloatArray]: ...
 
-def expect(parameters: Sequence[ArrayLike | None], runs: _Runs, chains: Sequence[tuple[int, NDArray[Any]]], learning: Learning, threads: int, /) -> list[tuple[list[FloatArray], int, NDArray[np.intc]]]: ...
+def expect(
+    parameters: Sequence[ArrayLike | None],
+    runs: _Runs,
+    chains: Sequence[tuple[int, NDArray[Any]]],
+    learning: Learning,
+    threads: int,
+    /,
+) -> list[tuple[list[FloatArray], int, NDArray[np.intc]]]: ...
 def check_runs(runs: _Runs, features: int, stimuli: int, name: str, /) -> None: ...
 def hrf(tr: float, /) -> FloatArray: ...
 def ssm_variational_density(

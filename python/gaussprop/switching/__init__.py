@@ -14,4 +14,30 @@ from gaussprop.switching._selection import StateChoice, choose_n_states
 from gaussprop.switching._stream import Stream, StreamEstimate
 from gaussprop.switching._summaries import StateMatch, StateSummary, match_states, summarise_states
 
-__all__ = ["FitRecord", "LagProfile", "Posterior", "Preparation", "Simulation", "StateChoice", "StateMatch", "StateSummary", "Stimulus", "Stream", "StreamEstimate", "SwitchingModel", "censor", "choose_n_states", "fit_preparation", "fit_switching", "hrf", "lag_profile", "match_states", "plot_lags", "plot_response", "plot_states", "plot_transitions", "stimulus_from_events", "summarise_states"]
+__all__ = [
+    "FitRecord",
+    "LagProfile",
+    "Posterior",
+    "Preparation",
+    "Simulation",
+    "StateChoice",
+    "StateMatch",
+    "StateSummary",
+    "Stimulus",
+    "Stream",
+    "StreamEstimate",
+    "SwitchingModel",
+    "censor",
+    "choose_n_states",
+    "fit_preparation",
+    "fit_switching",
+    "hrf",
+    "lag_profile",
+    "match_states",
+    "plot_lags",
+    "plot_response",
+    "plot_states",
+    "plot_transitions",
+    "stimulus_from_events",
+    "summarise_states",
+]

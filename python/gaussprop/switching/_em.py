@@ -1,5 +1,6 @@
 """Stochastic EM: each run's statistics, and the parameters that their sums give."""
 
+import copy
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -57,8 +58,10 @@ def expect(
 class Restart:
     """One sequence of EM iterations."""
 
-    def __init__(self, problem: Problem, start: Parameters, rng: np.random.Generator) -> None:
-        self.problem, self.parameters = problem, start
+    def __init__(
+        self, problem: Problem, start: Parameters, covariance: str, rng: np.random.Generator
+    ) -> None:
+        self.problem, self.parameters, self.covariance = problem, start, covariance
         seeds = rng.integers(2**63, size=len(problem.runs))
         self.chains: list[Chains] = [(int(seed), np.empty(0, np.uint8)) for seed in seeds]
         self.ridge = problem.shrinkage or 1.0
@@ -67,6 +70,23 @@ class Restart:
         self.noise_floor = problem.floor(start.noise_cov)
         self.expected_response = start.response
         self.threshold = baseline_threshold(problem.n_features)
+
+    @property
+    def handicap(self) -> float:
+        """The log likelihood that separate covariances must gain before "auto" prefers them.
+
+        It is half of Schwarz's penalty, as their prior holds them together.
+        """
+        problem, D = self.problem, self.problem.n_features
+        if (problem.covariance, self.covariance) != ("auto", "full"):
+            return 0.0
+        return float((problem.n_states - 1) * D * (D + 1) / 2 * np.log(problem.n_frames) / 4)
+
+    def untied(self) -> "Restart":
+        """A copy that goes on with a covariance for each state."""
+        other = copy.copy(self)
+        other.covariance = "full"
+        return other
 
     def job(self) -> Job:
         """What `expect` needs for the next iteration."""
@@ -93,19 +113,21 @@ class Restart:
         cross = steps[:, :, None] * (sums.deviations - n[:, None] * steps / 2)[:, None, :]
         scatter = sums.squares - cross - cross.swapaxes(1, 2)
         pooled = (scatter.sum(axis=0) + self.activity_floor) / n.sum()
-        if self.problem.covariance == "tied":
+        if self.covariance == "tied":
             covs = np.broadcast_to(pooled, scatter.shape)
         else:
             imagined = COVARIANCE_PRIOR * (D + 2)
             covs = (scatter + imagined * pooled) / (n + imagined)[:, None, None]
-        if self.problem.covariance == "diag":
+        if self.covariance == "diag":
             covs = covs * np.eye(D)
         return old._replace(means=old.means + steps, covs=(covs + covs.swapaxes(1, 2)) / 2)
 
     def _noise(self, new: Parameters, sums: Statistics) -> Parameters:
         noise = (sums.noise_squares + self.noise_floor) / sums.frames.sum()
         independent = self.problem.learning == "per_feature"
-        return new._replace(noise_cov=np.diag(np.diag(noise)) if independent else (noise + noise.T) / 2)
+        return new._replace(
+            noise_cov=np.diag(np.diag(noise)) if independent else (noise + noise.T) / 2
+        )
 
     def _transitions(self, new: Parameters, sums: Statistics) -> Parameters:
         K, regression = self.problem.n_states, self.problem.regression
@@ -133,7 +155,9 @@ class Restart:
         gram, cross = weighted.T @ weighted, np.tensordot(n, steps, 1)
         # One imagined frame damps a shift that the data say nothing of.
         gram += np.diag(np.sum((whiten @ np.linalg.pinv(self.problem.unmix)) ** 2, axis=0) + 1e-300)
-        solved = np.linalg.solve(gram, np.column_stack([steps.reshape(-1, D).T @ noise.ravel(), cross.T]))
+        solved = np.linalg.solve(
+            gram, np.column_stack([steps.reshape(-1, D).T @ noise.ravel(), cross.T])
+        )
         shift, coupling = solved[:, 0], solved[:, 1:]
         pull = noise.sum(axis=0) - cross @ shift
         change = np.linalg.solve((n.sum() + 1) * np.eye(D) - cross @ coupling, pull)
@@ -152,13 +176,22 @@ class Restart:
         if len(given) == 1:
             squares, pull = squares.sum(axis=0)[None], pull.sum(axis=0)[None]
         gaps = np.subtract.outer(range(L), range(L)) / self.problem.smoothness
-        prior = np.exp(-(gaps**2) / 2) * (RESPONSE_SPREAD * np.abs(given).max(axis=1))[:, None, None] ** 2
+        prior = (
+            np.exp(-(gaps**2) / 2)
+            * (RESPONSE_SPREAD * np.abs(given).max(axis=1))[:, None, None] ** 2
+        )
         pull = pull[:, :, None] + squares @ (old - given)[:, :, None]
         h = given + np.linalg.solve(np.eye(L) + prior @ squares, prior @ pull)[:, :, 0]
+        return fix_scale(self.problem, new._replace(response=h.T.reshape(new.response.shape)))
 
-        scales = np.linalg.norm(h, axis=1) / np.linalg.norm(self.problem.response, axis=0)
-        return new._replace(
-            response=(h / scales[:, None]).T.reshape(new.response.shape),
-            means=new.means * scales,
-            covs=new.covs * np.outer(scales, scales),
-        )
+
+def fix_scale(problem: Problem, parameters: Parameters) -> Parameters:
+    """The same model, with a learned response of the given one's norm and activity to match."""
+    if problem.learning == "none":
+        return parameters
+    scales = np.linalg.norm(parameters.response, axis=0) / np.linalg.norm(problem.response, axis=0)
+    return parameters._replace(
+        response=parameters.response / scales,
+        means=parameters.means * scales,
+        covs=parameters.covs * np.outer(scales, scales),
+    )

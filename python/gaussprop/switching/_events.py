@@ -178,7 +178,7 @@ def stimulus_from_events(
     for run, (_, name), length in zip(runs, named, lengths, strict=True):
         if run and min(event.onset for event in run) + shift >= length * tr:
             raise ValueError(
-                f"all of {name} start after the run's {length * tr:g} s: onsets and tr are in seconds"
+                f"all of {name} start after the run's {length * tr:g} s: times are in seconds"
             )
     if isinstance(conditions, str):
         raise TypeError(f"conditions must be a list of names, got {conditions!r}")
@@ -224,8 +224,10 @@ def lag_profile(
     data /= np.linalg.norm(data, axis=0)
     frames = np.arange(-int(reach / tr), int(reach / tr) + 1)
     explained = np.empty(len(frames))
-    for i, later in enumerate(frames):
+    for i, later in enumerate(frames.tolist()):
         design = centred([convolve(kernel, shifted(np.nan_to_num(s), later)) for _, s in pairs])
         fitted = design @ np.linalg.lstsq(design, data, rcond=None)[0]
         explained[i] = np.sum(fitted**2) / data.shape[1]
-    return LagProfile(frames * float(tr), explained, float(frames[explained.argmax()] * tr))
+    return LagProfile(
+        frames.astype(np.float64) * tr, explained, float(frames[explained.argmax()] * tr)
+    )

@@ -13,12 +13,12 @@ from gaussprop._integers import integer
 from gaussprop._progress import QUIET_SECONDS
 from gaussprop._warnings import ConvergenceWarning
 from gaussprop.switching._arguments import Run, read_runs, real_number, whole_number
-from gaussprop.switching._em import Restart, expect
+from gaussprop.switching._em import Restart, expect, fix_scale
 from gaussprop.switching._model import SCORING, SwitchingModel
 from gaussprop.switching._preparation import Preparation, checked_preparation
 from gaussprop.switching._problem import Problem
 from gaussprop.switching._results import FitRecord, Parameters
-from gaussprop.switching._start import Starts
+from gaussprop.switching._start import KINDS, Starts
 from gaussprop.switching._workers import Threads, Workers, cluster
 
 # Iterations between scores while restarts compete. The winner's rounds then grow, so that a slow
@@ -73,8 +73,11 @@ def _restarts(problem: Problem, schedule: Schedule) -> list[Restart]:
     restarts = []
     for i in range(schedule.n_restarts):
         rng = np.random.default_rng([schedule.seed, i])
-        start = starts[i % len(starts)].start(i // len(starts), rng)
-        restarts.append(Restart(problem, start, rng))
+        number, which = divmod(i, len(starts))
+        covariance = problem.covariance
+        if covariance == "auto":
+            covariance = "full" if KINDS[number % len(KINDS)] == "covariance" else "tied"
+        restarts.append(Restart(problem, starts[which].start(number, rng), covariance, rng))
     return restarts
 
 
@@ -85,7 +88,11 @@ def run_em(
     live = _restarts(problem, schedule)
     scores: dict[Restart, list[float]] = {restart: [] for restart in live}
     marks, length, converged = [0], float(ROUND), False
+    may_untie = problem.covariance == "auto" and problem.n_states > 1
     while not converged and marks[-1] < schedule.max_iter:
+        if may_untie and len(live) == 1 and len(marks) > 1 and live[0].covariance == "tied":
+            live.append(live[0].untied())
+            scores[live[1]], may_untie = scores[live[0]].copy(), False
         count = min(int(length), schedule.max_iter - marks[-1])
         history = []
         for done in range(count):
@@ -103,11 +110,12 @@ def run_em(
         if len(live) == 1 and len(marks) > 2:
             before, now = scores[live[0]][-2:]
             converged = count >= ROUND and now - before < schedule.tol * problem.n_frames
-        live = sorted(live, key=lambda restart: -scores[restart][-1])[: -(-len(live) // 3)]
+        live = sorted(live, key=lambda restart: restart.handicap - scores[restart][-1])
+        live = live[: -(-len(live) // 3)]
         length *= GROWTH if len(live) == 1 else 1
-    firsts = np.array([own[0] for own in scores.values()])
+    firsts = np.array([own[0] for own in scores.values()][: schedule.n_restarts])
     record = FitRecord(converged, np.array(marks[1:]), np.array(scores[live[0]]), firsts, None)
-    return averages[live[0]], record
+    return fix_scale(problem, averages[live[0]]), record
 
 
 def prepared_runs(runs: Any, stimulus: Any, preparation: Preparation | None) -> list[Run]:
@@ -129,7 +137,7 @@ def fit_switching(
     *,
     stimulus: Any = None,
     seed: int = 0,
-    covariance: Literal["full", "diag", "tied"] = "full",
+    covariance: Literal["auto", "full", "diag", "tied"] = "auto",
     learn_response: bool | Literal["shared", "per_feature"] = False,
     shrinkage: float | None = None,
     preparation: Preparation | None = None,
@@ -148,7 +156,8 @@ def fit_switching(
         response: (L,), (L, D) or (L, D, D), such as `hrf(tr)`.
         stimulus: (T, S) for each run, to drive the transitions. NaN is unknown, and is estimated.
         seed: Fixes the starts and the draws.
-        covariance: Each state's is "full" or "diag", or all are one "tied" matrix.
+        covariance: Each state's is "full" or "diag", or all are one "tied" matrix. "auto" is
+            "full", unless frames are few and the likelihood does not pay for its parameters.
         learn_response: Estimate one "shared" response, or one "per_feature" (or True), under a
             smooth prior about `response`, whose norm it keeps. The latter takes the noise to be
             independent between features.

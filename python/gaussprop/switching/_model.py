@@ -11,8 +11,8 @@ from gaussprop._arrays import FloatArray, real_array
 from gaussprop._storage import Storable, restore
 from gaussprop._warnings import ConvergenceWarning
 from gaussprop.switching._arguments import is_list_of_runs, pair_runs, real_number, whole_number
-from gaussprop.switching._results import FitRecord, Parameters, Posterior, Simulation
 from gaussprop.switching._preparation import Preparation, checked_preparation
+from gaussprop.switching._results import FitRecord, Parameters, Posterior, Simulation
 from gaussprop.switching._stream import Stream
 from gaussprop.switching._transitions import estimate_stimulus
 
@@ -23,7 +23,9 @@ SCORING = _core.switching.Method.__members__["auto"], 2000, 0.02
 SCORED_PATHS = 8
 
 
-def _settings(method: str, max_iter: int, tol: float | None, seed: int) -> "_core.switching.Settings":
+def _settings(
+    method: str, max_iter: int, tol: float | None, seed: int
+) -> "_core.switching.Settings":
     methods = _core.switching.Method.__members__
     if not isinstance(method, str) or method not in methods:
         raise ValueError(f"method must be one of {list(methods)}, got {method!r}")
@@ -228,7 +230,7 @@ class SwitchingModel(Storable, kind="switching_model"):
         return estimate_stimulus(self._parameters, posterior.pair_probs, given)
 
     def stream(self, *, lag: int | None = None, seed: int = 0) -> Stream:
-        """Start a run that arrives one frame at a time. The default `lag` is the response's peak."""
+        """Start a run that arrives frame by frame. The default `lag` is the response's peak."""
         delay = None if lag is None else whole_number(lag, "lag")
         core = _core.switching.Stream(self._core, delay, whole_number(seed, "seed"))
         return Stream(core, self.preparation)

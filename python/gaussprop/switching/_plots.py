@@ -41,7 +41,11 @@ def plot_states(
     if events.ndim != 2 or len(events) != T:
         raise ValueError(f"stimulus must be one run's, of shape ({T}, S), got {events.shape}")
     S = events.shape[1]
-    names = stimulus.conditions if isinstance(stimulus, Stimulus) else [f"stimulus {s}" for s in range(S)]
+    names = (
+        stimulus.conditions
+        if isinstance(stimulus, Stimulus)
+        else [f"stimulus {s}" for s in range(S)]
+    )
 
     ax = _axes(ax, 9, 1.2 + 0.25 * (K + S))
     style = {"aspect": "auto", "interpolation": "nearest"}
@@ -56,7 +60,9 @@ def plot_states(
     return ax
 
 
-def plot_transitions(model: SwitchingModel, stimulus: ArrayLike | None = None, *, ax: Any = None) -> Any:
+def plot_transitions(
+    model: SwitchingModel, stimulus: ArrayLike | None = None, *, ax: Any = None
+) -> Any:
     """The transition probabilities under one `stimulus`, (S,), or under none."""
     from scipy.special import softmax
 
@@ -64,7 +70,9 @@ def plot_transitions(model: SwitchingModel, stimulus: ArrayLike | None = None, *
     if stimulus is not None:
         row, weights = real_array(stimulus, "stimulus"), model.stimulus_weights
         if weights is None or row.shape != weights.shape[:1]:
-            raise ValueError(f"stimulus must have a value for each stimulus of {model}, got {row.shape}")
+            raise ValueError(
+                f"stimulus must have a value for each stimulus of {model}, got {row.shape}"
+            )
         logits = logits + np.tensordot(row, weights, 1)
     probs = softmax(logits, axis=1)
     ax = _axes(ax)

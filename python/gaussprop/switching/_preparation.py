@@ -128,7 +128,9 @@ class Preparation(Storable, kind="switching_preparation"):
         """Maps (..., D), such as a model's `means`, to (..., V), in standard deviations or raw."""
         values = real_array(features, "features")
         if values.shape[-1:] != (self.n_features,):
-            raise ValueError(f"features must have shape (..., {self.n_features}), got {values.shape}")
+            raise ValueError(
+                f"features must have shape (..., {self.n_features}), got {values.shape}"
+            )
         return values @ np.linalg.pinv(self.components).T * (self.scales if raw_units else 1.0)
 
     def _require_voxels(self, count: int) -> None:
@@ -165,7 +167,9 @@ def checked_preparation(preparation: Any) -> Preparation | None:
     return preparation
 
 
-def fit_preparation(runs: Any, n_components: int | None = 20, *, drift_order: int = 1) -> Preparation:
+def fit_preparation(
+    runs: Any, n_components: int | None = 20, *, drift_order: int = 1
+) -> Preparation:
     """The preparation that keeps the leading principal components of these raw runs.
 
     Args:

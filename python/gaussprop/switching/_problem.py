@@ -12,8 +12,10 @@ from gaussprop._integers import integer
 from gaussprop.switching._arguments import Run, observed, real_number
 from gaussprop.switching._transitions import StimulusRegression
 
-COVARIANCES = ("full", "diag", "tied")
+COVARIANCES = ("auto", "full", "diag", "tied")
 MOST_STATES = 1000
+# With fewer frames than this for each entry, separate covariances tend to fit the runs' quirks.
+AMPLE_FRAMES = 5
 
 
 def as_matrices(response: FloatArray, n_features: int) -> FloatArray:
@@ -38,7 +40,7 @@ class Problem:
         runs: Sequence[Run],
         n_states: int,
         response: ArrayLike,
-        covariance: str = "full",
+        covariance: str = "auto",
         learn_response: bool | str = False,
         shrinkage: float | None = None,
     ) -> None:
@@ -50,6 +52,9 @@ class Problem:
         if self.shrinkage is not None and not 0 < self.shrinkage < np.inf:
             raise ValueError(f"shrinkage must be positive and finite, got {shrinkage}")
         self._measure()
+        entries = self.n_states * self.n_features * (self.n_features + 1) / 2
+        if covariance == "auto" and self.n_frames >= AMPLE_FRAMES * entries:
+            self.covariance = "full"
         self._read_response(response, learn_response)
         stimuli = [stimulus for _, stimulus in runs if stimulus is not None]
         self.regression = StimulusRegression(stimuli) if stimuli else None
@@ -107,7 +112,7 @@ class Problem:
         # About 1 frame, or 2 s, for the canonical response at a TR of 2 s.
         self.smoothness = np.abs(self.kernel).sum() ** 2 / 4
 
-    def floor(self, cov: FloatArray) -> FloatArray:
+    def floor(self, cov: FloatArray) -> Any:
         """A scatter matrix that keeps an estimate of `cov`'s size from collapsing.
 
         It is negligible unless there are few frames for each feature.

@@ -53,7 +53,7 @@ def choose_n_states(
     *,
     stimulus: Any = None,
     n_folds: int = 4,
-    covariance: str = "full",
+    covariance: str = "auto",
     learn_response: bool | str = False,
     shrinkage: float | None = None,
     preparation: Preparation | None = None,

@@ -19,7 +19,16 @@ MOST_FRAMES = 20_000
 # The deconvolution expects the activity to keep this correlation over the response's smoothness.
 PERSISTENCE = 0.7
 # What successive starts cluster. "recurring" first removes slow drifts, which real recordings have.
-KINDS = ("persistent", "plain", "recurring", "covariance", "recurring", "plain", "recurring", "covariance")
+KINDS = (
+    "persistent",
+    "plain",
+    "recurring",
+    "covariance",
+    "recurring",
+    "plain",
+    "recurring",
+    "covariance",
+)
 
 
 def _whitening(cov: FloatArray) -> Any:
@@ -36,7 +45,7 @@ def _distances(points: FloatArray, centres: FloatArray) -> Any:
 def k_means(points: FloatArray, K: int, rng: np.random.Generator) -> FloatArray:
     """The centres that Lloyd's method reaches from greedy k-means++."""
     norms = np.sum(points**2, axis=1)
-    centres = points[rng.integers(len(points))][None]
+    centres: FloatArray = points[rng.integers(len(points))][None]
     for _ in range(K - 1):
         nearest = np.maximum(norms + _distances(points, centres).min(axis=1), 1e-12)
         tries = points[rng.choice(len(points), 4, p=nearest / nearest.sum())]
@@ -85,7 +94,9 @@ class Starts:
         if evidence > 0.2 and gram[1, 1] > 0.2:
             baseline, level = np.linalg.solve(gram, design.T @ y)
             spread = np.mean((y - design @ [baseline, level]) ** 2, axis=0) + 1e-12
-            free = evidence * np.sum((baseline - zero) ** 2 / spread) > baseline_threshold(len(zero))
+            free = evidence * np.sum((baseline - zero) ** 2 / spread) > baseline_threshold(
+                len(zero)
+            )
         else:
             baseline, level = y.mean(axis=0), np.zeros_like(zero)
             free = np.count_nonzero(self.kernel) > 1 or self.kernel[0] == 0
@@ -146,7 +157,9 @@ class Starts:
         """A moving average, over `reach` times the response's smoothness each way."""
         half = round(reach * max(self.problem.smoothness, 1))
         window = np.hanning(2 * half + 3)[1:-1] / (half + 1)
-        return self._by_run(lambda run: convolve(window, np.pad(run, ((0, half), (0, 0))))[half:], values)
+        return self._by_run(
+            lambda run: convolve(window, np.pad(run, ((0, half), (0, 0))))[half:], values
+        )
 
     def _local_covariances(self) -> Any:
         """Each frame's recent second moments, for states that differ in covariance alone."""

@@ -73,7 +73,9 @@ def match_states(first: SwitchingModel, second: SwitchingModel) -> StateMatch:
 
     if not (isinstance(first, SwitchingModel) and isinstance(second, SwitchingModel)):
         raise TypeError(f"first and second must be switching models, got {first!r} and {second!r}")
-    own, other = (None if m.preparation is None else m.preparation.components for m in (first, second))
+    own, other = (
+        None if m.preparation is None else m.preparation.components for m in (first, second)
+    )
     differ = own is not None and other is not None and not np.array_equal(own, other)
     if differ or first.means.shape[1] != second.means.shape[1]:
         raise ValueError("first and second must have the same features: share one preparation")

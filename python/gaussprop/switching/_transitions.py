@@ -41,7 +41,9 @@ def _distinct(rows: FloatArray) -> tuple[FloatArray, NDArray[np.intp]]:
     return np.where(np.isinf(marked), np.nan, marked), which.ravel()
 
 
-def estimate_stimulus(parameters: Parameters, pairs: FloatArray, stimulus: FloatArray) -> FloatArray:
+def estimate_stimulus(
+    parameters: Parameters, pairs: FloatArray, stimulus: FloatArray
+) -> FloatArray:
     """As `SwitchingModel.estimate_stimulus`. The first frame has no transition to go by."""
     rows, which = _distinct(stimulus)
     estimate = stimulus.copy()
@@ -67,7 +69,7 @@ class StimulusRegression:
         self.mean, spread = np.nanmean(every, axis=0), np.nanstd(every, axis=0)
         self.scale = np.where(spread > 1e-12 * np.abs(self.mean), spread, np.inf)
         self.rows, self.which = _distinct(np.concatenate([s[1:] for s in stimuli]))
-        self.unknown = np.isnan(self.rows).any(axis=1)
+        self.unknown: Any = np.isnan(self.rows).any(axis=1)
 
         known = every[~np.isnan(every).any(axis=1)]
         pool = known if len(known) else np.where(np.isnan(every), self.mean, every)

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from gaussprop._integers import integer
+from gaussprop._cluster import worker_count
 from gaussprop._progress import run_tasks
 from gaussprop.switching._arguments import Run
 
@@ -70,7 +70,7 @@ class Cluster:
         # Where there are more workers than runs, the jobs are shared out too.
         batches = np.array_split(range(len(jobs)), min(len(jobs), self.count // len(self.shards)))
         pieces = [(part, batch) for part in range(len(self.shards)) for batch in batches]
-        calls = []
+        calls: list[Any] = []
         for part, batch in pieces:
             own = [(jobs[j][0], jobs[j][1][self.bounds[part]]) for j in batch]
             calls.append((_on_shard, (task, self.shards[part], own), {}))
@@ -93,10 +93,7 @@ def cluster(runs: Sequence[Run], n_jobs: int) -> Iterator[Cluster]:
     """
     import joblib
 
-    if integer(n_jobs, "n_jobs") == 0:
-        raise ValueError("n_jobs must be a number of workers, or -1 for all, got 0")
-    count = joblib.effective_n_jobs(n_jobs)
-    count = min(count, n_jobs) if n_jobs > 0 else count
+    count = worker_count(n_jobs)
     ends = np.cumsum([len(y) for y, _ in runs])
     middles = ends - np.diff(ends, prepend=0) / 2
     cuts = np.unique(np.searchsorted(middles, np.linspace(0, ends[-1], count + 1)))

@@ -52,7 +52,7 @@ class SwitchingHMM(BaseEstimator):  # type: ignore[misc]
         n_components: int = 1,
         response: ArrayLike = (1.0,),
         *,
-        covariance_type: Literal["full", "diag", "tied"] = "full",
+        covariance_type: Literal["auto", "full", "diag", "tied"] = "auto",
         learn_response: bool | Literal["shared", "per_feature"] = False,
         n_init: int = 9,
         n_iter: int = 1000,
@@ -72,7 +72,9 @@ class SwitchingHMM(BaseEstimator):  # type: ignore[misc]
         self.n_jobs = n_jobs
         self.verbose = verbose
 
-    def fit(self, X: ArrayLike, lengths: ArrayLike | None = None, *, stimulus: ArrayLike | None = None) -> "SwitchingHMM":
+    def fit(
+        self, X: ArrayLike, lengths: ArrayLike | None = None, *, stimulus: ArrayLike | None = None
+    ) -> "SwitchingHMM":
         """Estimate the model."""
         self.model_ = model = fit_switching(
             _split(X, lengths, "X"),
@@ -99,22 +101,31 @@ class SwitchingHMM(BaseEstimator):  # type: ignore[misc]
 
     def _infer(self, X: ArrayLike, lengths: Any, stimulus: Any) -> list[Posterior]:
         runs, stimuli = self._runs(X, lengths, stimulus)
-        return self.model_.infer(runs, stimuli)
+        posteriors: list[Posterior] = self.model_.infer(runs, stimuli)
+        return posteriors
 
-    def predict(self, X: ArrayLike, lengths: ArrayLike | None = None, *, stimulus: ArrayLike | None = None) -> NDArray[np.intp]:
+    def predict(
+        self, X: ArrayLike, lengths: ArrayLike | None = None, *, stimulus: ArrayLike | None = None
+    ) -> NDArray[np.intp]:
         """The most probable path of states, (n_samples,)."""
         return np.concatenate([run.path for run in self._infer(X, lengths, stimulus)])
 
-    def predict_proba(self, X: ArrayLike, lengths: ArrayLike | None = None, *, stimulus: ArrayLike | None = None) -> FloatArray:
+    def predict_proba(
+        self, X: ArrayLike, lengths: ArrayLike | None = None, *, stimulus: ArrayLike | None = None
+    ) -> FloatArray:
         """Each state's probability at each frame, (n_samples, n_components)."""
         return np.concatenate([run.state_probs for run in self._infer(X, lengths, stimulus)])
 
-    def score(self, X: ArrayLike, lengths: ArrayLike | None = None, *, stimulus: ArrayLike | None = None) -> float:
+    def score(
+        self, X: ArrayLike, lengths: ArrayLike | None = None, *, stimulus: ArrayLike | None = None
+    ) -> float:
         """The log likelihood of all of `X`."""
         runs, stimuli = self._runs(X, lengths, stimulus)
         return self.model_.score(runs, stimuli)
 
-    def sample(self, n_samples: int = 1, random_state: Any = None, *, stimulus: ArrayLike | None = None) -> tuple[FloatArray, NDArray[np.intp]]:
+    def sample(
+        self, n_samples: int = 1, random_state: Any = None, *, stimulus: ArrayLike | None = None
+    ) -> tuple[FloatArray, NDArray[np.intp]]:
         """Draw one run, and return its frames and states."""
         check_is_fitted(self)
         seed = _seed(self.random_state if random_state is None else random_state)
