@@ -61,9 +61,10 @@ Status Step::forward(Index index, const double* mean, const double* cov, const d
                      double* tape) noexcept {
   if (Status status = check_controls(index, control, U); !status.ok()) return status;
   Packed in(tape, E + U);
-  std::copy_n(control, U, std::copy_n(mean, E, tape));
-  in.cov.setZero();
-  in.cov.topLeftCorner(E, E) = ConstRows(cov, E, E);
+  for (Index i = 0; i < E + U; ++i) {
+    in.mean[i] = i < E ? mean[i] : control[i - E];
+    for (Index j = 0; j < E + U; ++j) in.cov(i, j) = i < E && j < E ? cov[i * E + j] : 0;
+  }
   return at_step(index, evaluator_->forward(tape, result(tape)));
 }
 

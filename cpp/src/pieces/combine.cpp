@@ -123,19 +123,38 @@ class Parallel final : public Couple {
   Status forward(const double* in, double* tape) noexcept override {
     if (Status status = first_->forward(in, tape + at_first_); !status.ok()) return status;
     if (Status status = second_->forward(in, tape + at_second_); !status.ok()) return status;
-    const Packed a = first(tape + at_first_), b = second(tape + at_second_);
+    const double* parts = tape;
+    const Packed x(in, D), a = first(parts + at_first_), b = second(parts + at_second_);
     Packed y(tape, E, D);
-    through_a_ = Packed(in, D).cov.lazyProduct(b.slope);
-    between_ = a.slope.transpose().lazyProduct(through_a_);
     std::fill_n(tape, moments_size(D, E), 0.0);
-    y.mean.head(A_) = a.mean;
-    y.mean.tail(B_) += b.mean;
-    y.slope.leftCols(A_) = a.slope;
-    y.slope.rightCols(B_) += b.slope;
-    y.cov.topRightCorner(A_, B_) = between_;
-    y.cov.bottomLeftCorner(B_, A_) += between_.transpose();
-    y.cov.topLeftCorner(A_, A_) += a.cov;
-    y.cov.bottomRightCorner(B_, B_) += b.cov;
+    // Every step of a rollout comes through here, with a few entries and a selection for the first
+    // part. Loops that skip its zeros cost a fraction of Eigen's products at such sizes.
+    const Index at = E - B_;
+    double* through = through_a_.data();
+    for (Index d = 0; d < D; ++d) {
+      bool known = false;
+      for (Index i = 0; i < A_; ++i) {
+        const double slope = a.slope(d, i);
+        if (slope == 0) continue;
+        y.slope(d, i) = slope;
+        for (Index j = 0; j < B_; ++j) {
+          if (!known) through[j] = x.cov.row(d).dot(b.slope.col(j));
+          y.cov(i, at + j) += slope * through[j];
+          y.cov(at + j, i) += slope * through[j];
+        }
+        known = true;
+      }
+    }
+    const auto add = [&](const Packed<const double>& part, Index offset) {
+      for (Index i = 0; i < part.mean.size(); ++i) {
+        y.mean[offset + i] += part.mean[i];
+        for (Index j = 0; j < part.mean.size(); ++j)
+          y.cov(offset + i, offset + j) += part.cov(i, j);
+      }
+    };
+    add(a, 0);
+    add(b, at);
+    for (Index j = 0; j < B_; ++j) y.slope.col(at + j) += b.slope.col(j);
     return {};
   }
 

@@ -32,7 +32,23 @@ small::ConstMat Covariance::factor(const double* cov) noexcept {
   return {factor_.data(), dims_, rank};
 }
 
+/// Elimination without pivots or square roots, which settles the usual case at little cost.
+bool Covariance::is_clearly_definite(const double* cov) noexcept {
+  const ConstRows s(cov, dims_, dims_);
+  for (Index i = 0; i < dims_; ++i) {
+    for (Index j = 0; j <= i; ++j) {
+      double entry = s(i, j);
+      for (Index k = 0; k < j; ++k) entry -= rest_(k, i) * work_[k] * rest_(k, j);
+      rest_(j, i) = entry;
+    }
+    if (!(rest_(i, i) > 1e-6 * std::abs(s(i, i)) + 1e-300)) return false;
+    work_[i] = 1 / rest_(i, i);
+  }
+  return true;
+}
+
 void Covariance::keep_semidefinite(double* cov) noexcept {
+  if (is_clearly_definite(cov)) return;
   const small::ConstMat f = factor(cov);
   if (f.cols() == dims_) return;
   Rows result(cov, dims_, dims_);
