@@ -3,10 +3,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gaussprop import Filter, GaussianProcess, Linear, filter_states, smooth_states
+from gaussprop import Filter, GaussianProcess, Linear, filter_states, fit_dynamics, smooth_states
+from gaussprop.pieces import Chain
 from reference import loops as reference
 from reference.gp_problems import problem
-from reference.loops_problems import gaussian, gentle_problem
+from reference.loops_problems import gaussian, gentle_problem, pendulum_log
 
 rng = np.random.default_rng(0)
 A, H = 0.3 * rng.normal(size=(3, 4)), rng.normal(size=(2, 3))
@@ -85,6 +86,23 @@ def test_estimates_follow_a_change_of_units(powers):
     expected = smooth_states(*linear, mean, cov, measurements, controls)
     np.testing.assert_allclose(found.means / x, expected.means, atol=1e-10)
     np.testing.assert_allclose(found.covs / np.outer(x, x), expected.covs, atol=1e-10)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_wrapped_angles_give_the_estimates_of_unwrapped_ones(sign):
+    states, torques = pendulum_log(120, seed=5)
+    model = fit_dynamics(states, torques, angles=[0]), Linear(sign * np.eye(2), 0.2, 0.05)
+    y = sign * states[1:] + 0.2
+    # A wild velocity is no angle, and must keep its weight.
+    y[60, 1] += 7
+    wrapped = np.c_[np.angle(np.exp(1j * y[:, 0])), y[:, 1]]
+    assert np.ptp(y[:, 0] - wrapped[:, 0]) > 6
+    start = states[0], 0.01 * np.eye(2)
+    found = smooth_states(*model, *start, wrapped, torques)
+    without_angles = Chain(model[0]), model[1]
+    expected = smooth_states(*without_angles, *start, y, torques)
+    np.testing.assert_allclose(found.means, expected.means, atol=1e-6)
+    assert found.log_likelihood == pytest.approx(expected.log_likelihood)
 
 
 def test_a_step_at_a_time_equals_the_whole_and_survives_bad_input():

@@ -53,10 +53,9 @@ class Charge {
   Vector tape_, cotangent_, gradient_;
 };
 
-}  // namespace
-
-struct CostWorkspace::State {
-  State(const System& system, const Costs& costs, Index count, int threads)
+/// A rollout and its reverse pass.
+struct Sweeps {
+  Sweeps(const System& system, const Costs& costs, Index count, int threads)
       : steps(count),
         E(system.model.outputs()),
         width(costs.step.inputs()),
@@ -79,18 +78,47 @@ struct CostWorkspace::State {
   double* mean(Index t) noexcept { return &trajectory.means[t * E]; }
   double* cov(Index t) noexcept { return &trajectory.covs[t * E * E]; }
 
-  Status forward(const double* controls) noexcept {
+  /// CostWorkspace::evaluate, which calls between() after each step and throws only what that does.
+  template <class Between>
+  Status evaluate(const double* start_mean, const double* start_cov, const double* controls,
+                  double& cost, CostGradientView gradient, Between between) {
+    const Index U = step.U;
+    if (Status status = step.start(start_mean, start_cov, mean(0), cov(0)); !status.ok())
+      return status;
     for (Index t = 0; t < steps; ++t) {
       double* tape = &tapes(t, 0);
-      if (Status status = step.forward(t, mean(t), cov(t), controls + t * step.U, tape);
-          !status.ok()) {
+      if (Status status = step.forward(t, mean(t), cov(t), controls + t * U, tape); !status.ok()) {
         return status;
       }
       if (Status status = step.finish(t, tape, mean(t + 1), cov(t + 1)); !status.ok()) {
         return status;
       }
+      between();
     }
+    cost = 0;
+    by_state.setZero();
+    step.evaluator().clear_gradient();
+    if (terminal) {
+      std::copy_n(cov(steps), E * E, std::copy_n(mean(steps), E, last.data()));
+      if (Status status = terminal->add(last.data(), cost, by_state.data()); !status.ok()) {
+        return at_step(steps - 1, status);
+      }
+    }
+    for (Index t = steps - 1; t >= 0; --t) {
+      if (Status status = reverse(t, cost); !status.ok()) return at_step(t, status);
+      if (gradient.controls) std::copy_n(by_input.data() + E, U, gradient.controls + t * U);
+      between();
+    }
+    if (gradient.mean) std::copy_n(by_state.data(), E, gradient.mean);
+    if (gradient.cov) std::copy_n(by_state.data() + E, E * E, gradient.cov);
     return {};
+  }
+
+  Array parameter_gradient() {
+    // The policy comes first in the step, so its parameters do too.
+    Array all(piece.parameters().shape);
+    step.evaluator().write_gradient(all.data());
+    return Array(ArrayView{all.data(), {policy_size}});
   }
 
   /// Charges for step t, and carries `by_state` back through it.
@@ -126,6 +154,12 @@ struct CostWorkspace::State {
   Trajectory trajectory;
 };
 
+}  // namespace
+
+struct CostWorkspace::State : Sweeps {
+  using Sweeps::Sweeps;
+};
+
 CostWorkspace::CostWorkspace(const System& system, const Costs& costs, Index steps, int threads) {
   require_costs(system, costs);
   state_ = std::make_unique<State>(system, costs, steps, threads);
@@ -136,36 +170,12 @@ CostWorkspace::~CostWorkspace() = default;
 
 Status CostWorkspace::evaluate(const double* mean, const double* cov, const double* controls,
                                double& cost, CostGradientView gradient) noexcept {
-  State& s = *state_;
-  const Index E = s.E, U = s.step.U;
-  if (Status status = s.step.start(mean, cov, s.mean(0), s.cov(0)); !status.ok()) return status;
-  if (Status status = s.forward(controls); !status.ok()) return status;
-  cost = 0;
-  s.by_state.setZero();
-  s.step.evaluator().clear_gradient();
-  if (s.terminal) {
-    std::copy_n(s.cov(s.steps), E * E, std::copy_n(s.mean(s.steps), E, s.last.data()));
-    if (Status status = s.terminal->add(s.last.data(), cost, s.by_state.data()); !status.ok()) {
-      return at_step(s.steps - 1, status);
-    }
-  }
-  for (Index t = s.steps - 1; t >= 0; --t) {
-    if (Status status = s.reverse(t, cost); !status.ok()) return at_step(t, status);
-    if (gradient.controls) std::copy_n(s.by_input.data() + E, U, gradient.controls + t * U);
-  }
-  if (gradient.mean) std::copy_n(s.by_state.data(), E, gradient.mean);
-  if (gradient.cov) std::copy_n(s.by_state.data() + E, E * E, gradient.cov);
-  return {};
+  return state_->evaluate(mean, cov, controls, cost, gradient, [] {});
 }
 
 const Trajectory& CostWorkspace::trajectory() const noexcept { return state_->trajectory; }
 
-Array CostWorkspace::parameter_gradient() {
-  // The policy comes first in the step, so its parameters do too.
-  Array all(state_->piece.parameters().shape);
-  state_->step.evaluator().write_gradient(all.data());
-  return Array(ArrayView{all.data(), {state_->policy_size}});
-}
+Array CostWorkspace::parameter_gradient() { return state_->parameter_gradient(); }
 
 ExpectedCost expected_cost(const System& system, const Costs& costs,
                            const RolloutArguments& arguments) {
@@ -181,11 +191,12 @@ ExpectedCost expected_cost(const System& system, const Costs& costs,
   load.concurrent &= costs.step.node().concurrent;
   load.concurrent &= !costs.terminal || costs.terminal->node().concurrent;
   for_each_item(
-      shape.size(), load, [&](int threads) { return CostWorkspace(system, costs, H, threads); },
-      [&](CostWorkspace& work, Index k) {
+      shape.size(), load, [&](int threads) { return Sweeps(system, costs, H, threads); },
+      [&](Sweeps& work, Index k) {
         require_item(work.evaluate(batch.mean(k), batch.cov(k), batch.controls(k), out.cost[k],
                                    {out.wrt_controls.data() + k * H * U, &out.wrt_mean[k * E],
-                                    &out.wrt_cov[k * E * E]}),
+                                    &out.wrt_cov[k * E * E]},
+                                   Listener(load.work)),
                      shape, k);
         std::copy_n(work.parameter_gradient().data(), P, out.wrt_parameters.data() + k * P);
       });

@@ -13,6 +13,19 @@ namespace {
 /// How far, beside the size of its terms, a measurement may be from one that is predicted exactly.
 constexpr double kExactTolerance = 1e-6;
 
+/// A measured angle counts as wrapped once it is this many standard deviations from its prediction,
+/// and over half a turn.
+constexpr double kWrappedDeviations = 4, kTurn = 6.283185307179586;
+
+/// One for each entry of the state that the transition takes for an angle, and otherwise zero.
+Vector angles_of(const Piece& transition) {
+  Vector angles = Vector::Zero(transition.outputs());
+  const Recipe& recipe = transition.recipe();
+  if (recipe.kind != "dynamics") return angles;
+  for (double index : recipe.arrays.at("angles").values) angles[static_cast<Index>(index)] = 1;
+  return angles;
+}
+
 /// The rows of a table of `columns`, which may be one-dimensional if that is one.
 Index count_rows(const char* name, const ArrayView& table, Index columns, const char* reason) {
   const Shape& shape = table.shape;
@@ -42,7 +55,9 @@ StateEstimates run(Filter& filter, const StateSpace& model, const ArrayView& mea
   require_memory(8.0 * T * 4 * gaussian_size(E), "estimating " + counted(T, "state"),
                  "take a step at a time");
   StateEstimates out{Array(Shape{T, E}), Array(Shape{T, E, E}), 0};
+  Listener listen(model.transition.node().work + model.observation.node().work);
   for (Index t = 0; t < T; ++t) {
+    listen();
     filter.step(measurements.data + t * M, controls.data + t * U).require();
     std::copy_n(filter.mean().data, E, &out.means[t * E]);
     std::copy_n(filter.cov().data, E * E, &out.covs[t * E * E]);
@@ -62,6 +77,7 @@ struct Filter::State {
         E(step.E),
         M(observation.outputs()),
         observer(observation.node().evaluator(mode)),
+        angles(angles_of(model.transition)),
         kalman(E, M),
         covariance(E),
         root(E, E),
@@ -75,6 +91,16 @@ struct Filter::State {
         "observation must take the state, for which the transition has %s, but it is %s",
         counted(E, "output").c_str(), describe(observation).c_str())
         .raise();
+  }
+
+  /// How far entry i of the measurement is from its prediction. An angle, or a sum or difference of
+  /// angles, may have been logged whole turns away.
+  double departure(const Packed<double>& seen, Index i, double value) const noexcept {
+    const double gap = value - seen.mean[i];
+    const auto slope = seen.slope.col(i).array().abs();
+    const bool angle = (slope == 0 || slope == angles.array()).all() && (slope > 0).any();
+    const bool far = std::abs(gap) > kWrappedDeviations * std::sqrt(std::abs(seen.cov(i, i)));
+    return angle && far ? std::remainder(gap, kTurn) : gap;
   }
 
   /// Conditions the prediction in `next` on the measurement, and adds its log density to `total`.
@@ -92,7 +118,7 @@ struct Filter::State {
     kalman.observe(seen.slope.data(), unexplained.data());
     for (Index i = 0; i < M; ++i) {
       if (std::isnan(y[i])) continue;
-      const double conflict = kalman.measure(i, y[i] - seen.mean[i], total);
+      const double conflict = kalman.measure(i, departure(seen, i, y[i]), total);
       const double size = std::abs(y[i]) + std::sqrt(std::abs(seen.cov(i, i))) +
                           seen.slope.col(i).cwiseAbs().dot(next.head(E).cwiseAbs());
       if (std::abs(conflict) > kExactTolerance * size) {
@@ -109,6 +135,7 @@ struct Filter::State {
   Piece observation;
   Index E, M, steps = 0;
   EvaluatorPointer observer;
+  Vector angles;
   RootFilter kalman;
   Covariance covariance;
   RowMatrix root;
@@ -213,7 +240,9 @@ StateEstimates smooth_states(const StateSpace& model, const ArrayView& mean, con
   Vector u_mean = Vector::Zero(E);
   Matrix u_cov = Matrix::Identity(E, E);
   Covariance covariance(E);
+  Listener listen(200 + 8.0 * E * E * E);
   for (Index t = out.means.shape[0] - 1; t > 0; --t) {
+    listen();
     const Packed record(&records[t * size], E, 2 * E), before(&records[(t - 1) * size], E, 2 * E);
     const auto gain = record.slope.topRows(E), root = before.slope.bottomRows(E);
     u_mean = record.mean + gain * u_mean;

@@ -43,6 +43,7 @@ class Block final : public Sampler {
     for (Index t = 0;; ++t) {
       for (Index k = 0; k < used; ++k) std::copy_n(&states_(k, 0), E, out + (k * rows + t) * E);
       if (t == batch_.steps) return {};
+      check_interrupt();
       const double* control = batch_.controls(item) + t * U;
       if (Status status = check_controls(t, control, U); !status.ok()) return status;
       in_.leftCols(E) = states_;

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/checks.hpp"
+#include "base/interrupt.hpp"
 #include "base/parallel.hpp"
 #include "pieces/node.hpp"
 
@@ -51,6 +52,22 @@ inline Load load_of(const Piece& piece, double passes) {
   return {piece.node().work, passes, piece.node().concurrent};
 }
 
+/// Called between passes of about `work` multiply-adds. It checks for an interrupt often enough to
+/// be prompt, and too seldom to slow the smallest pieces.
+class Listener {
+ public:
+  explicit Listener(double work) : work_(work) {}
+
+  void operator()() {
+    if ((unheard_ += work_) < 1e5) return;
+    unheard_ = 0;
+    check_interrupt();
+  }
+
+ private:
+  double work_, unheard_ = 0;
+};
+
 /// Calls call(workspace, item) for each of `items`, with workspaces from make(threads). Each thread
 /// takes whole items if there are enough to go round. Otherwise they share each one.
 template <class Make, class Call>
@@ -59,7 +76,9 @@ void for_each_item(Index items, const Load& load, Make make, Call call) {
   const bool shared = items < 2 || (items < threads && load.work > 1e7) ||
                       items * load.passes * load.work < 4e5 || !load.concurrent;
   std::vector<std::optional<decltype(make(1))>> workspaces(shared ? 1 : threads);
+  const bool tiny = load.passes * load.work < 1e5;
   parallel_for(items, shared ? 1 : threads, [&](Index item, int thread) {
+    if (item > 0 && (!tiny || item % 61 == 0)) check_interrupt();
     auto& workspace = workspaces[thread];
     if (!workspace) workspace.emplace(make(shared ? threads : 1));
     call(*workspace, item);
