@@ -31,6 +31,32 @@ def test_only_the_residual_of_the_known_part_is_learned():
     np.testing.assert_array_equal(model.known.matrix, KNOWN.matrix)
 
 
+def test_the_noise_of_the_known_part_is_not_counted_twice():
+    states, torques = pendulum_log(30)
+    noisy = Linear(KNOWN.matrix, noise_std=0.3)
+    found, expected = (fit_dynamics(states, torques, known=known) for known in (noisy, KNOWN))
+    np.testing.assert_equal(found.predict([1, 0, 0]), expected.predict([1, 0, 0]))
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [np.fmod, np.mod, lambda angle, turn: np.mod(angle + np.pi, turn) - np.pi, lambda x, _: x],
+)
+def test_every_way_of_wrapping_is_undone(wrap):
+    times = np.linspace(0, 6, 200)
+    angle = 15 * np.sin(times)
+    found, _ = resample_log(wrap(angle, 2 * np.pi), None, times, times[1], angles=[0])
+    np.testing.assert_allclose(found[:, 0], angle, atol=1e-9)
+
+
+def test_a_repeated_sample_counts_once():
+    states, torques = pendulum_log(20)
+    times, rows = 0.05 * np.arange(21), np.sort(np.r_[0:21, 0, 7, 7, 20])
+    found = resample_log(states[rows], np.r_[torques, [[0]]][rows], times[rows], 0.05)
+    np.testing.assert_allclose(found[0], states, atol=1e-12)
+    np.testing.assert_allclose(found[1], torques, atol=1e-12)
+
+
 def test_uneven_times_are_resampled_and_controls_averaged():
     times = np.r_[0, np.cumsum(np.random.default_rng(0).uniform(0.005, 0.015, 300))]
     states, controls = resample_log(np.sin(times), np.c_[times, 0 * times + 3], 1e6 + times, 0.1)
@@ -63,6 +89,7 @@ def test_lists_are_read_as_rows_or_as_logs():
         ({"controls": np.ones((4, 1))}, "controls must have 9 or 10 rows"),
         ({"states": np.full((10, 2), np.nan)}, "states must be finite, but row 0"),
         ({"times": np.r_[0:5, 4:9]}, "times must increase, but row 5"),
+        ({"states": np.ones(10), "times": np.ones(10)}, "times must increase, but row 1"),
         ({"times": np.arange(10), "dt": 1e-9}, "at least half the usual interval"),
         ({"times": np.arange(10), "dt": 20}, "no log spans"),
         ({"dt": -1}, "dt must be positive"),

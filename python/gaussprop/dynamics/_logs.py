@@ -132,17 +132,22 @@ def _read_log(
             f"{x.shape}, got shape {u.shape}: samples go in rows"
         )
     for angle in angle_indices(angles, x.shape[1]):
-        # An angle that spans well over a turn is unwrapped already, however fast it moves.
-        if np.ptp(x[:, angle]) < 2.5 * np.pi:
+        # Wrapping keeps an angle within one turn or, by C's fmod, within a turn of zero. Any other
+        # is unwrapped already, however fast it moves.
+        if np.ptp(x[:, angle]) < 2.5 * np.pi or np.abs(x[:, angle]).max() < 2.1 * np.pi:
             x[:, angle] = np.unwrap(x[:, angle])
     if times is None:
         return Log(x, u[: T - 1], None)
     t = _table(times, f"times{which}")
     if t.shape != (T, 1):
         raise ValueError(f"times{which} must have shape ({T},), got {np.shape(times)}")
-    if (stalls := np.flatnonzero(np.diff(t[:, 0]) <= 0)).size:
+    pauses = np.diff(t[:, 0])
+    # A logger that polls faster than its sensor repeats a sample, time and all.
+    repeats = (pauses == 0) & (np.diff(x, axis=0) == 0).all(axis=1)
+    if (stalls := np.flatnonzero((pauses <= 0) & (~repeats | repeats.all()))).size:
         row = stalls[0] + 1
         raise ValueError(
             f"times{which} must increase, but row {row} has {t[row, 0]} after {t[row - 1, 0]}"
         )
-    return Log(x, u[: T - 1], t[:, 0])
+    kept = np.r_[~repeats, True]
+    return Log(x[kept], u[: T - 1][~repeats], t[kept, 0])

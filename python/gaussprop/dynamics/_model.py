@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from gaussprop._arrays import FloatArray
 from gaussprop.dynamics._logs import angle_indices, even_steps, read_logs
 from gaussprop.gp import GaussianProcess, fit_gp
-from gaussprop.pieces import AngleFeatures, Piece, PieceLike
+from gaussprop.pieces import AngleFeatures, Linear, Piece, PieceLike
 from gaussprop.pieces._piece import core_of
 
 
@@ -76,12 +76,12 @@ def fit_dynamics(
         states: (T, E), or (T,) for one.
         controls: (T - 1, U), with row t applied from state t to the next, or None. A row T is
             ignored.
-        times: (T,), increasing. With them, each log goes through `resample_log`.
+        times: (T,), increasing but for repeated samples. With them, logs go through `resample_log`.
         dt: The length of the model's step: by default, the median interval of `times`.
         angles: The entries of the state that are angles, in radians, wrapped or not. The Gaussian
             process sees their sines and cosines.
         known: A `Linear`, or another piece, from state and controls to the change of state. Only
-            what it leaves out is learned.
+            what it leaves out is learned. That includes all noise, so a `Linear`'s own is dropped.
         n_inducing: Fit a sparse model with this many inducing inputs, as suits a long log.
         seed: The same seed gives the same model.
         start: An earlier model, from whose hyperparameters to start.
@@ -100,6 +100,8 @@ def fit_dynamics(
     if len(inputs) == 0:
         raise ValueError(f"no log spans a whole step of dt={dt}")
     D, E = inputs.shape[1], changes.shape[1]
+    if isinstance(known, Linear):
+        known = Linear(known.matrix, known.offset)
     if known is not None:
         given = core_of(known, "known")
         if (given.inputs, given.outputs) != (D, E):
