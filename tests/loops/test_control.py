@@ -118,6 +118,24 @@ def test_the_planner_reaches_scipys_bounded_optimum(system, cost, start, shape):
     np.testing.assert_allclose(plan.trajectory.covs, expected.covs, atol=1e-12)
 
 
+@pytest.mark.parametrize("loose", [1e4, 1e9, 1e20, 1e300])
+@pytest.mark.parametrize("lower", [0, -1])
+def test_bounds_that_stand_in_for_none_change_nothing(loose, lower):
+    system = Linear([[0, 0.1, 0.005, 0.1], [0, 0, 0.1, 0]])
+    cost, start = pieces.QuadraticCost(np.zeros(4), [1, 0.1, 0.01, 0.1]), ([-1, 0], np.eye(2))
+    found, expected = (
+        Planner(system, cost, 15, [lower * far, -0.2], [far, 0.2], iterations=500).step(*start)
+        for far in (loose, 20)
+    )
+    assert found.cost == pytest.approx(expected.cost, rel=1e-7)
+    np.testing.assert_allclose(found.controls, expected.controls, atol=1e-2)
+
+
+def test_a_linear_cost_near_zero_still_reaches_its_bound():
+    plan = Planner(Linear([[0, 1]]), Linear(1), 3, -5, 5).step([1e-5], [[0]])
+    np.testing.assert_array_equal(plan.controls, -5)
+
+
 def test_warm_starts_let_a_small_budget_control_the_cart():
     planner, state = Planner(cart, effort, 20, -1, 1, iterations=4), np.array([2.0, 0])
     for _ in range(80):

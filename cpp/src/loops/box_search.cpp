@@ -6,8 +6,7 @@
 namespace gaussprop::loops {
 namespace {
 
-/// Shares of the box's side: the longest move that has no curvature to go by, and the shortest
-/// that is worth a trial.
+/// The first move that has no curvature to go by, and the shortest that is worth a trial.
 constexpr double kFirstMove = 0.1, kLeastMove = 1e-7;
 
 /// The share of the linear decrease that a trial must reach.
@@ -17,6 +16,8 @@ constexpr double kArmijo = 1e-4;
 
 BoxSearch::BoxSearch(Index size)
     : trial(size),
+      lower(size),
+      upper(size),
       best_(size),
       gradient_(size),
       free_(size),
@@ -31,6 +32,7 @@ void BoxSearch::start(double value, const Vector& gradient) noexcept {
   value_ = value;
   gradient_ = gradient;
   pairs_ = 0;
+  reach_ = kFirstMove;
   choose_direction();
   propose();
 }
@@ -42,6 +44,7 @@ bool BoxSearch::update(double value, const Vector& gradient) noexcept {
     moves_.col(pairs_ % kMemory) = trial - best_;
     turns_.col(pairs_ % kMemory) = gradient - gradient_;
     ++pairs_;
+    reach_ = std::max(kFirstMove, 4 * (trial - best_).lpNorm<Eigen::Infinity>());
     best_ = trial;
     value_ = value;
     gradient_ = gradient;
@@ -58,7 +61,7 @@ bool BoxSearch::update(double value, const Vector& gradient) noexcept {
 /// The two-loop recursion, on the entries that no bound holds.
 void BoxSearch::choose_direction() noexcept {
   for (Index i = 0; i < best_.size(); ++i) {
-    const double room = gradient_[i] > 0 ? best_[i] : 1 - best_[i];
+    const double room = gradient_[i] > 0 ? best_[i] - lower[i] : upper[i] - best_[i];
     free_[i] = room > kLeastMove ? 1 : 0;
   }
   direction_ = -gradient_.cwiseProduct(free_);
@@ -77,25 +80,26 @@ void BoxSearch::choose_direction() noexcept {
     alpha_[k] = move.dot(direction_) / curvature_[k];
     direction_ -= alpha_[k] * turn;
   }
-  if (steepest > 0) direction_ *= scale > 0 ? scale : kFirstMove / steepest;
+  if (steepest > 0) direction_ *= scale > 0 ? scale : reach_ / steepest;
   for (Index pair = oldest; pair < pairs_; ++pair) {
     const Index k = pair % kMemory;
     if (curvature_[k] == 0) continue;
     const double beta = turns_.col(k).dot(direction_) / curvature_[k];
     direction_ += (alpha_[k] - beta) * moves_.col(k).cwiseProduct(free_);
   }
-  length_ = 1 / std::max(1.0, direction_.lpNorm<Eigen::Infinity>());
+  length_ = 1 / std::max(1.0, direction_.lpNorm<Eigen::Infinity>() / std::max(1.0, reach_));
 }
 
 void BoxSearch::propose() noexcept {
   const auto stuck = [&] {
-    trial = (best_ + length_ * direction_).cwiseMax(0.0).cwiseMin(1.0);
+    trial = (best_ + length_ * direction_).cwiseMax(lower).cwiseMin(upper);
     return !((trial - best_).lpNorm<Eigen::Infinity>() > kLeastMove);
   };
   converged_ = stuck();
   if (!converged_ || pairs_ == 0) return;
   // The curvature may be at fault, so the gradient alone gets the last word.
   pairs_ = 0;
+  reach_ = kFirstMove;
   choose_direction();
   length_ = 1e-3;
   converged_ = stuck();

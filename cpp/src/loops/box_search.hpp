@@ -4,14 +4,14 @@
 
 namespace gaussprop::loops {
 
-/// Minimises over the unit box by projected L-BFGS with backtracking. The caller evaluates each
-/// trial, and so holds the budget. Nothing allocates after set-up.
+/// Minimises over a box by projected L-BFGS with backtracking, in units where one is a long move.
+/// The caller evaluates each trial, and so holds the budget. Nothing allocates after set-up.
 class BoxSearch {
  public:
   explicit BoxSearch(Index size);
 
-  /// The point to evaluate next. Set it before `start`.
-  Vector trial;
+  /// The point to evaluate next. Set it and the box before `start`.
+  Vector trial, lower, upper;
 
   /// Takes the value and gradient at the first trial.
   void start(double value, const Vector& gradient) noexcept;
@@ -33,6 +33,8 @@ class BoxSearch {
   Matrix moves_, turns_;
   Index pairs_ = 0;
   double value_ = 0, length_ = 1;
+  /// The length of the next move that has no curvature to go by.
+  double reach_ = 0;
   bool converged_ = false;
 };
 

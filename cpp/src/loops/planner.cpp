@@ -38,6 +38,8 @@ struct Planner::State {
         lower(repeated("lower", settings.lower, H, U)),
         upper(repeated("upper", settings.upper, H, U)),
         span(upper - lower),
+        unit(H * U),
+        origin(H * U),
         guess(H * U),
         controls(H * U),
         gradient(H * U),
@@ -52,10 +54,38 @@ struct Planner::State {
   }
 
   Status evaluate(const double* mean, const double* cov, double& cost) noexcept {
-    controls = (lower + span.cwiseProduct(search.trial)).cwiseMin(upper);
-    Status status = work.evaluate(mean, cov, controls.data(), cost, {gradient.data()});
-    gradient.array() *= span.array();
-    return status;
+    return work.evaluate(mean, cov, controls.data(), cost, {gradient.data()});
+  }
+
+  /// Starts the search at the controls just evaluated. It moves each in units that would use up the
+  /// cost many times over at its present slope, or of its span if that is less: a loose bound says
+  /// nothing of a control's size.
+  void start_search(double cost) noexcept {
+    for (Index u = 0; u < U; ++u) {
+      const double move = 20 * std::abs(cost) / ConstRows(gradient.data(), H, U).col(u).lpNorm<1>();
+      const double size = move > 0 ? std::min(move, span[u]) : span[u];
+      Rows(unit.data(), H, U).col(u).setConstant(size > 0 ? size : 1);
+    }
+    origin = controls;
+    search.trial.setZero();
+    search.lower = (lower - origin).cwiseQuotient(unit);
+    search.upper = (upper - origin).cwiseQuotient(unit);
+    gradient.array() *= unit.array();
+    search.start(cost, gradient);
+  }
+
+  /// Evaluates the search's trial, and keeps it if it is the best.
+  void continue_search(const double* mean, const double* cov) noexcept {
+    for (Index i = 0; i < H * U; ++i) {
+      const double x = search.trial[i],
+                   inside = std::clamp(origin[i] + unit[i] * x, lower[i], upper[i]);
+      controls[i] = x <= search.lower[i] ? lower[i] : x >= search.upper[i] ? upper[i] : inside;
+    }
+    double cost = 0;
+    // A trial that diverges is only a bad trial.
+    if (!evaluate(mean, cov, cost).ok()) cost = std::numeric_limits<double>::infinity();
+    gradient.array() *= unit.array();
+    if (search.update(cost, gradient)) keep(cost);
   }
 
   void keep(double cost) noexcept {
@@ -69,7 +99,7 @@ struct Planner::State {
   Index H, E, U, budget;
   std::optional<Chance> chance;
   CostWorkspace work;
-  Vector lower, upper, span, guess, controls, gradient;
+  Vector lower, upper, span, unit, origin, guess, controls, gradient;
   BoxSearch search;
   Plan plan;
 };
@@ -96,20 +126,15 @@ Planner::~Planner() = default;
 
 Status Planner::step(const double* mean, const double* cov) noexcept {
   State& s = *state_;
-  BoxSearch& search = s.search;
-  for (Index i = 0; i < s.guess.size(); ++i) {
-    const double share = s.span[i] > 0 ? (s.guess[i] - s.lower[i]) / s.span[i] : 0;
-    search.trial[i] = std::clamp(share, 0.0, 1.0);
-  }
+  const BoxSearch& search = s.search;
+  s.controls = s.guess.cwiseMax(s.lower).cwiseMin(s.upper);
   double cost = 0;
   if (Status status = s.evaluate(mean, cov, cost); !status.ok()) return status;
   s.keep(cost);
-  search.start(cost, s.gradient);
+  s.start_search(cost);
   Plan& plan = s.plan;
   for (plan.iterations = 1; plan.iterations < s.budget && !search.converged(); ++plan.iterations) {
-    // A trial that diverges is only a bad trial.
-    if (!s.evaluate(mean, cov, cost).ok()) cost = std::numeric_limits<double>::infinity();
-    if (search.update(cost, s.gradient)) s.keep(cost);
+    s.continue_search(mean, cov);
   }
   plan.converged = search.converged();
   plan.violation = s.chance ? s.chance->violation(plan.trajectory) : 0;
