@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 import gaussprop
+from results import peak_bytes, report
 from timing import machine, seconds
 
 Data = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
@@ -54,6 +55,7 @@ def exact(name: str, data: Data) -> None:
 
     x, y, test, truth = data
     ours = gaussprop.fit_gp(x, y, progress=False)
+    memory = peak_bytes(lambda: gaussprop.fit_gp(x, y, progress=False))
     own = seconds(lambda: gaussprop.fit_gp(x, y, progress=False))
     times = []
     fit_sklearn(x[:20], y[:20])
@@ -62,13 +64,10 @@ def exact(name: str, data: Data) -> None:
             start = time.perf_counter()
             peer = fit_sklearn(x, y)
             times.append(time.perf_counter() - start)
-    print(
-        f"{name:<10} {len(x):5} {own:10.3f} {min(times):12.3f} {min(times) / own:6.1f}"
-        f" {np.min(ours.log_likelihood - peer.log_likelihood):+11.3f}"
-        f" {log_loss(*ours.predict(test), truth).mean():9.3f}"
-        f" {log_loss(*peer.predict(test), truth).mean():9.3f}",
-        flush=True,
-    )
+    gain = np.min(ours.log_likelihood - peer.log_likelihood)
+    excess = np.mean(log_loss(*ours.predict(test), truth) - log_loss(*peer.predict(test), truth))
+    note = f"log likelihood {gain:+.2f} at worst, log loss {excess:+.3f}"
+    report("fit_gp", name, own, {"scikit-learn": min(times)}, memory=memory, note=note)
 
 
 def gpytorch_steps(x: np.ndarray, y: np.ndarray, samples: list[int]) -> Iterator[Any]:
@@ -140,7 +139,7 @@ def sparse(rows: int, all_rows: bool, limit: float) -> None:
     print(f"gaussprop: {own:.2f} s, peak {peak:.0f} MB, log loss {losses.round(3)}", flush=True)
 
     next(gpytorch_steps(x[:200], y[:200, 0], [200]))
-    total = 0.0
+    total, short = 0.0, 0
     for e, goal in enumerate(losses):
         spent, start = 0.0, time.perf_counter()
         for model in gpytorch_steps(x, y[:, e], [rows] if all_rows else [2000, rows // 5, rows]):
@@ -151,19 +150,17 @@ def sparse(rows: int, all_rows: bool, limit: float) -> None:
             start = time.perf_counter()
         outcome = "matched" if found < goal + MATCHED else "stopped short"
         print(f"GPyTorch, output {e}: {spent:.1f} s, log loss {found:.3f}, {outcome}", flush=True)
-        total += spent
-    print(f"GPyTorch: {total:.1f} s, {total / own:.1f} times as long")
+        total, short = total + spent, short + (outcome != "matched")
+    note = f"peer stopped short on {short} of 4 outputs" if short else "at equal log loss"
+    report("fit_gp, 100 inducing points", (rows, 6, 4), own, {"GPyTorch": total}, memory=int(1e6 * peak), note=note)
 
 
 def online(n: int) -> None:
     x, y, *new = synthetic(n)
     model = gaussprop.OnlineGaussianProcess(gaussprop.GaussianProcess(x, y, 2, 1, 0.05), n)
-    times = (
-        seconds(model.add, list(zip(*new, strict=True))[:50]),
-        seconds(model.snapshot),
-        seconds(lambda: gaussprop.GaussianProcess(x, y, 2, 1, 0.05)),
-    )
-    print(f"{n:6}", *(f"{1e3 * each:12.3f}" for each in times))
+    own = seconds(model.add, list(zip(*new, strict=True))[:50])
+    rebuild = seconds(lambda: gaussprop.GaussianProcess(x, y, 2, 1, 0.05))
+    report("online add and drop", (n, 6, 4), own, {"our own rebuild": rebuild})
 
 
 def main() -> None:
@@ -172,7 +169,7 @@ def main() -> None:
     parser.add_argument("data", nargs="?", help="the folder of double-pendulum logs")
     parser.add_argument("--rows", type=int, nargs="+", help="the sizes of the synthetic data")
     parser.add_argument("--all-rows", action="store_true", help="GPyTorch skips the samples")
-    parser.add_argument("--limit", type=float, default=120, help="GPyTorch's seconds per output")
+    parser.add_argument("--limit", type=float, default=20, help="GPyTorch's seconds per output")
     options = parser.parse_args()
     warnings.filterwarnings("ignore", module="sklearn|torch|gpytorch|linear_operator")
     print(machine())
@@ -180,16 +177,14 @@ def main() -> None:
         for rows in options.rows or [50_000]:
             sparse(rows, options.all_rows, options.limit)
     elif options.job == "online":
-        print("points  add+drop ms  snapshot ms   rebuild ms")
         for rows in options.rows or [50, 300, 1000]:
             online(rows)
     else:
-        print("data        rows  gaussprop scikit-learn  ratio  least gain  log loss  (theirs)")
         if options.data:
             example = runpy.run_path(str(Path(__file__).parents[1] / "examples/double_pendulum.py"))
-            exact("pendulum", example["split"](example["logs_folder"](options.data)))
-        for rows in options.rows or [50, 150, 400, 1000]:
-            exact("synthetic", synthetic(rows))
+            exact("double pendulum", example["split"](example["logs_folder"](options.data)))
+        for rows in options.rows or [50, 150, 400]:
+            exact(str((rows, 6, 4)), synthetic(rows))
 
 
 if __name__ == "__main__":
