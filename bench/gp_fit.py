@@ -152,7 +152,14 @@ def sparse(rows: int, all_rows: bool, limit: float) -> None:
         print(f"GPyTorch, output {e}: {spent:.1f} s, log loss {found:.3f}, {outcome}", flush=True)
         total, short = total + spent, short + (outcome != "matched")
     note = f"peer stopped short on {short} of 4 outputs" if short else "at equal log loss"
-    report("fit_gp, 100 inducing points", (rows, 6, 4), own, {"GPyTorch": total}, memory=int(1e6 * peak), note=note)
+    report(
+        "fit_gp, 100 inducing points",
+        (rows, 6, 4),
+        own,
+        {"GPyTorch": total},
+        memory=int(1e6 * peak),
+        note=note,
+    )
 
 
 def online(n: int) -> None:

@@ -33,7 +33,9 @@ def entries(name: str, item: Any) -> Iterator[str]:
         return
     # What a public base class offers is listed under that class.
     public = set(gaussprop.pieces.__all__) - {name}
-    bases = item.__mro__[: next((k for k, c in enumerate(item.__mro__) if c.__name__ in public), None)]
+    bases = item.__mro__[
+        : next((k for k, c in enumerate(item.__mro__) if c.__name__ in public), None)
+    ]
     members = {k: v for c in bases[::-1] if "gaussprop" in c.__module__ for k, v in vars(c).items()}
     for key, member in sorted(members.items()):
         if key.startswith("_") or not getattr(member, "__doc__", None):
@@ -50,8 +52,15 @@ def main() -> None:
         pages.append(f"## `{module.__name__}`\n")
         for name in getattr(module, "__all__", vars(module)):
             item = getattr(module, name)
-            own = (inspect.isclass(item) or inspect.isfunction(item)) and "gaussprop" in item.__module__
-            if own and item not in seen and not name.startswith("_") and (module is not estimator or item.__module__ == module.__name__):
+            own = (
+                inspect.isclass(item) or inspect.isfunction(item)
+            ) and "gaussprop" in item.__module__
+            if (
+                own
+                and item not in seen
+                and not name.startswith("_")
+                and (module is not estimator or item.__module__ == module.__name__)
+            ):
                 seen.add(item)
                 pages.extend(entries(name, item))
     print("\n".join(pages), end="")

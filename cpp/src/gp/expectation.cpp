@@ -6,6 +6,9 @@ using small::ConstVec;
 using small::Mat;
 using small::Vec;
 
+/// Below this log |I + G'G|, taking (I + G G')^-1 as I - G Z cancels less than one digit.
+constexpr double kNarrow = 2;
+
 void precision_root(const small::ConstMat& f, const double* scale, Mat root,
                     double* work) noexcept {
   const Index D = f.rows();
@@ -23,13 +26,13 @@ Expectation::Expectation(const Model& model, Index output, bool derivatives, Are
       count_(model.room()),
       D_(model.D) {
   const Index D = D_, extra = derivatives ? 1 : 0;
-  points_ = {arena.take(count_ * (1 + D)), arena.take(count_ * D), arena.take(count_), arena.take(count_),
-             arena.take(count_), arena.take(count_)};
+  points_ = {arena.take(count_ * (1 + D)), arena.take(count_ * D), arena.take(count_),
+             arena.take(count_),           arena.take(count_),     arena.take(count_)};
   z_ = arena.take(D * D);
   sums_ = arena.take(1 + D);
   whitened_ = arena.take(D);
   cross_ = arena.take(D);
-  work_ = arena.take(3 * (1 + D) * (1 + D) );
+  work_ = arena.take(3 * (1 + D) * (1 + D));
   slope_map_ = arena.take(D * D);
   y_ = arena.take(extra * count_ * (1 + D));
   cross_map_ = arena.take(extra * D * D);
@@ -58,6 +61,9 @@ void Expectation::compute(const GaussianInput& input, Cross cross) noexcept {
   Vec(whitened_, r) = z.lazyProduct(first_moment);
   if (cross == Cross::covariance) {
     Vec(cross_, D) = input.factor().lazyProduct(whitened_cross());
+  } else if (log_det_ < kNarrow) {
+    Vec(cross_, D) = (first_moment - g.lazyProduct(whitened_cross()))
+                         .cwiseProduct(output_->inverse_lengthscales);
   } else {
     compute_slope_map(input);
     Vec(cross_, D) = Mat(slope_map_, D, D).lazyProduct(first_moment);
@@ -66,8 +72,14 @@ void Expectation::compute(const GaussianInput& input, Cross cross) noexcept {
 
 void Expectation::compute_slope_map(const GaussianInput& input) noexcept {
   Mat root(work_, D_, D_), slope_map(slope_map_, D_, D_);
-  precision_root(input.factor(), output_->inverse_lengthscales.data(), root, work_ + D_ * D_);
-  slope_map = root.lazyProduct(root.transpose());
+  if (log_det_ < kNarrow) {
+    slope_map = input.factor().lazyProduct(whitening());
+    slope_map = -(output_->inverse_lengthscales.asDiagonal() * slope_map);
+    slope_map.diagonal().array() += 1;
+  } else {
+    precision_root(input.factor(), output_->inverse_lengthscales.data(), root, work_ + D_ * D_);
+    slope_map = root.lazyProduct(root.transpose());
+  }
   slope_map.array().colwise() *= output_->inverse_lengthscales.array();
 }
 
@@ -75,8 +87,8 @@ void Expectation::prepare_derivatives(const GaussianInput& input, Cross cross) n
   const Index D = D_;
   const auto scale = output_->inverse_lengthscales.array();
   Mat slope_map(slope_map_, D, D), cross_map(cross_map_, D, D), change(cross_map_change_, D, D);
+  compute_slope_map(input);
   if (cross == Cross::covariance) {
-    compute_slope_map(input);
     cross_map = input.factor().lazyProduct(Mat(z_, rank_, D));
     change = slope_map.transpose().array().colwise() / scale;
   } else {

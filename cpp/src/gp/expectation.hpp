@@ -39,9 +39,9 @@ class alignas(64) Expectation {
   /// Z = (I + G'G)^-1 G'.
   small::ConstMat whitening() const noexcept { return {z_, rank_, D_}; }
   /// After prepare_derivatives: (s + Lambda)^-1 Lambda^1/2, which maps nu to y, the gradient of
- /// log q by the mean.
- small::ConstMat slope_map() const noexcept { return {slope_map_, D_, D_}; }
- /// log |I + G'G|.
+  /// log q by the mean.
+  small::ConstMat slope_map() const noexcept { return {slope_map_, D_, D_}; }
+  /// log |I + G'G|.
   double log_det() const noexcept { return log_det_; }
 
  private:

@@ -128,7 +128,8 @@ void Series::set_basis(const GaussianInput& input) noexcept {
   const Index D = model_->D;
   const Vector& unit = model_->shortest;
   const Index* pivots = input.pivots();
-  // The factor with its pivots scaled to one unit, and completed, is well conditioned whatever v is.
+  // The factor with its pivots scaled to one unit, and completed, is well conditioned whatever v
+  // is.
   Mat basis(basis_, D, D);
   Vec variance(scratch_, D);
   basis.setZero();
@@ -188,8 +189,9 @@ void Series::expand(const GaussianInput& input, const Expectation& output, int t
     for (int k = 0; k <= degree_; ++k) use(monomials_->start(k), monomials_->count(k, v));
   };
   each_degree([&](Index first, Index size) { Vec(raw + first, size).setZero(); });
-  simd::kernels<simd::Powers>().add_sums(
-      {count, v, degree_, derivatives_ ? z : output.points().z, output.points().beta_q, monomials_->starts(), power_work, raw});
+  simd::kernels<simd::Powers>().add_sums({count, v, degree_, derivatives_ ? z : output.points().z,
+                                          output.points().beta_q, monomials_->starts(), power_work,
+                                          raw});
   each_degree([&](Index first, Index size) {
     Vec(raw + first, size).array() *=
         ConstVec(monomials_->inverse_factorials() + first, size).array();
@@ -237,8 +239,8 @@ void Series::smooth(const Mat& curvature, const double* raw, double* out) const 
 
 double Series::covariance(Index i, Index j) const noexcept {
   const double* weights = derivatives_ ? weights_ : monomials_->inverse_factorials();
- double total = 0;
- for (int k = degree_; k > 0; --k) {
+  double total = 0;
+  for (int k = degree_; k > 0; --k) {
     const Index first = monomials_->start(k), size = monomials_->count(k, rank_);
     total += ConstVec(coefficients(i) + first, size)
                  .cwiseProduct(ConstVec(weights + first, size))

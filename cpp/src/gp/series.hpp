@@ -13,7 +13,8 @@ Monomials series_monomials(const Model& model);
 ///   cov(f_i, f_j) = the sum over alpha != 0 of c_i[alpha] c_j[alpha] v^alpha / alpha!,
 ///
 /// for c[alpha] = E[d^alpha f / dt^alpha]. U is the input's factor and v is one, unless
-/// derivatives need a basis that can be inverted. docs/gp-mathematics.md derives the bound on its tail.
+/// derivatives need a basis that can be inverted. docs/gp-mathematics.md derives the bound on its
+/// tail.
 class Series {
  public:
   Series() = default;

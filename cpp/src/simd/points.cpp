@@ -15,7 +15,7 @@ void sight(Index count, Index dims, Index rank, const double* x, const double* b
   for (Index at = 0; at < count; at += kLanes) {
     double* nu = out.nu + locate(at, 1 + dims) + kPanel;
     double* whitened = out.z + locate(at, rank);
- store(nu - kPanel, splat(1));
+    store(nu - kPanel, splat(1));
     for (Index d = 0; d < dims; ++d) {
       store(nu + d * kPanel, (load(x + d * count + at) - mean[d]) * inverse_lengthscales[d]);
     }
@@ -33,8 +33,10 @@ void sight(Index count, Index dims, Index rank, const double* x, const double* b
     const Vec log_q = -0.5 * (distance + log_det);
     const auto kept = log_q > -kNegligible;
     for (Index d = 0; d < dims; ++d) store(nu + d * kPanel, kept ? load(nu + d * kPanel) : Vec{});
-    for (Index k = 0; k < rank * kPanel; k += kPanel) { store(whitened + k, kept ? load(whitened + k) : Vec{}); }
- store(out.log_q + at, kept ? log_q : Vec{});
+    for (Index k = 0; k < rank * kPanel; k += kPanel) {
+      store(whitened + k, kept ? load(whitened + k) : Vec{});
+    }
+    store(out.log_q + at, kept ? log_q : Vec{});
     store(out.kappa + at, kept ? kappa : Vec{});
     store(out.q + at, log_q);
   }

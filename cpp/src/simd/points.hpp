@@ -17,8 +17,8 @@ constexpr double kNegligible = 300;
 /// One output's points as a Gaussian input sees them. Dropped points are all zero, but for the 1.
 struct Sighting {
   double* nu;  ///< Panel array of 1 + D: a one, then nu = (x - m) / lengthscales.
-  double* z;  ///< Panel array of `rank`: Z nu.
- double* q;   ///< The expected kernel.
+  double* z;   ///< Panel array of `rank`: Z nu.
+  double* q;   ///< The expected kernel.
   double* log_q;
   double* kappa;  ///< nu' G Z nu.
   double* beta_q;
@@ -35,7 +35,7 @@ struct ProductSide {
 /// Work that is linear in the number of points. `count` is padded. Small matrices are
 /// column-major.
 struct Points {
-  /// `x` is count x D, `g` is D x rank and `z` is rank x D. 
+  /// `x` is count x D, `g` is D x rank and `z` is rank x D.
   void (*sight)(Index count, Index dims, Index rank, const double* x, const double* beta,
                 const double* mean, const double* inverse_lengthscales, const double* g,
                 const double* z, double log_det, const Sighting& out);
