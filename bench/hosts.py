@@ -14,10 +14,12 @@ from typing import Any
 
 import jax
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 import gaussprop
 from gp_peers import NumpyPeer, compiled, jax_moments
 from reference.gp_problems import problem, queries
+from results import report
 from timing import machine, seconds
 
 SIZES = [(20, 3, 2), (100, 3, 2), (100, 6, 4), (300, 6, 4)]
@@ -27,17 +29,20 @@ def total(moments: Any) -> Any:
     return moments[0].sum() + moments[1].sum() + moments[2].sum()
 
 
-def report(size: Any, own: float, peers: dict[str, float]) -> None:
-    others = "  ".join(f"{name} {1e6 * time:.0f}" for name, time in peers.items())
-    print(f"{size!s:14} {1e6 * own:8.1f} us  {others}  ratio {min(peers.values()) / own:.1f}")
+def peer_seconds(peer: Any, inputs: list[Any]) -> float:
+    """With whichever number of OpenMP and BLAS threads is faster."""
+    with threadpool_limits(1):
+        alone = seconds(peer, inputs, 0.2)
+    return min(alone, seconds(peer, inputs, 0.2))
 
 
-def compare(size: Any, ours: Any, peers: dict[str, Any], inputs: list[Any]) -> None:
+def compare(host: str, size: Any, ours: Any, peers: dict[str, Any], inputs: list[Any]) -> None:
     """Each takes a mean and a covariance, and gives a value and its two gradients."""
     expected = np.asarray(ours(*inputs[-1])[1][0])
     for peer in peers.values():
         np.testing.assert_allclose(np.asarray(peer(*inputs[-1])[1][0]), expected, atol=1e-5)
-    report(size, seconds(ours, inputs), {name: seconds(f, inputs) for name, f in peers.items()})
+    times = {f"{host}, {name}": peer_seconds(peer, inputs) for name, peer in peers.items()}
+    report("value and gradient", size, seconds(ours, inputs), times, interface=host)
 
 
 def gaussians(inputs: Any, convert: Callable[[Any], Any]) -> list[Any]:
@@ -100,6 +105,7 @@ def in_torch(size: Any, options: argparse.Namespace) -> None:
     if options.compile:
         peers["compiled"] = torch.compile(peers["stacked"], dynamic=False)
     compare(
+        "PyTorch",
         size,
         with_gradient(partial(propagate, gp, noise=False)),
         {name: with_gradient(moments) for name, moments in peers.items()},
@@ -117,6 +123,7 @@ def in_jax(size: Any, options: argparse.Namespace) -> None:
     peer, gp = NumpyPeer(*arguments), gaussprop.GaussianProcess(*arguments)
     peers = {"fused": jax_moments(peer), "LAPACK": jax_moments(peer, lapack=True)}
     compare(
+        "JAX",
         size,
         with_gradient(partial(propagate, gp, noise=False)),
         {name: with_gradient(*pair) for name, pair in peers.items()},
@@ -136,7 +143,8 @@ def in_casadi(size: Any, options: argparse.Namespace) -> None:
         times.append({hessian: seconds(solve) for hessian, solve in solvers.items()})
     np.testing.assert_allclose(costs, costs[0], rtol=1e-5)
     for hessian, own in times[0].items():
-        report(f"{size[0]} points, {hessian:14}", own, {"symbolic": times[1][hessian]})
+        peers = {"CasADi, symbolic": times[1][hessian]}
+        report(f"IPOPT, {hessian} Hessian", f"{size[0]} points", own, peers, interface="CasADi")
 
 
 def main() -> None:

@@ -1,6 +1,8 @@
 """Time the MEX function gpPo beside the original, in Octave.
 
 python bench/octave.py ORIGINALS [MEX]    # the folders of gpPo.m and of the MEX functions
+
+By default it takes the MEX functions that were built last under build/.
 """
 
 import argparse
@@ -12,6 +14,8 @@ from pathlib import Path
 import numpy as np
 from scipy.io import loadmat, savemat
 
+from builds import last_built
+from results import report
 from timing import machine
 
 ROOT = Path(__file__).parents[1]
@@ -35,8 +39,9 @@ blas = version('-blas'); save('-v6', 'result.mat', 'best', 'S', 'blas');
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("originals", type=Path)
-    parser.add_argument("mex", nargs="?", type=Path, default=ROOT / "build/octave/mex")
+    parser.add_argument("mex", nargs="?", type=Path)
     options = parser.parse_args()
+    mex = options.mex or last_built("*/mex/libgaussprop_mex.*", "docs/octave.md").parent
     print(machine())
     for size in SIZES:
         inputs, targets, *scales = problem(*size)
@@ -45,16 +50,14 @@ def main() -> None:
         results = []
         with tempfile.TemporaryDirectory() as folder:
             savemat(Path(folder, "problem.mat"), {**arguments, "input": inputs, "target": targets})
-            for path in options.mex, options.originals:
+            for path in mex, options.originals:
                 command = ["octave-cli", "-fH", "--path", str(path.resolve()), "--eval", SCRIPT]
                 subprocess.run(command, cwd=folder, check=True)
                 results.append(loadmat(Path(folder, "result.mat"), squeeze_me=True))
         ours, theirs = results
         np.testing.assert_allclose(ours["S"], theirs["S"], atol=1e-4 * ours["S"].max())
-        print(
-            f"{size!s:16} MEX {1e6 * ours['best']:8.1f} us  original {1e6 * theirs['best']:9.0f} us"
-            f"  ratio {theirs['best'] / ours['best']:5.0f}"
-        )
+        peers = {"gpPo.m in Octave": theirs["best"]}
+        report("gpPo", size, ours["best"], peers, interface="MEX")
     print("Octave's BLAS:", theirs["blas"])
 
 

@@ -1,6 +1,6 @@
 """The latency of propagation from C, on one thread, at easy and hard inputs.
 
-python bench/realtime.py PREFIX    # where the C library is installed
+python bench/realtime.py [BUILD]    # the C library's build folder: by default the last under build/
 
 Each input is held against the plain loop over all pairs of points: at that same input, and at an
 ordinary one, whose covariance is 10% of the data's.
@@ -14,7 +14,11 @@ import sys
 import tempfile
 from pathlib import Path
 
+from threadpoolctl import threadpool_limits
+
 import gaussprop
+from builds import last_built
+from results import report
 from timing import machine
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
@@ -41,8 +45,10 @@ def output_of(*command: object, **environment: str) -> str:
     return subprocess.check_output(list(map(str, command)), env=os.environ | environment, text=True)
 
 
-def build(prefix: Path, program: Path) -> None:
-    (description,) = prefix.resolve().rglob("gaussprop.pc")
+def build(library: Path, program: Path) -> None:
+    prefix = program.with_name("prefix")
+    output_of("cmake", "--install", library, "--prefix", prefix)
+    (description,) = prefix.rglob("gaussprop.pc")
     flags = shlex.split(output_of("pkg-config", "--cflags", "--libs", description))
     sources = HERE / "realtime.c", HERE.parent / "examples/embed/latency.c"
     output_of(
@@ -52,22 +58,27 @@ def build(prefix: Path, program: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("prefix", type=Path)
+    parser.add_argument("build", nargs="?", type=Path)
     parser.add_argument("--size", nargs=3, type=int, default=(100, 6, 4), metavar=("n", "D", "E"))
     options = parser.parse_args()
+    library = options.build or last_built("*/gaussprop.pc", "docs/c.md").parent
     with tempfile.TemporaryDirectory() as folder:
         program, model = Path(folder, "realtime"), Path(folder, "model")
-        build(options.prefix, program)
+        build(library, program)
         gaussprop.GaussianProcess(*problem(*options.size)).save(model)
         lines = {name: output_of(program, model, *at).splitlines() for name, at in INPUTS.items()}
 
+    threadpool_limits(1)
     print(machine())
-    for row, title in enumerate(["propagate", "with Jacobians"]):
+    for row, title in enumerate(["propagate", "Jacobians"]):
         print(f"{title:16} median us  p99/median  /plain, here  /plain, ordinary")
         times = {name: list(map(float, found[row].split())) for name, found in lines.items()}
         for name, (median, slow, plain) in times.items():
             ratios = slow / median, median / plain, median / times["ordinary"][2]
             print(f"  {name:14} {median:9.1f}" + "".join(f"{ratio:13.2f}" for ratio in ratios))
+        median, slow, _ = times["ordinary"]
+        note = f"99th percentile: {slow / median:.2f} medians"
+        report(f"real-time {title}", tuple(options.size), 1e-6 * median, interface="C", note=note)
 
 
 if __name__ == "__main__":

@@ -1,0 +1,13 @@
+"""Where the benchmarks find what CMake built."""
+
+from pathlib import Path
+
+BUILD = Path(__file__).parents[1] / "build"
+
+
+def last_built(pattern: str, manual: str) -> Path:
+    """The newest file under build/ that matches."""
+    found = list(BUILD.glob(pattern))
+    if not found:
+        raise SystemExit(f"there is no {BUILD / pattern}: build it as {manual} says")
+    return max(found, key=lambda path: path.stat().st_mtime)
