@@ -47,7 +47,9 @@ def _array(value: Any, name: str) -> Any:
     value = jnp.asarray(value)
     if jnp.iscomplexobj(value):
         raise ValueError(f"{name} must be real, got complex numbers")
-    return value if value.dtype in (np.float32, np.float64) else value.astype(float)
+    if not jnp.issubdtype(value.dtype, jnp.floating):
+        return value.astype(float)
+    return value if value.dtype == np.float64 else value.astype(np.float32)
 
 
 def _message(gp: GaussianProcess) -> Any:
@@ -64,29 +66,47 @@ def _message(gp: GaussianProcess) -> Any:
 @partial(jax.jit, static_argnums=(3, 4, 5))
 def _run(message: Any, mean: Any, cov: Any, batch: tuple[int, ...], E: int, noise: bool) -> Any:
     D, moments = mean.shape[-1], partial(_moments, E, noise)
-    # With equal ranks, the axes that vmap adds line up.
     mean, cov = jnp.broadcast_to(mean, (*batch, D)), jnp.broadcast_to(cov, (*batch, D, D))
     return (moments if D + E <= _MOST_KEPT else jax.checkpoint(moments))(message, mean, cov)
 
 
-def _call(E: int, noise: bool, message: Any, mean: Any, cov: Any, jacobians: bool) -> Any:
-    *batch, D = mean.shape
-    shapes: list[tuple[int, ...]] = [(E,), (E, E), (D, E)]
-    if jacobians:
-        shapes += [(*shape, size) for shape in shapes for size in (D, D * D)]
-    results = [jax.ShapeDtypeStruct((*batch, *each), jnp.result_type(mean, cov)) for each in shapes]
-    return jax.ffi.ffi_call(_TARGETS[noise], results, vmap_method="expand_dims")(message, mean, cov)
+def _call(E: int, noise: bool, jacobians: bool) -> Any:
+    """The handler, as a function of a message, means and covariances with equal batch axes."""
+
+    def call(message: Any, mean: Any, cov: Any) -> Any:
+        *batch, D = mean.shape
+        shapes: list[tuple[int, ...]] = [(E,), (E, E), (D, E)]
+        if jacobians:
+            shapes += [(*shape, size) for shape in shapes for size in (D, D * D)]
+        dtype = jnp.result_type(mean, cov)
+        results = [jax.ShapeDtypeStruct((*batch, *each), dtype) for each in shapes]
+        return jax.ffi.ffi_call(_TARGETS[noise], results)(message, mean, cov)
+
+    def mapped(size: int, batched: Any, message: Any, *gaussian: Any) -> Any:
+        # Mapping a `cond` maps all that its branches use, and so repeats the message.
+        if batched[0]:
+            message = message[0] if size else jnp.zeros(message.shape[1:], message.dtype)
+        gaussian = tuple(
+            each if has_axis else jnp.broadcast_to(each, (size, *each.shape))
+            for each, has_axis in zip(gaussian, batched[1:], strict=True)
+        )
+        results = _call(E, noise, jacobians)(message, *gaussian)
+        return results, [True] * len(results)
+
+    function = jax.custom_batching.custom_vmap(call)
+    function.def_vmap(mapped)
+    return function
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0, 1))
 def _moments(E: int, noise: bool, message: Any, mean: Any, cov: Any) -> Any:
-    return _call(E, noise, message, mean, cov, False)
+    return _call(E, noise, False)(message, mean, cov)
 
 
 @_moments.defjvp  # type: ignore[untyped-decorator]
 def _push_forward(E: int, noise: bool, primals: Any, tangents: Any) -> Any:
     message, mean, cov = primals
-    results = _call(E, noise, message, mean, cov, True)
+    results = _call(E, noise, True)(message, mean, cov)
     *batch, D = mean.shape
 
     def change(jacobian: Any, tangent: Any, size: int) -> Any:

@@ -69,6 +69,23 @@ def test_the_gradient_of_a_scan_is_that_of_the_cores_rollout(gp):
     assert_allclose(found[1], expected.wrt_controls, rtol=1e-8)
 
 
+def test_vmap_may_choose_a_branch_for_each_input(gp):
+    def branch(mean, cov):
+        return propagate(gp, mean, cov).mean.sum()
+
+    def choose(mean, cov):
+        return jax.lax.cond(
+            mean[0] > 0, branch, lambda *_: branch(np.ones(3), np.eye(3)), mean, cov
+        )
+
+    means, cov = np.array([[1.0, 0, 2], [-1, 1, 0], [0.5, 1, 1]]), 0.1 * np.eye(3)
+    values, gradients = jax.jit(jax.vmap(jax.value_and_grad(choose), (0, None)))(means, cov)
+    taken, expected = means[:, 0] > 0, gp.vjp(means, cov, mean_cotangent=1.0)
+    otherwise = gp.propagate(np.ones(3), np.eye(3)).mean.sum()
+    assert_allclose(values, np.where(taken, expected.moments.mean.sum(1), otherwise))
+    assert_allclose(gradients, taken[:, None] * expected.wrt_mean)
+
+
 def test_float32_stays_float32_even_at_singular_covariances(gp):
     root = np.random.default_rng(0).standard_normal((200, 3, 1))
     exact = root * root.transpose(0, 2, 1)
@@ -79,6 +96,13 @@ def test_float32_stays_float32_even_at_singular_covariances(gp):
     expected = gp.vjp(np.zeros(3), exact, cov_cotangent=1.0)
     assert_allclose(value, expected.moments.cov.sum(), rtol=1e-5)
     assert_allclose(gradient, expected.wrt_mean.sum(0), rtol=1e-4)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_half_precision_gives_float32(gp, dtype):
+    found = propagate(gp, jax.numpy.ones(3, dtype), jax.numpy.eye(3, dtype=dtype)).cov
+    assert found.dtype == np.float32
+    assert_allclose(found, gp.propagate(np.ones(3), np.eye(3)).cov, rtol=1e-6)
 
 
 def test_compiled_programs_outlive_their_models_and_do_not_keep_them():

@@ -36,12 +36,9 @@ class Doubles : public ArrayView {
   std::vector<double> copy_;
 };
 
-/// vmap puts axes of length one in front of the message.
 std::string_view message_in(const Buffer& buffer) {
-  require_signature(buffer.type == kBytes && buffer.rank > 0);
-  const auto last = buffer.lengths + buffer.rank - 1;
-  require_signature(std::all_of(buffer.lengths, last, [](auto length) { return length == 1; }));
-  return {static_cast<const char*>(buffer.data), static_cast<std::size_t>(*last)};
+  require_signature(buffer.type == kBytes && buffer.rank == 1);
+  return {static_cast<const char*>(buffer.data), static_cast<std::size_t>(buffer.lengths[0])};
 }
 
 void execute(const Buffers& arguments, const Buffers& results, MomentOptions options) {
