@@ -3,6 +3,7 @@
 import inspect
 from typing import Any
 
+import numpy as np
 import torch
 
 from gaussprop import _core
@@ -32,7 +33,8 @@ def propagate(gp: GaussianProcess, mean: Any, cov: Any, *, noise: bool = True) -
 
 def _tensor(value: Any, name: str) -> torch.Tensor:
     if not isinstance(value, torch.Tensor):
-        return torch.tensor(real_array(value, name))
+        narrow = getattr(value, "dtype", None) == np.float32
+        return torch.tensor(real_array(value, name), dtype=torch.float32 if narrow else None)
     if value.is_complex():
         raise ValueError(f"{name} must be real, got complex numbers")
     return value if value.is_floating_point() else value.double()

@@ -49,6 +49,10 @@ def test_float32_stays_float32_even_at_singular_covariances(gp):
     assert_allclose(mean.grad, expected.wrt_mean.sum(0), rtol=1e-4)
 
 
+def test_a_float32_array_does_not_widen_the_results(gp):
+    assert propagate(gp, torch.zeros(3), np.eye(3, dtype=np.float32)).cov.dtype == torch.float32
+
+
 def test_integers_and_an_empty_batch_are_accepted(gp):
     found = propagate(gp, torch.tensor([1, 0, 2]), torch.eye(3, dtype=torch.int32))
     assert_array_equal(found.mean, gp.propagate([1, 0, 2], np.eye(3)).mean)
