@@ -23,6 +23,8 @@ from results import report
 from timing import machine, seconds
 
 SIZES = [(20, 3, 2), (100, 3, 2), (100, 6, 4), (300, 6, 4)]
+# The peers take long to compile or to build, so the default run leaves the larger sizes out.
+MOST_SIZES = {"torch": 4, "jax": 3, "casadi": 2}
 
 
 def total(moments: Any) -> Any:
@@ -155,7 +157,7 @@ def main() -> None:
     parser.add_argument("--size", nargs=3, type=int, action="append", metavar=("n", "D", "E"))
     options = parser.parse_args()
     print(machine())
-    for size in options.size or (SIZES[:2] if options.host == "casadi" else SIZES):
+    for size in options.size or SIZES[: MOST_SIZES[options.host]]:
         hosts[options.host](tuple(size), options)
 
 
