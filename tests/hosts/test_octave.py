@@ -152,6 +152,13 @@ def test_bad_arguments_raise_errors_that_name_them(octave, cases):
         assert expected in message
 
 
+def test_an_argument_too_large_for_memory_raises_an_error_that_says_so(octave):
+    left = octave(f"""{PROBLEM}
+try, gpPo(X, x, y, m, sparse(2^30, 2^20)); catch e, said = [e.identifier ' ' e.message]; end
+clear -x said""")
+    assert re.match("gaussprop:outOfMemory.*not enough memory", left["said"].item())
+
+
 def test_no_odd_value_in_any_place_crashes_octave(octave, cases):
     left = octave(f"""{PROBLEM} load('{cases}/ssm_one_feature_hidden_stimuli.mat');
 function s = with(s, field, value), s.(field{{1}}) = value{{1}}; end

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdio>
 #include <cstring>
+#include <new>
 #include <stdexcept>
 #include <string_view>
 
@@ -120,6 +121,9 @@ void call(const char* name, int nlhs, mxArray* plhs[], int nrhs, const mxArray* 
   char message[1024];
   try {
     return dispatch(name, {nlhs, plhs, nrhs, prhs});
+  } catch (const std::bad_alloc&) {
+    identifier = "gaussprop:outOfMemory";
+    std::snprintf(message, sizeof message, "there is not enough memory for arguments this large");
   } catch (const std::exception& error) {
     if (dynamic_cast<const std::invalid_argument*>(&error)) identifier = "gaussprop:badArgument";
     std::snprintf(message, sizeof message, "%s", error.what());
