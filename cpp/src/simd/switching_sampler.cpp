@@ -349,7 +349,7 @@ class Chains {
     Vec left = random_.uniform();
     for (Index k = 0; k < K_; ++k) {
       const Vec p = scores_[k] *= scale;
-      x_[t] = (left > 0) & (p > 0) ? splat(k) : x_[t];
+      x_[t] = ((left > 0) & (p > 0)) ? splat(k) : x_[t];
       left -= p;
       if (tally.probs) vectors(tally.probs)[t * K_ + k] += p;
     }

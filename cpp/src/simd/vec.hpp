@@ -18,7 +18,8 @@ constexpr Index kLanes = 2;
 
 using Vec = double __attribute__((vector_size(8 * kLanes)));
 using Bits = std::uint64_t __attribute__((vector_size(8 * kLanes)));
-using Unaligned = double __attribute__((vector_size(8 * kLanes), aligned(8)));
+// Clang lowers a type's alignment in a typedef, and would ignore the same attribute in an alias.
+typedef double Unaligned __attribute__((vector_size(8 * kLanes), aligned(8)));
 
 inline Vec load(const double* from) { return *reinterpret_cast<const Unaligned*>(from); }
 inline void store(double* to, Vec value) { *reinterpret_cast<Unaligned*>(to) = value; }
