@@ -3,6 +3,7 @@
 #include "gaussprop/gp_moments.hpp"
 #include "gaussprop/gp_predict.hpp"
 #include "gaussprop/gp_record.hpp"
+#include "gaussprop/memory.hpp"
 #include "moments.hpp"
 
 namespace gaussprop::python {
@@ -26,7 +27,9 @@ GaussianProcess build(py::handle inputs, py::handle targets, py::handle lengthsc
 py::tuple propagate(const GaussianProcess& model, py::handle mean, py::handle cov, bool noise) {
   const Argument m(mean, "mean"), s(cov, "cov");
   const GpBatch batch(model, m, s);
-  const MomentResults moments(batch.shape(), model.inputs(), model.outputs());
+  const Index D = model.inputs(), E = model.outputs();
+  require_batch_memory(batch.shape(), {{1 + E + D, E}});
+  const MomentResults moments(batch.shape(), D, E);
   without_gil([&] { batch.propagate({noise}, moments.view()); });
   return moments.tuple();
 }
@@ -35,6 +38,7 @@ py::tuple jacobians(const GaussianProcess& model, py::handle mean, py::handle co
   const Argument m(mean, "mean"), s(cov, "cov");
   const GpBatch batch(model, m, s);
   const Index D = model.inputs(), E = model.outputs();
+  require_batch_memory(batch.shape(), {{1 + E + D, E}, {1 + E + D, E, 1 + D, D}});
   const MomentResults moments(batch.shape(), D, E);
   const GradientResults of_mean(batch.shape() + Shape{E}, D),
       of_cov(batch.shape() + Shape{E, E}, D), of_cross(batch.shape() + Shape{D, E}, D);
@@ -51,8 +55,10 @@ py::tuple vjp(const GaussianProcess& model, py::handle mean, py::handle cov,
   const Argument m(mean, "mean"), s(cov, "cov"), by_mean(mean_cotangent, "mean_cotangent"),
       by_cov(cov_cotangent, "cov_cotangent"), by_cross(cross_cotangent, "cross_cov_cotangent");
   const GpBatch batch(model, m, s);
-  const MomentResults moments(batch.shape(), model.inputs(), model.outputs());
-  const GradientResults gradient(batch.shape(), model.inputs());
+  const Index D = model.inputs(), E = model.outputs();
+  require_batch_memory(batch.shape(), {{1 + E + D, E}, {1 + D, D}});
+  const MomentResults moments(batch.shape(), D, E);
+  const GradientResults gradient(batch.shape(), D);
   without_gil(
       [&] { batch.vjp({noise}, by_mean, by_cov, by_cross, moments.view(), gradient.view()); });
   return py::make_tuple(moments.tuple(), gradient.mean.array, gradient.cov.array);
@@ -61,6 +67,7 @@ py::tuple vjp(const GaussianProcess& model, py::handle mean, py::handle cov,
 py::tuple predict_at(const GaussianProcess& model, py::handle points, bool noise, bool slopes) {
   const Argument x(points, "x");
   const Shape shape = prediction_shape(model, x) + Shape{model.outputs()};
+  require_batch_memory(shape, {{2, slopes ? 1 + model.inputs() : 1}});
   const Result mean(shape), variance(shape);
   if (!slopes) {
     without_gil([&] { predict(model, x, noise, {mean.data, variance.data}); });

@@ -1,8 +1,5 @@
 #include "base/checks.hpp"
 
-#include <sys/resource.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <cmath>
 
@@ -18,14 +15,6 @@ void require_each(const char* name, const ArrayView& array, const char* quality,
     Status::invalid("%s must be %s, but %s is NaN", name, quality, element.c_str()).raise();
   }
   Status::invalid("%s must be %s, but %s is %g", name, quality, element.c_str(), *bad).raise();
-}
-
-double usable_memory() {
-  const double physical =
-      static_cast<double>(sysconf(_SC_PHYS_PAGES)) * static_cast<double>(sysconf(_SC_PAGESIZE));
-  rlimit limit{};
-  getrlimit(RLIMIT_AS, &limit);
-  return std::min(physical, static_cast<double>(limit.rlim_cur));
 }
 
 }  // namespace
@@ -115,16 +104,6 @@ Array broadcast(const char* name, const ArrayView& array, const Shape& shape,
     result[flat] = array.data[broadcast_source(array.shape, shape, flat)];
   }
   return result;
-}
-
-void require_memory(double bytes, const std::string& job, const char* way_out) {
-  // Small jobs are not worth the system calls.
-  if (bytes < 1e8) return;
-  const double usable = usable_memory();
-  if (bytes <= usable) return;
-  Status::invalid("%s needs %.3g GB of memory, but only %.3g GB can be had: %s", job.c_str(),
-                  bytes / 1e9, usable / 1e9, way_out)
-      .raise();
 }
 
 }  // namespace gaussprop

@@ -1,0 +1,112 @@
+"""Refusals past the memory at hand, and leaks. Each test has a process of its own."""
+
+import re
+import sys
+
+import pytest
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+
+PRELUDE = """
+import contextlib, pickle, resource, time, warnings
+import numpy as np
+import gaussprop
+from gaussprop import GaussianProcess, SwitchingModel
+warnings.simplefilter("ignore")
+x = np.random.default_rng(0).normal(size=(100_000, 2))
+gp = GaussianProcess(x[:5], x[:5], 1, 1, 0.5)
+m, s = np.zeros(2), np.eye(2)
+def switching(K=3, D=2, L=3):
+    return SwitchingModel(np.eye(K, D), [np.eye(D)] * K, np.ones(L), np.eye(D), np.eye(K))
+def memory(field):
+    return 1024 * int(open("/proc/self/status").read().split(field + ":")[1].split()[0])
+"""
+
+# Each needs more than the 0.25 GB that are left, and most need less than the process's whole limit.
+TOO_LARGE = {
+    "GaussianProcess(x[:5000], x[:5000], 1, 1, 0.5)": "n_inducing",
+    "gaussprop.fit_gp(x[:5000], x[:5000])": "n_inducing",
+    "gaussprop.fit_dynamics(x[:5001], x[:5000, :1])": "n_inducing",
+    "GaussianProcess(x, x, 1, 1, 0.5, inducing_inputs=x[:3000])": "fewer",
+    "gaussprop.OnlineGaussianProcess(gp, 3000)": "smaller",
+    "gp.propagate(x[:100, None], np.tile(s, (100_000, 1, 1)))": "split",
+    "gp.jacobians(x[:20, None], np.tile(s, (100_000, 1, 1)))": "split",
+    "wide.predict(x)": "split",
+    "gaussprop.rollout(gp, x, s, np.zeros((100, 0)))": "split",
+    "gaussprop.sample_rollouts(gp, m, s, np.zeros((100, 0)), particles=400_000)": "particles",
+    "switching(K=30).infer(x)": "shorter runs",
+    "switching(K=30, L=1).infer(x)": "shorter runs",
+    "switching(K=30).score(x)": "shorter runs",
+    "switching(K=300).infer(x, method='mean_field')": "shorter runs",
+    "switching(D=100).simulate(500_000)": "shorter runs",
+}
+
+
+@pytest.mark.parametrize("job", TOO_LARGE)
+def test_a_job_past_the_memory_left_is_refused_at_once_with_the_way_out(run_python, job):
+    script = f"""
+wide = GaussianProcess(x[:5], x[:2500].reshape(5, 1000), 1, 1, 0.5)
+ballast = np.empty(2**27)
+limit = memory("VmSize") + 250_000_000
+resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
+start = time.process_time()
+try:
+    {job}
+except ValueError as error:
+    print(time.process_time() - start, error)
+"""
+    printed = run_python("-c", PRELUDE + script, OMP_NUM_THREADS="2", OPENBLAS_NUM_THREADS="1")
+    assert re.search(rf"needs [\d.]+ GB of memory.*{TOO_LARGE[job]}", printed)
+    assert float(printed.split()[0]) < 1
+
+
+def test_repeated_calls_leak_nothing(run_python):
+    """GAUSSPROP_TEST_CALLS sets how many calls there are in all."""
+    script = """
+import os
+chain, online = switching(), gaussprop.OnlineGaussianProcess(gp, 8)
+stream, policy = chain.stream(), gaussprop.pieces.LinearPolicy(np.eye(2))
+def refused():
+    with contextlib.suppress(ValueError):
+        gp.propagate(m, -s)
+calls = [
+    lambda: gp.propagate(m, s),
+    lambda: gp.jacobians(m, s),
+    lambda: gp.predict(m),
+    refused,
+    lambda: online.add(np.random.normal(size=2), m),
+    lambda: pickle.loads(pickle.dumps(gp)),
+    lambda: gaussprop.compat.gpPo(np.random.uniform(size=8), x[:5], x[:5], m, s),
+    lambda: policy.vjp(m, s, 1.0),
+    lambda: gaussprop.rollout(gp, m, s, np.zeros((2, 0))),
+    lambda: gaussprop.smooth_states(gp, gp, m, s, x[:2]),
+    lambda: chain.infer(x[:3], max_iter=2),
+    lambda: chain.infer(x[:3], method="mean_field"),
+    lambda: stream.update(m),
+]
+class Heap(ctypes.Structure):
+    _fields_ = [("counts", ctypes.c_size_t * 10)]
+heap = ctypes.CDLL(None).mallinfo2
+heap.restype = Heap
+def held():
+    gc.collect()
+    sys._clear_type_cache()
+    counts = heap().counts
+    return counts[4] + counts[7]  # hblkhd and uordblks: all the bytes that malloc has given out.
+def repeat(rounds):
+    for _ in range(rounds):
+        for call in calls:
+            call()
+repeat(200)
+before = held()
+repeat(-(-int(os.environ.get("GAUSSPROP_TEST_CALLS", 30_000)) // len(calls)))
+print(held() - before)
+"""
+    printed = run_python(
+        "-c",
+        "import ctypes, gc, sys" + PRELUDE + script,
+        PYTHONMALLOC="malloc",
+        OMP_NUM_THREADS="1",
+    )
+    # The smallest block, lost by just one of the calls each time, would come to 74,000 bytes.
+    assert int(printed) < 30_000
