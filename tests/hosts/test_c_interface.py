@@ -1,6 +1,7 @@
 """Each function of the C interface against Python, by calling the shared library."""
 
 import ctypes as ct
+import os
 import sys
 
 import numpy as np
@@ -56,7 +57,10 @@ class Library:
 
 
 @pytest.fixture(scope="module")
-def c(prefixes):
+def c(request):
+    if "GAUSSPROP_C_LIBRARY" in os.environ:  # One that was built with sanitizers.
+        return Library(os.environ["GAUSSPROP_C_LIBRARY"])
+    prefixes = request.getfixturevalue("prefixes")
     suffix = "dylib" if sys.platform == "darwin" else "so"
     return Library(prefixes["shared"] / f"lib/libgaussprop.{suffix}")
 

@@ -1,0 +1,48 @@
+"""A small model of every kind that a file can hold, for mutation to start from."""
+
+import numpy as np
+
+import gaussprop
+from gaussprop import pieces
+from reference.gp_problems import problem
+from reference.switching import random_problem
+
+
+def every_kind():
+    arguments = problem(5, 3, 2)
+    inputs, targets, lengthscales = arguments[:3]
+    gp = gaussprop.GaussianProcess(*arguments, extra_noise_var=0.1)
+    online = gaussprop.OnlineGaussianProcess(gp, 6)
+    online.add(inputs[:2] + 1, targets[:2])
+    linear, policy = pieces.Linear(lengthscales, 1, 0.1), pieces.LinearPolicy(lengthscales, 1)
+    models = {"exact": gp, "online": online, "snapshot": online.snapshot()}
+    for kind, points in ("variational", inputs[:2]), ("fitc", inputs[:4].reshape(2, 2, 3)):
+        models[kind] = gaussprop.GaussianProcess(
+            *arguments, inducing_inputs=points, approximation=kind
+        )
+    for piece in (
+        linear,
+        policy,
+        pieces.RbfPolicy(inputs, targets, lengthscales),
+        pieces.Select(3, [2, 0]),
+        pieces.AngleFeatures(3, [1]),
+        pieces.Saturation([1, 2]),
+        pieces.QuadraticCost([0, 1]),
+        pieces.SaturatingCost([0, 1]),
+        pieces.Chain(policy, pieces.Saturation([1, 2])),
+        pieces.Stack(linear, gp),
+        pieces.Sum(linear, gp),
+        pieces.Append(policy),
+        gaussprop.Dynamics(gp, angles=[0], known=pieces.Linear(np.eye(2)), dt=0.1),
+    ):
+        models[type(piece).__name__] = piece
+    for coupling, lags, stimuli in (
+        ("shared", 4, 1),
+        ("shared", 1, 0),
+        ("separate", 4, 0),
+        ("correlated", 5, 1),
+        ("full", 4, 0),
+    ):
+        fields, _ = random_problem(1, 2, 3, lags, stimuli, coupling=coupling)
+        models[f"{coupling}-{lags}"] = gaussprop.SwitchingModel(**fields)
+    return models
