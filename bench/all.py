@@ -1,6 +1,6 @@
 """Time every operation through every interface, beside its fastest peer, on one core and on two.
 
-    python bench/all.py [DATA] [--write]
+    python bench/all.py [DATA] [--originals FOLDER] [--write]
 
 It lists the results from the worst ratio up. --write puts them in docs/performance.md and draws its
 chart. DATA holds the double-pendulum logs, from DFKI RIC. Run nothing else meanwhile.
@@ -21,7 +21,7 @@ HERE = Path(__file__).parent
 DOCS = HERE.parent / "docs"
 
 
-def commands(data: list[str]) -> list[list[str]]:
+def commands(data: list[str], originals: str | None) -> list[list[str]]:
     return [
         ["gp_propagate.py", "calls", *data, "--odd"],
         ["gp_propagate.py", "batches", *data],
@@ -32,6 +32,11 @@ def commands(data: list[str]) -> list[list[str]]:
         ["gp_fit.py", "sparse"],
         ["rollout.py"],
         ["switching.py"],
+        ["switching_fit.py", "posterior"],
+        ["switching_fit.py", "em"],
+        *(["hosts.py", host] for host in ("torch", "jax", "casadi")),
+        ["realtime.py"],
+        *([["octave.py", originals]] if originals else []),
     ]
 
 
@@ -103,6 +108,7 @@ def chart(rows: list[Row], path: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("data", nargs="?")
+    parser.add_argument("--originals", help="the folder of the original gpPo.m, to time in Octave")
     parser.add_argument("--write", action="store_true")
     parser.add_argument("--cores", type=int, nargs="*", default=[2, 1])
     parser.add_argument("--only", default="", help="run the commands that match this pattern")
@@ -116,7 +122,7 @@ def main() -> None:
     options.rows.parent.mkdir(exist_ok=True)
     options.rows.touch()
     for cores in options.cores:
-        for command in commands([options.data] if options.data else []):
+        for command in commands([options.data] if options.data else [], options.originals):
             if re.search(options.only, " ".join(command)):
                 run(command, cores, options.rows.resolve())
 

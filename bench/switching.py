@@ -4,7 +4,7 @@
 
 A sweep's time is the mean over sweeps 2 to 21. A whole call builds the model and infers with the
 default settings, while the peer builds its tables and does as many sweeps. The peer gets the faster
-of one BLAS thread and all. "Agree" is the share of frames on which both choose the same state.
+of one BLAS thread and all.
 """
 
 import warnings
@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
 import gaussprop
+from results import peak_bytes, report
 from switching_peer import mean_field
 from timing import machine, seconds
 
@@ -32,17 +33,20 @@ class Case(NamedTuple):
     shared_response: bool = True
     correlated_noise: bool = True
 
+    def __str__(self) -> str:
+        return f"{(self.T, self.D, self.K)} {self.name}".rstrip()
+
 
 CASES = [
-    Case("standard"),
-    Case("ten times longer", T=7040),
+    Case(""),
+    Case("", T=7040),
     Case("overlapping states", separation=0.3),
     Case("response per feature", shared_response=False),
-    Case("  independent noise", shared_response=False, correlated_noise=False),
-    Case("many features", D=100, K=8, S=5),
-    Case("short, overlapping", T=121, D=20, K=9, S=0, separation=0.3),
-    Case("small", T=200, D=8, K=4, S=0),
-    Case("tiny", T=500, D=2, K=2, S=0),
+    Case("the same, independent noise", shared_response=False, correlated_noise=False),
+    Case("", D=100, K=8, S=5),
+    Case("overlapping states", T=121, D=20, K=9, S=0, separation=0.3),
+    Case("", T=200, D=8, K=4, S=0),
+    Case("", T=500, D=2, K=2, S=0),
 ]
 
 
@@ -72,7 +76,7 @@ def problem(case: Case) -> tuple[dict[str, NDArray], NDArray, NDArray | None]:
     return arguments, gaussprop.SwitchingModel(**arguments).simulate(case.T, stimulus).y, stimulus
 
 
-def report(case: Case) -> str:
+def compare(case: Case) -> None:
     arguments, y, stimulus = problem(case)
     model = gaussprop.SwitchingModel(**arguments)
     posterior = model.infer(y, stimulus, method="mean_field")
@@ -90,29 +94,20 @@ def report(case: Case) -> str:
                 times.append(seconds(mean_field, [(arguments, y, stimulus, sweeps)], budget=0.15))
         return min(times)
 
-    with threadpool_limits(1, "openmp"):
-        serial = (ours(SWEEPS + 1) - ours(1)) / SWEEPS
-    sweep = (ours(SWEEPS + 1) - ours(1)) / SWEEPS
-    call = seconds(
-        lambda: gaussprop.SwitchingModel(**arguments).infer(y, stimulus, method="mean_field")
-    )
-    peer_sweep, peer_call = (peer(SWEEPS + 1) - peer(1)) / SWEEPS, peer(posterior.iterations)
-    return (
-        f"{case.name:21}{case.T:5}{case.D:4}{case.K:3}{case.S:3} |"
-        f"{1e6 * sweep:7.0f}{1e6 * peer_sweep:7.0f}{peer_sweep / sweep:6.1f}"
-        f"{peer_sweep / serial:9.1f} |"
-        f"{posterior.iterations:7}{1e3 * call:7.1f}{1e3 * peer_call:7.1f}"
-        f"{peer_call / call:6.1f}{agree:6.2f}"
-    )
+    def whole() -> None:
+        gaussprop.SwitchingModel(**arguments).infer(y, stimulus, method="mean_field")
+
+    sweep, memory, call = (ours(SWEEPS + 1) - ours(1)) / SWEEPS, peak_bytes(whole), seconds(whole)
+    report("mean-field sweep", case, sweep, {"Numba": (peer(SWEEPS + 1) - peer(1)) / SWEEPS})
+    peers, note = {"Numba": peer(posterior.iterations)}, f"{agree:.0%} of states agree"
+    report("infer, mean field", case, call, peers, memory=memory, note=note)
 
 
 def main() -> None:
     warnings.simplefilter("ignore", gaussprop.ConvergenceWarning)
     print(machine())
-    print(f"{'':37}| {'one sweep, µs':29}| whole call, ms")
-    print(f"{'':25}T   D  K  S |   ours  Numba ratio 1 thread | sweeps   ours  Numba ratio agree")
     for case in CASES:
-        print(report(case), flush=True)
+        compare(case)
 
 
 if __name__ == "__main__":

@@ -2,8 +2,9 @@
 
     python bench/switching_fit.py [posterior | em | cluster]
 
-The posterior's budget is 1,500 sweeps of the Numba mean field. hmmlearn fits a simpler model, with
-no response, and gets the faster of its two implementations and of one BLAS thread or all.
+The exact posterior has no peer, so its time is also given in sweeps of the Numba mean field.
+hmmlearn fits a simpler model, with no response, and gets the faster of its two implementations and
+of one BLAS thread or all.
 """
 
 import argparse
@@ -21,6 +22,7 @@ from gaussprop.switching._em import Restart, expect
 from gaussprop.switching._problem import Problem
 from gaussprop.switching._start import Starts
 from gaussprop.switching._workers import Threads, Workers, cluster
+from results import peak_bytes, report
 from switching import Case, problem
 from switching_peer import mean_field
 from timing import machine, seconds
@@ -31,22 +33,21 @@ ITERATIONS = 10
 def time_posteriors() -> None:
     arguments, y, stimulus = problem(Case(""))
     few, many = (seconds(mean_field, [(arguments, y, stimulus, n)]) for n in (1, 41))
-    print(f"1,500 sweeps of Numba's mean field at T = 704: {1500 * (many - few) / 40:.2f} s")
-    print(f"{'':27}T   D  K  sweeps  seconds")
     for case, missing in [
-        (Case("standard"), 0),
-        (Case("ten times longer", T=7040), 0),
+        (Case(""), 0),
+        (Case("", T=7040), 0),
         (Case("a tenth missing"), 0.1),
         (Case("overlapping states", separation=0.15), 0),
         (Case("response per feature", shared_response=False), 0),
-        (Case("small", T=200, D=8, K=4, S=0), 0),
+        (Case("", T=200, D=8, K=4, S=0), 0),
     ]:
         arguments, y, stimulus = problem(case)
         y[np.random.default_rng(0).random(len(y)) < missing] = np.nan
         start = time.perf_counter()
-        sweeps = gaussprop.SwitchingModel(**arguments).infer(y, stimulus).iterations
+        memory = peak_bytes(gaussprop.SwitchingModel(**arguments).infer, y, stimulus)
         took = time.perf_counter() - start
-        print(f"{case.name:23}{case.T:5}{case.D:4}{case.K:3}{sweeps:8}{took:9.3f}")
+        note = f"{took / (many - few) * 40:.0f} Numba sweeps" if case[1:] == Case("")[1:] else ""
+        report("infer, exact", case, took, memory=memory, note=note)
 
 
 def begin(case: Case, count: int) -> Restart:
@@ -74,18 +75,15 @@ def peer_iteration(restart: Restart) -> float:
 
 
 def time_iterations() -> None:
-    print("runs    T   D  K | ms: ours  1 thread  hmmlearn  ratio | default fit, s")
     for count, T, D, K in (8, 200, 8, 4), (12, 121, 20, 9), (4, 704, 40, 14), (100, 200, 8, 4):
-        restart = begin(Case("", T, D, K, S=0), count)
+        case = Case(f"in {count} runs", T, D, K, S=0)
+        restart = begin(case, count)
         runs, threads = restart.problem.runs, gaussprop.get_config()["threads"]
-        ours, serial = (iteration(restart, Threads(runs, n)) for n in (threads, 1))
-        peer, start = peer_iteration(restart), time.perf_counter()
-        gaussprop.fit_switching([y for y, _ in runs], K, restart.problem.response, progress=False)
-        print(
-            f"{count:4}{T:5}{D:4}{K:3} |{1e3 * ours:9.1f}{1e3 * serial:10.1f}{1e3 * peer:10.1f}"
-            f"{peer / ours:7.2f} |{time.perf_counter() - start:7.1f}",
-            flush=True,
-        )
+        ours = iteration(restart, Threads(runs, threads))
+        report("EM iteration", case, ours, {"hmmlearn": peer_iteration(restart)})
+        if count == 8:
+            fit = [y for y, _ in runs], K, restart.problem.response
+            report("fit_switching", case, seconds(gaussprop.fit_switching, [fit], budget=0))
 
 
 def time_cluster() -> None:
