@@ -77,6 +77,14 @@ def test_uncentred_censored_runs_in_any_units_are_fitted_as_well(through_respons
     assert_allclose(unscaled.baseline, true.baseline, atol=1)
 
 
+@pytest.mark.parametrize("size", [1e-8, 1e8])
+def test_the_activity_follows_a_change_of_the_response_s_units(size):
+    runs = draw(truth(D=3, K=2), count=1)
+    plain, scaled = (fit_switching(runs, 2, c * RESPONSE, n_restarts=1) for c in (1, size))
+    assert_allclose(size * scaled.means, plain.means, atol=0.02)
+    assert_allclose(size**2 * scaled.covs, plain.covs, atol=0.02)
+
+
 def test_few_frames_tie_the_covariances_unless_they_differ():
     for scales, tied in ([1, 1], True), ([0.03, 1], False):
         true = truth(0.9, 8, 2, covs=np.multiply.outer(scales, np.eye(8)), noise_cov=np.eye(8) / 20)

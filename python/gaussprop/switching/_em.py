@@ -66,7 +66,7 @@ class Restart:
         self.chains: list[Chains] = [(int(seed), np.empty(0, np.uint8)) for seed in seeds]
         self.ridge = problem.shrinkage or 1.0
         self.iterations = 0
-        self.activity_floor = problem.floor(start.covs.mean(axis=0))
+        self.activity_floor = problem.floor(start.covs.mean(axis=0), of_activity=True)
         self.noise_floor = problem.floor(start.noise_cov)
         self.expected_response = start.response
         self.threshold = baseline_threshold(problem.n_features)

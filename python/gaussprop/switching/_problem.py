@@ -112,12 +112,13 @@ class Problem:
         # About 1 frame, or 2 s, for the canonical response at a TR of 2 s.
         self.smoothness = np.abs(self.kernel).sum() ** 2 / 4
 
-    def floor(self, cov: FloatArray) -> Any:
+    def floor(self, cov: FloatArray, *, of_activity: bool = False) -> Any:
         """A scatter matrix that keeps an estimate of `cov`'s size from collapsing.
 
         It is negligible unless there are few frames for each feature.
         """
         D = self.n_features
         scarcity = min(1.0, D / self.n_frames) ** 2
-        variances = np.diag(cov) + 1e-6 * self.spread**2
+        units = self.unmix**2 @ self.spread**2 if of_activity else self.spread**2
+        variances = np.diag(cov) + 1e-6 * units
         return 0.05 * cov + np.diag(D * max(scarcity, 1e-6) * variances)
