@@ -142,6 +142,10 @@ def test_a_frame_holds_the_share_of_it_that_events_fill(events, shift):
         (EVENTS.replace("\t9", ""), "2 values for 3 columns"),
         (EVENTS.replace("duration", "length"), "one column named duration"),
         ("onset\tduration\n15000\t2000\n", "in seconds"),
+        ("onset\tduration\n0\t2000\n15000\t2000\n", "in seconds"),
+        ('onset\tduration\tword\n0\t1\t"Go\n2\t1\thome\n', "quotation mark"),
+        ('onset,duration,word\n0,1,"Go\n2,1,home"\n4,1,now\n', "quotation mark"),
+        ("onset,duration,trial_type\n0,1,face\n2,1,Face\n", "differ only in case"),
         ("", "no column named onset"),
     ],
 )
@@ -149,6 +153,26 @@ def test_a_bad_events_file_is_explained(tmp_path, text, message):
     (tmp_path / "events.tsv").write_text(text)
     with pytest.raises(ValueError, match=message):
         stimulus_from_events(tmp_path / "events.tsv", 5, 2)
+
+
+def test_a_condition_is_one_column_however_its_letters_are_encoded_but_keeps_its_case():
+    events = {"onset": [0, 1], "duration": [1, 1], "trial_type": ["caf\u00e9", "cafe\u0301"]}
+    assert_array_equal(stimulus_from_events(events, 2, 1).matrix, [[1], [1]])
+    events["trial_type"] = ["a", "A"]
+    assert_array_equal(stimulus_from_events(events, 2, 1, conditions=["a", "A"]).matrix, np.eye(2))
+    with pytest.raises(ValueError, match="differ only in case"):
+        stimulus_from_events(events, 2, 1, conditions=["a"])
+
+
+def test_a_stimulus_from_events_stands_for_its_matrix():
+    events = {"onset": [4, 20], "duration": [8, 8], "trial_type": ["a", "b"]}
+    one, two = (stimulus_from_events(given, 20, 2) for given in (events, [events] * 2))
+    model = SwitchingModel(**random_problem(20, 2, 2, 1, 2)[0])
+    y = model.simulate(20, one).y
+    assert_array_equal(y, model.simulate(20, one.matrix).y)
+    assert 2 * model.score(y, one) == model.score([y, y], two) == 2 * model.score(y, one.matrix)
+    profiles = [switching.lag_profile([y, y], given, 2) for given in (two, two.matrix)]
+    assert_array_equal(profiles[0].explained, profiles[1].explained)
 
 
 def test_the_lag_profile_finds_the_shift_that_corrects_the_onsets():

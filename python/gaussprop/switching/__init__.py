@@ -3,13 +3,13 @@
 `gaussprop.switching.estimator` has a scikit-learn estimator, and needs that package.
 """
 
-from gaussprop.switching._events import LagProfile, Stimulus, lag_profile, stimulus_from_events
+from gaussprop.switching._events import LagProfile, lag_profile, stimulus_from_events
 from gaussprop.switching._fit import fit_switching
 from gaussprop.switching._hrf import hrf
 from gaussprop.switching._model import SwitchingModel
 from gaussprop.switching._plots import plot_lags, plot_response, plot_states, plot_transitions
 from gaussprop.switching._preparation import Preparation, censor, fit_preparation
-from gaussprop.switching._results import FitRecord, Posterior, Simulation
+from gaussprop.switching._results import FitRecord, Posterior, Simulation, Stimulus
 from gaussprop.switching._selection import StateChoice, choose_n_states
 from gaussprop.switching._stream import Stream, StreamEstimate
 from gaussprop.switching._summaries import StateMatch, StateSummary, match_states, summarise_states

@@ -1,12 +1,12 @@
 """Python's numbers and lists of runs, in the types that the core takes."""
 
-import numbers
 from typing import Any
 
 import numpy as np
 
 from gaussprop import _core
 from gaussprop._arrays import FloatArray, real_array
+from gaussprop.switching._results import Stimulus
 
 Run = tuple[FloatArray, FloatArray | None]
 """The frames of a run, and its stimulus."""
@@ -20,15 +20,6 @@ def real_number(value: Any, name: str) -> float:
     return float(number)
 
 
-def whole_number(value: Any, name: str) -> int:
-    """`value` as an int that is not negative and fits the core's. Errors name `name`."""
-    if not isinstance(value, numbers.Integral):
-        raise TypeError(f"{name} must be an integer, got {value!r}")
-    if not 0 <= int(value) < 2**63:
-        raise ValueError(f"{name} must be neither negative nor above 2**63 - 1, got {value}")
-    return int(value)
-
-
 def is_list_of_runs(y: Any) -> bool:
     """Whether `y` is a sequence of matrices, rather than one matrix."""
     if isinstance(y, list | tuple) or (
@@ -38,8 +29,16 @@ def is_list_of_runs(y: Any) -> bool:
     return _axes(y) == 3
 
 
+def matrix_of(stimulus: Any) -> Any:
+    """What `stimulus_from_events` returns stands for its matrix."""
+    return stimulus.matrix if isinstance(stimulus, Stimulus) else stimulus
+
+
 def pair_runs(y: Any, stimulus: Any) -> list[tuple[Any, Any]]:
-    """Each run of the list `y` with its stimulus."""
+    """The run `y`, or each in a list, with its stimulus."""
+    stimulus = matrix_of(stimulus)
+    if not is_list_of_runs(y):
+        return [(y, stimulus)]
     if stimulus is None:
         return [(run, None) for run in y]
     is_list = is_list_of_runs(stimulus)
@@ -53,7 +52,7 @@ def pair_runs(y: Any, stimulus: Any) -> list[tuple[Any, Any]]:
 
 def read_runs(runs: Any, stimulus: Any, name: str = "runs") -> list[Run]:
     """One run or a list of them, as a list of arrays that agree in their columns."""
-    pairs = pair_runs(runs, stimulus) if is_list_of_runs(runs) else [(runs, stimulus)]
+    pairs = pair_runs(runs, stimulus)
     if not pairs:
         raise ValueError(f"{name} must hold at least one run")
     arrays = [

@@ -4,6 +4,8 @@ import csv
 import io
 import math
 import os
+import re
+import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,19 +17,13 @@ from gaussprop._arrays import FloatArray, real_array
 from gaussprop._integers import integer
 from gaussprop.switching._arguments import observed, read_runs, real_number
 from gaussprop.switching._hrf import hrf
+from gaussprop.switching._results import Stimulus
 from gaussprop.switching._series import convolve, shifted
 
 BLANK = {"", "n/a", "na", "nan", "none", "<na>"}
 MOST_FRAMES = 10**7
-
-
-class Stimulus(NamedTuple):
-    """What was presented at each frame."""
-
-    matrix: Any
-    """(T, S), or a list with one for each run: the share of each frame that a condition fills."""
-    conditions: list[str]
-    """The S columns' names."""
+# A run may be cut short, but an event that starts this many runs later is not timed in seconds.
+MOST_OVERRUN = 100
 
 
 class LagProfile(NamedTuple):
@@ -92,10 +88,15 @@ def _number(cells: dict[str, str], column: str, where: str, default: float = mat
 
 def _condition(value: Any) -> str:
     """A data frame turns the codes 1, 2 and n/a into 1.0, 2.0 and NaN."""
-    text = str(value).strip()
+    text = unicodedata.normalize("NFKC", str(value)).strip()
     if text.lower() in {"", "n/a", "nan", "<na>"} or value is None:
         return "n/a"
     return text.removesuffix(".0") if text.removesuffix(".0").lstrip("-").isdigit() else text
+
+
+def _holds_rows(text: str) -> bool:
+    """Whether a cell runs on into a line that starts as an event does."""
+    return re.search(r"\n\s*-?[\d.]+\s*[\t,;]|\n.*\t", text) is not None
 
 
 def _read(source: Any, name: str) -> list[_Event]:
@@ -112,6 +113,8 @@ def _read(source: Any, name: str) -> list[_Event]:
         texts = [str(cell).strip() for cell in row]
         if all(text.lower() in BLANK for text in texts):
             continue
+        if is_path and any(_holds_rows(text) for text in texts):
+            raise ValueError(f"{where}: a quotation mark that is left open takes in whole rows")
         if any(texts[len(header) :]) or any(header[len(texts) :]):
             raise ValueError(f"{where}: there are {len(texts)} values for {len(header)} columns")
         cells = dict(zip(header, texts, strict=False))
@@ -122,6 +125,24 @@ def _read(source: Any, name: str) -> list[_Event]:
         height = _number(cells, "modulation", where, 1)
         events.append(_Event(onset, duration, _condition(condition), height))
     return events
+
+
+def _columns(present: list[str], conditions: Sequence[str] | None) -> list[str]:
+    """The conditions to keep, of those that are `present`."""
+    if isinstance(conditions, str):
+        raise TypeError(f"conditions must be a list of names, got {conditions!r}")
+    chosen = [] if conditions is None else [_condition(name) for name in conditions]
+    names = present if conditions is None else chosen
+    if len(set(names)) < len(names) or (present and not set(names) & set(present)):
+        raise ValueError(f"conditions must be distinct, and name some of {present}, got {names}")
+    kept = {name.casefold(): name for name in names}
+    for name in sorted(set(present) - set(chosen)):
+        if (twin := kept.get(name.casefold(), name)) != name:
+            raise ValueError(
+                f"the trial types {name!r} and {twin!r} differ only in case: "
+                "spell them alike, or list both in conditions"
+            )
+    return names
 
 
 def _tabulate(
@@ -180,12 +201,12 @@ def stimulus_from_events(
             raise ValueError(
                 f"all of {name} start after the run's {length * tr:g} s: times are in seconds"
             )
-    if isinstance(conditions, str):
-        raise TypeError(f"conditions must be a list of names, got {conditions!r}")
-    present = sorted({event.condition for run in runs for event in run})
-    names = present if conditions is None else [_condition(name) for name in conditions]
-    if len(set(names)) < len(names) or (present and not set(names) & set(present)):
-        raise ValueError(f"conditions must be distinct, and name some of {present}, got {names}")
+        if run and (last := max(event.onset for event in run)) + shift > MOST_OVERRUN * length * tr:
+            raise ValueError(
+                f"{name} has an onset at {last:g}, far past the run's {length * tr:g} s: "
+                "times are in seconds"
+            )
+    names = _columns(sorted({event.condition for run in runs for event in run}), conditions)
     matrices = [_tabulate(run, n, tr, shift, names) for run, n in zip(runs, lengths, strict=True)]
     return Stimulus(matrices if several else matrices[0], names)
 

@@ -12,7 +12,7 @@ from gaussprop import _core
 from gaussprop._integers import integer
 from gaussprop._progress import QUIET_SECONDS
 from gaussprop._warnings import ConvergenceWarning
-from gaussprop.switching._arguments import Run, read_runs, real_number, whole_number
+from gaussprop.switching._arguments import Run, read_runs, real_number
 from gaussprop.switching._em import Restart, expect, fix_scale
 from gaussprop.switching._model import SCORING, SwitchingModel
 from gaussprop.switching._preparation import Preparation, checked_preparation
@@ -42,7 +42,7 @@ class Schedule(NamedTuple):
         if not real_number(tol, "tol") >= 0:
             raise ValueError(f"tol must be zero or more, got {tol}")
         counts = integer(n_restarts, "n_restarts", 1), integer(max_iter, "max_iter", 1)
-        return cls(*counts, float(tol), whole_number(seed, "seed"))
+        return cls(*counts, float(tol), integer(seed, "seed", 0))
 
 
 def rough_scores(

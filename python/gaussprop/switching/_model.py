@@ -8,9 +8,10 @@ from numpy.typing import ArrayLike, NDArray
 
 from gaussprop import _core
 from gaussprop._arrays import FloatArray, real_array
+from gaussprop._integers import integer
 from gaussprop._storage import Storable, restore
 from gaussprop._warnings import ConvergenceWarning
-from gaussprop.switching._arguments import is_list_of_runs, pair_runs, real_number, whole_number
+from gaussprop.switching._arguments import is_list_of_runs, matrix_of, pair_runs, real_number
 from gaussprop.switching._preparation import Preparation, checked_preparation
 from gaussprop.switching._results import FitRecord, Parameters, Posterior, Simulation
 from gaussprop.switching._stream import Stream
@@ -31,9 +32,9 @@ def _settings(
         raise ValueError(f"method must be one of {list(methods)}, got {method!r}")
     return _core.switching.Settings(
         methods[method],
-        whole_number(max_iter, "max_iter"),
+        integer(max_iter, "max_iter"),
         None if tol is None else real_number(tol, "tol"),
-        whole_number(seed, "seed"),
+        integer(seed, "seed", 0),
         0,
     )
 
@@ -214,7 +215,7 @@ class SwitchingModel(Storable, kind="switching_model"):
         On runs that no model was fitted to, it compares models. It is exact for a response of one
         lag, and otherwise an estimate, whose spread over seeds shows its error.
         """
-        settings = _core.switching.Settings(*SCORING, whole_number(seed, "seed"), 0)
+        settings = _core.switching.Settings(*SCORING, integer(seed, "seed", 0), 0)
         return sum(self._core.score(self._runs(y, stimulus), settings, SCORED_PATHS), 0.0)
 
     def estimate_stimulus(self, posterior: Posterior, stimulus: ArrayLike) -> FloatArray:
@@ -223,7 +224,7 @@ class SwitchingModel(Storable, kind="switching_model"):
             raise ValueError(
                 'this needs a model with typical_stimuli, and a posterior from method="auto"'
             )
-        given = real_array(stimulus, "stimulus")
+        given = real_array(matrix_of(stimulus), "stimulus")
         shape = len(posterior.state_probs), self.typical_stimuli.shape[1]
         if given.shape != shape:
             raise ValueError(f"stimulus must have shape {shape}, as for infer, got {given.shape}")
@@ -231,13 +232,13 @@ class SwitchingModel(Storable, kind="switching_model"):
 
     def stream(self, *, lag: int | None = None, seed: int = 0) -> Stream:
         """Start a run that arrives frame by frame. The default `lag` is the response's peak."""
-        delay = None if lag is None else whole_number(lag, "lag")
-        core = _core.switching.Stream(self._core, delay, whole_number(seed, "seed"))
+        delay = None if lag is None else integer(lag, "lag")
+        core = _core.switching.Stream(self._core, delay, integer(seed, "seed", 0))
         return Stream(core, self.preparation)
 
     def _runs(self, y: Any, stimulus: Any) -> list[tuple[Any, Any]]:
         features = y if self.preparation is None else self.preparation.transform(y)
-        return pair_runs(features, stimulus) if is_list_of_runs(y) else [(features, stimulus)]
+        return pair_runs(features, stimulus)
 
     def simulate(
         self, n_frames: int, stimulus: ArrayLike | None = None, *, seed: int = 0
@@ -245,7 +246,7 @@ class SwitchingModel(Storable, kind="switching_model"):
         """Draw one run of features. `stimulus` is (n_frames, S), as for `infer`."""
         return Simulation(
             *self._core.simulate(
-                whole_number(n_frames, "n_frames"), stimulus, whole_number(seed, "seed")
+                integer(n_frames, "n_frames"), matrix_of(stimulus), integer(seed, "seed", 0)
             )
         )
 

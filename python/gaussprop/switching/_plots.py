@@ -6,9 +6,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gaussprop._arrays import real_array
-from gaussprop.switching._events import LagProfile, Stimulus
+from gaussprop.switching._arguments import matrix_of
+from gaussprop.switching._events import LagProfile
 from gaussprop.switching._model import SwitchingModel
-from gaussprop.switching._results import Posterior
+from gaussprop.switching._results import Posterior, Stimulus
 
 
 def _axes(ax: Any, width: float = 4.5, height: float = 3.5) -> Any:
@@ -36,7 +37,7 @@ def plot_states(
     """
     probs = posterior.state_probs
     (T, K), (step, label) = probs.shape, _time(tr, "Time")
-    given = stimulus.matrix if isinstance(stimulus, Stimulus) else stimulus
+    given = matrix_of(stimulus)
     events = np.empty((T, 0)) if given is None else real_array(given, "stimulus")
     if events.ndim != 2 or len(events) != T:
         raise ValueError(f"stimulus must be one run's, of shape ({T}, S), got {events.shape}")

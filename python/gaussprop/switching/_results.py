@@ -1,6 +1,6 @@
 """What a switching model returns, for T frames, K states and D features."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +20,15 @@ class Parameters(NamedTuple):
     initial: FloatArray
     baseline: FloatArray
     typical_stimuli: FloatArray | None
+
+
+class Stimulus(NamedTuple):
+    """What was presented at each frame."""
+
+    matrix: Any
+    """(T, S), or a list with one for each run: the share of each frame that a condition fills."""
+    conditions: list[str]
+    """The S columns' names."""
 
 
 class Posterior(NamedTuple):
