@@ -10,6 +10,7 @@ from threadpoolctl import threadpool_limits
 
 from gaussprop import ConvergenceWarning, SwitchingModel, _core, fit_switching, hrf
 from gaussprop.switching import choose_n_states, match_states, summarise_states
+from gaussprop.switching._levels import levelling
 from reference.switching import exact_posterior, random_problem
 
 RESPONSE = hrf(2) / np.linalg.norm(hrf(2))
@@ -75,6 +76,35 @@ def test_uncentred_censored_runs_in_any_units_are_fitted_as_well(through_respons
     )
     assert found > known - 0.02
     assert_allclose(unscaled.baseline, true.baseline, atol=1)
+
+
+@pytest.mark.parametrize("spread", [1, 20])
+def test_runs_with_a_baseline_each_still_give_their_states(spread):
+    true, rng = truth(), np.random.default_rng(0)
+
+    def raw(y):
+        return y + rng.normal(1000, spread, 8)
+
+    parts = ([raw(y) for y in draw(true, first=first)] for first in (0, 8))
+    fitted, other = (fit_switching(runs, 4, RESPONSE, n_restarts=3) for runs in parts)
+    centred = truth(means=true.means - true.means.mean(axis=0))
+    known, found = accuracies(true, fitted, raw, match_states(centred, fitted).second)
+    # Centring a run also removes the part of its mean that its states gave it.
+    assert found > known - 0.05
+    assert match_states(fitted, other).distances.max() < 0.5
+
+
+@pytest.mark.parametrize("stay", [0.5, 0.9, 0.97])
+@pytest.mark.parametrize(("frames", "D"), [(30, 1), (30, 40), (200, 3)])
+def test_runs_with_one_baseline_are_left_as_they_are(stay, frames, D):
+    assert levelling(draw(truth(stay, D, K=2), 20, frames), 2) is None
+
+
+def test_levels_that_may_be_states_are_kept_with_a_warning():
+    runs = [NOISE[:, :2], NOISE[:, 2:4] + 9]
+    with pytest.warns(UserWarning, match="lie far apart"):
+        model = fit_switching(runs, 2, [1.0], n_restarts=1)
+    assert_allclose(np.sort(model.baseline + model.means, axis=0), [[0, 0], [9, 9]], atol=0.4)
 
 
 @pytest.mark.parametrize("size", [1e-8, 1e8])

@@ -14,6 +14,7 @@ from gaussprop._progress import QUIET_SECONDS
 from gaussprop._warnings import ConvergenceWarning
 from gaussprop.switching._arguments import Run, read_runs, real_number
 from gaussprop.switching._em import Restart, expect, fix_scale
+from gaussprop.switching._levels import levelling
 from gaussprop.switching._model import SCORING, SwitchingModel
 from gaussprop.switching._preparation import Preparation, checked_preparation
 from gaussprop.switching._problem import Problem
@@ -118,9 +119,15 @@ def run_em(
     return fix_scale(problem, averages[live[0]]), record
 
 
-def prepared_runs(runs: Any, stimulus: Any, preparation: Preparation | None) -> list[Run]:
-    step = checked_preparation(preparation)
-    return read_runs(runs if step is None else step.transform(runs), stimulus)
+def prepared_runs(
+    runs: Any, stimulus: Any, preparation: Preparation | None, n_states: int
+) -> tuple[list[Run], Preparation | None]:
+    """The runs' features, and the preparation that gave them."""
+    if (step := checked_preparation(preparation)) is None:
+        pairs = read_runs(runs, stimulus)
+        if (step := levelling([y for y, _ in pairs], integer(n_states, "n_states", 1))) is None:
+            return pairs, None
+    return read_runs(step.transform(runs), stimulus), step
 
 
 def progress_bar(label: str, shown: bool, total: int | None = None) -> Any:
@@ -163,7 +170,8 @@ def fit_switching(
             independent between features.
         shrinkage: The prior precision of the weights of a standardised stimulus. By default the
             data choose it.
-        preparation: From `fit_preparation`, if `runs` are raw. The model keeps it.
+        preparation: From `fit_preparation`, if `runs` are raw. The model keeps it. Runs whose
+            baselines lie far apart get one that keeps their features and units.
         n_restarts: How many starts compete.
         max_iter: The most iterations. Reaching it gives a `ConvergenceWarning`.
         tol: EM stops once a round of iterations adds less log likelihood than this for each frame.
@@ -172,7 +180,7 @@ def fit_switching(
         progress: Whether a long fit shows a bar.
     """
     schedule = Schedule.checked(n_restarts, max_iter, tol, seed)
-    pairs = prepared_runs(runs, stimulus, preparation)
+    pairs, preparation = prepared_runs(runs, stimulus, preparation, n_states)
     problem = Problem(pairs, n_states, response, covariance, learn_response, shrinkage)
     threads = Threads(pairs, _core.config()["threads"])
     with (

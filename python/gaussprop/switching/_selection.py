@@ -67,12 +67,13 @@ def choose_n_states(
     and `seed`. With `n_jobs`, each fit is one task.
     """
     plan = Schedule.checked(**schedule)
-    pairs = [run for run in prepared_runs(runs, stimulus, preparation) if observed(run[0]).any()]
-    if len(pairs) < 2:
-        raise ValueError(f"runs must be at least 2, so that one can be held out, got {len(pairs)}")
     if np.ndim(candidates) != 1 or len(candidates) == 0:
         raise ValueError(f"candidates must be a list of numbers of states, got {candidates!r}")
     counts = sorted({integer(count, "candidates", 1) for count in candidates})
+    prepared, _ = prepared_runs(runs, stimulus, preparation, counts[-1])
+    pairs = [run for run in prepared if observed(run[0]).any()]
+    if len(pairs) < 2:
+        raise ValueError(f"runs must be at least 2, so that one can be held out, got {len(pairs)}")
     options = response, covariance, learn_response, shrinkage
     Problem(pairs, counts[-1], *options)
     n_folds = min(integer(n_folds, "n_folds", 2), len(pairs))

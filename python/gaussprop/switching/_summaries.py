@@ -64,6 +64,14 @@ def _sustained(model: SwitchingModel) -> tuple[FloatArray, FloatArray]:
     return model.baseline + model.means @ H.sum(axis=0).T, covs
 
 
+def _mixing(model: SwitchingModel) -> FloatArray | None:
+    """The components of the model's preparation, unless that leaves each feature as it is."""
+    step = model.preparation
+    if step is None or np.array_equal(step.components.diagonal(), step.scales):
+        return None
+    return step.components
+
+
 def match_states(first: SwitchingModel, second: SwitchingModel) -> StateMatch:
     """Pair the states of two models of the same features, with the least total distance.
 
@@ -73,9 +81,7 @@ def match_states(first: SwitchingModel, second: SwitchingModel) -> StateMatch:
 
     if not (isinstance(first, SwitchingModel) and isinstance(second, SwitchingModel)):
         raise TypeError(f"first and second must be switching models, got {first!r} and {second!r}")
-    own, other = (
-        None if m.preparation is None else m.preparation.components for m in (first, second)
-    )
+    own, other = _mixing(first), _mixing(second)
     differ = own is not None and other is not None and not np.array_equal(own, other)
     if differ or first.means.shape[1] != second.means.shape[1]:
         raise ValueError("first and second must have the same features: share one preparation")
