@@ -21,6 +21,7 @@ from gaussprop import switching
 COMPONENTS, COUNTS, RESTARTS, FOLDS = 20, (3, 4, 6, 9), 9, 4
 # The labels and onsets already include the response's delay.
 LEAD = 2
+KINDS = ["auto", "tied", "diag", "full", "spherical"]
 
 
 def best_information(states: NDArray, labels: NDArray) -> float:
@@ -35,7 +36,7 @@ def best_information(states: NDArray, labels: NDArray) -> float:
     )
 
 
-def compare_states(raw: NDArray, labels: NDArray, tr: float, seed: int) -> None:
+def compare_states(raw: NDArray, labels: NDArray, tr: float, seed: int, kinds: list[str]) -> None:
     """Each method keeps the likeliest of as many restarts, and labels frames by their marginals."""
     runs = switching.fit_preparation(raw, COMPONENTS).transform(raw)
     X, lengths = np.concatenate(runs), [len(run) for run in runs]
@@ -54,8 +55,8 @@ def compare_states(raw: NDArray, labels: NDArray, tr: float, seed: int) -> None:
         return max(fits, key=lambda fit: fit.score(X, lengths)).predict_proba(X, lengths)
 
     print(f"{'Adjusted mutual information':28}" + "".join(f"  K = {K}" for K in COUNTS))
-    for name, method, more in ("gaussprop", ours, ["auto"]), ("hmmlearn", peer, ["spherical"]):
-        for covariance in ["tied", "diag", "full", *more]:
+    for name, method, other in ("gaussprop", ours, "spherical"), ("hmmlearn", peer, "auto"):
+        for covariance in (kind for kind in kinds if kind != other):
             paths = (method(K, covariance).argmax(axis=-1).reshape(labels.shape) for K in COUNTS)
             scores = "".join(f"{best_information(path, labels):7.3f}" for path in paths)
             print(f"{name + ', ' + covariance:28}{scores}", flush=True)
@@ -80,6 +81,8 @@ def decode(raw: NDArray, labels: NDArray, events: NDArray, tr: float, seed: int)
             switching.hrf(tr),
             stimulus=events[~held],
             covariance="tied",
+            n_restarts=3,
+            tol=0.02,
             preparation=switching.fit_preparation(raw[~held], COMPONENTS),
             seed=seed,
         )
@@ -131,13 +134,14 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="the folder of bold.npz and the events files")
     parser.add_argument("part", choices=["states", "decoding"])
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--covariances", nargs="+", choices=KINDS, default=KINDS)
     arguments = parser.parse_args()
     logging.getLogger("hmmlearn").setLevel(logging.ERROR)
     stored = np.load(arguments.data / "bold.npz")
     raw, tr = stored["slice"].astype(float), float(stored["tr"])
     labels = np.unique(stored["labels"], return_inverse=True)[1].reshape(raw.shape[:2])
     if arguments.part == "states":
-        compare_states(raw, labels, tr, arguments.seed)
+        compare_states(raw, labels, tr, arguments.seed, arguments.covariances)
     else:
         report_decoding(arguments.data, raw, labels, tr, arguments.seed)
     print("Data: Haxby et al., Science 293 (2001), labelled by PyMVPA. CC BY-SA 3.0.")

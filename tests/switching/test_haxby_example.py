@@ -26,3 +26,16 @@ def test_it_decodes_simulated_scanner_data(run_python, tmp_path):
 def test_it_decodes_the_real_recordings(run_python, recordings):
     canonical, instant, rest = accuracies(run_python, recordings / "haxby")
     assert min(canonical, instant) > rest + 0.2
+
+
+def test_raw_arrays_and_events_files_become_a_figure(run_python, tmp_path):
+    rng = np.random.default_rng(0)
+    on = np.tile(np.repeat([0, 1], 10), 4)
+    signal = lfilter(gaussprop.hrf(2.5), 1, np.roll(on, -2))[:, None] * rng.normal(0, 3, 30)
+    np.savez(tmp_path / "bold.npz", slice=1000 + signal + rng.normal(size=(2, 80, 30)), tr=2.5)
+    rows = "".join(f"{onset}\t25\tface\n" for onset in (25, 75, 125, 175))
+    for run in 1, 2:
+        (tmp_path / f"run-{run}_events.tsv").write_text("onset\tduration\ttrial_type\n" + rows)
+    figure = tmp_path / "states.png"
+    assert "by -5 s" in run_python("examples/haxby_states.py", tmp_path, figure, MPLBACKEND="Agg")
+    assert figure.read_bytes().startswith(b"\x89PNG")
