@@ -35,12 +35,7 @@ def use(model):
     return model.propagate(np.ones(D), np.eye(D))
 
 
-TRUSTED = pytest.mark.xfail(strict=True, reason="its saved factors are checked only to be finite")
-
-
-@pytest.mark.parametrize(
-    "kind", [pytest.param(kind, marks=TRUSTED) if kind == "online" else kind for kind in MODELS]
-)
+@pytest.mark.parametrize("kind", MODELS)
 def test_a_file_changed_under_its_checksum_is_refused_or_gives_finite_results(kind, tmp_path):
     path, rng, answered = tmp_path / "model", np.random.default_rng(0), 0
     MODELS[kind].save(path)

@@ -107,6 +107,10 @@ Window::Window(GpParameters parameters, Index capacity, const Fill& fill)
                   output.beta};
     fill(*model_, e, states_[e]);
     solve(e);
+    // The factors may have come from a file. No model that was ever built comes near this.
+    if (!(states_[e].beta.squaredNorm() < 1e100)) {
+      Status::invalid("the Cholesky factor of output %td does not fit its targets", e).raise();
+    }
   }
   publish(*model_, 1);
 }
