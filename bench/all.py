@@ -67,7 +67,7 @@ def table(rows: list[Row]) -> str:
             row.peer or "",
             ratio(row) if row.threads > 1 else "",
             ratio(alone),
-            row.note,
+            row.note or (alone.note if alone else ""),
         ]
         lines.append("| " + " | ".join(cells) + " |")
     return "\n".join(lines)

@@ -26,7 +26,7 @@ def row(n: int, D: int, E: int) -> str:
     back = sum(part[0].nbytes for part in gaussprop.rollout(gp, *start))
     return (
         f"| {n}, {D}, {E} | {len(saved) / 1e3:.1f} kB | {1e3 * (spread - local):.0f} ms | "
-        f"{1e3 * local:.2g} ms | {start[2][0].nbytes / 1e3:.1f} kB | {back / 1e3:.1f} kB |"
+        f"{1e3 * local:.3g} ms | {start[2][0].nbytes / 1e3:.1f} kB | {back / 1e3:.1f} kB |"
     )
 
 

@@ -95,7 +95,8 @@ def jax_moments(
             S[i][j] = S[j][i] = scales[pair] * total
         return M, jnp.array(S) + jnp.diag(peer.variance) - jnp.outer(M, M), V
 
-    return moments, tuple(map(jnp.asarray, (peer.inputs, peer.beta, peer.weights)))
+    caches = tuple(map(jnp.asarray, (peer.inputs, peer.beta, peer.weights)))
+    return moments, jax.block_until_ready(caches)
 
 
 def compiled(function: Callable[..., Any], *last: Any) -> Callable[..., Any]:

@@ -102,7 +102,8 @@ def compare(n: int, D: int, E: int) -> None:
     independent = partial(gaussprop.rollout, gp, model_error="independent")
     means, covs = independent(*problem)
     joint = np.c_[means[:-1], batch[0]], np.pad(covs[:-1], [(0, 0), (0, D - E), (0, D - E)])
-    bare = timed(gp.propagate, [joint]), "its propagations"
+    alone = gaussprop.get_config()["threads"] == 1
+    bare = (timed(gp.propagate, [joint]), "its propagations, on one core") if alone else None
     base = row("rollout", independent, problem, loops.rollout, last_covs, bare), "a rollout"
     row("rollout, persistent", partial(gaussprop.rollout, gp), problem, None, None, base)
     mapped = jax.vmap(loops.rollout, (None, None, 0, None))
