@@ -4,6 +4,7 @@
 #include <pybind11/pybind11.h>
 
 #include "gaussprop/array.hpp"
+#include "gil.hpp"
 
 namespace gaussprop::python {
 
@@ -30,13 +31,6 @@ struct Result {
   py::array array;
   double* data;
 };
-
-/// Calls `work` with the GIL released.
-template <class Work>
-auto without_gil(Work work) {
-  const py::gil_scoped_release unlocked;
-  return work();
-}
 
 /// Hands the values to NumPy without a copy.
 py::array to_numpy(Array&& array);

@@ -12,7 +12,7 @@ py::array copy(const double* data, const Shape& shape) {
 /// Copies the arrays that call() returns, whose shapes the Python side has checked.
 template <class Call>
 Status call_into(std::initializer_list<double*> outputs, Call call) noexcept {
-  const py::gil_scoped_acquire locked;
+  const GilHeld locked;
   try {
     if (!PyErr_Occurred()) {
       const py::tuple arrays = call();
@@ -27,6 +27,8 @@ Status call_into(std::initializer_list<double*> outputs, Call call) noexcept {
     error.restore();
   } catch (const std::exception& error) {
     PyErr_SetString(PyExc_RuntimeError, error.what());
+  } catch (...) {
+    wait_for_exit();
   }
   return Status::invalid("a custom piece raised an exception");
 }
@@ -34,7 +36,7 @@ Status call_into(std::initializer_list<double*> outputs, Call call) noexcept {
 }  // namespace
 
 PythonPiece::~PythonPiece() {
-  const py::gil_scoped_acquire locked;
+  const GilHeld locked;
   owner_ = py::object();
 }
 

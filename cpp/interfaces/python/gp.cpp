@@ -19,7 +19,7 @@ GaussianProcess build(py::handle inputs, py::handle targets, py::handle lengthsc
       extra = Argument::optional(extra_noise_var, "extra_noise_var"),
       inducing = Argument::optional(inducing_inputs, "inducing_inputs"),
       inducing_noise = Argument::optional(inducing_noise_var, "inducing_noise_var");
-  const py::gil_scoped_release unlocked;
+  const GilReleased unlocked;
   return GaussianProcess({x, y, scales, signal, noise, offset, extra, inducing, inducing_noise},
                          kind);
 }
@@ -94,10 +94,8 @@ void bind_gp(py::module_ module) {
       .def("jacobians", &jacobians)
       .def("vjp", &vjp)
       .def("predict", &predict_at)
-      .def("to_record", py::overload_cast<const GaussianProcess&>(&to_record),
-           py::call_guard<py::gil_scoped_release>())
-      .def_static("from_record", &restore_gaussian_process,
-                  py::call_guard<py::gil_scoped_release>())
+      .def("to_record", py::overload_cast<const GaussianProcess&>(&to_record), Unlocked())
+      .def_static("from_record", &restore_gaussian_process, Unlocked())
       .def_property_readonly("kind", &GaussianProcess::kind)
       .def_property_readonly("log_likelihood", [](py::handle self) {
         return read_only(self.cast<const GaussianProcess&>().log_likelihood(), self);

@@ -10,8 +10,6 @@ namespace gaussprop::python {
 namespace {
 
 using Range = std::array<double, 2>;
-using Unlocked = py::call_guard<py::gil_scoped_release>;
-
 std::unique_ptr<GpLikelihood> make_likelihood(py::handle inputs, py::handle targets, GpKind kind,
                                               Range mean, Range signal, Range noise) {
   return std::make_unique<GpLikelihood>(

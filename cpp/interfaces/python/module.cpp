@@ -3,6 +3,7 @@
 
 #include "gaussprop/config.hpp"
 #include "gaussprop/interrupt.hpp"
+#include "gil.hpp"
 
 namespace py = pybind11;
 
@@ -23,7 +24,7 @@ PYBIND11_MODULE(_core, module) {
   // A mistyped GAUSSPROP_ISA stops the import, rather than pass unnoticed.
   gaussprop::config();
   gaussprop::set_interrupt_poll([] {
-    const py::gil_scoped_acquire locked;
+    const gaussprop::python::GilHeld locked;
     if (PyErr_CheckSignals() != 0) throw py::error_already_set();
     return false;
   });

@@ -48,9 +48,8 @@ void bind_pieces(py::module_ module) {
                   [](py::object owner, Index inputs, Index outputs) {
                     return Piece(std::make_shared<PythonPiece>(std::move(owner), inputs, outputs));
                   })
-      .def_static("from_record", &restore_piece, py::call_guard<py::gil_scoped_release>())
-      .def("to_record", py::overload_cast<const Piece&>(&to_record),
-           py::call_guard<py::gil_scoped_release>())
+      .def_static("from_record", &restore_piece, Unlocked())
+      .def("to_record", py::overload_cast<const Piece&>(&to_record), Unlocked())
       .def("propagate", &propagate_piece)
       .def("vjp", &vjp_piece)
       .def("with_parameters",

@@ -9,8 +9,6 @@
 namespace gaussprop::python {
 namespace {
 
-using Unlocked = py::call_guard<py::gil_scoped_release>;
-
 Record make_record(std::string kind, const std::map<std::string, py::object>& arrays) {
   Record record{std::move(kind), {}};
   for (const auto& [name, value] : arrays) {

@@ -194,7 +194,7 @@ void bind_switching(py::module_ module) {
       .def(py::init(&make_model))
       .def("parameters", &parameters)
       .def("to_record", &to_record)
-      .def_static("from_record", &restore_switching_model, py::call_guard<py::gil_scoped_release>())
+      .def_static("from_record", &restore_switching_model, Unlocked())
       .def("infer", &infer)
       .def("infer_runs", &infer_runs)
       .def("score", &score)

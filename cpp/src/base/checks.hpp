@@ -40,7 +40,7 @@ Shape broadcast_batches(const char* first_name, const Shape& first, const char* 
 /// The position in an array of shape `from` of element `flat` of its broadcast to `to`.
 Index broadcast_source(const Shape& from, const Shape& to, Index flat) noexcept;
 
-/// Refuses a job that needs more than the machine's memory. `job` starts the message, and
+/// Refuses a job that needs more memory than is left. `job` starts the message, and
 /// `way_out` ends it.
 void require_memory(double bytes, const std::string& job, const char* way_out);
 

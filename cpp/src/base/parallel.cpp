@@ -13,6 +13,7 @@
 #include <thread>
 #include <utility>
 
+#include "base/fork.hpp"
 #include "base/interrupt.hpp"
 #include "gaussprop/interrupt.hpp"
 
@@ -80,7 +81,7 @@ void check_interrupt() {
 namespace {
 
 // A forked child inherits libgomp's pool but not its threads, and would wait for them for ever.
-bool forked = false;
+bool forked = may_have_inherited(reinterpret_cast<const void*>(&omp_get_max_threads));
 [[maybe_unused]] const int fork_handler = pthread_atfork(nullptr, nullptr, [] { forked = true; });
 
 // When other threads hold the cores, as OpenBLAS's do for a while after each product, OpenMP's
