@@ -35,6 +35,10 @@ class CostWorkspace {
   Status evaluate(const double* mean, const double* cov, const double* controls, double& cost,
                   CostGradientView gradient) noexcept;
 
+  /// As above, but calls `between` after each step, and throws what that does.
+  Status evaluate(const double* mean, const double* cov, const double* controls, double& cost,
+                  CostGradientView gradient, void (*between)());
+
   /// After evaluate: the states that it passed through, (H + 1, E) and (H + 1, E, E).
   const Trajectory& trajectory() const noexcept;
 

@@ -44,7 +44,7 @@ class Planner {
   /// Allocates nothing. A failure changes nothing.
   Status step(const double* mean, const double* cov) noexcept;
 
-  /// As above, but checks the shapes too, and throws std::invalid_argument.
+  /// As above, but checks the shapes too, throws std::invalid_argument, and hears interrupts.
   void step(const ArrayView& mean, const ArrayView& cov);
 
   const Plan& plan() const noexcept;
@@ -54,6 +54,8 @@ class Planner {
   void reset(const ArrayView& controls = {});
 
  private:
+  Status search(const double* mean, const double* cov, void (*between)());
+
   struct State;
   std::unique_ptr<State> state_;
 };

@@ -3,6 +3,7 @@
 
 #include "gaussprop/config.hpp"
 #include "gaussprop/interrupt.hpp"
+#include "gaussprop/memory.hpp"
 #include "gil.hpp"
 
 namespace py = pybind11;
@@ -35,6 +36,7 @@ PYBIND11_MODULE(_core, module) {
                     "threads"_a = config.threads, "openmp"_a = config.openmp,
                     "compiler"_a = config.compiler, "eigen"_a = config.eigen);
   });
+  module.def("require_memory", &gaussprop::require_memory);
   gaussprop::python::bind_record(module);
   gaussprop::python::bind_gp(module.def_submodule("gp"));
   gaussprop::python::bind_gp_learning(module.attr("gp"));

@@ -4,10 +4,14 @@
 
 #include <cstdint>
 
+#include "gaussprop/memory.hpp"
+
 namespace gaussprop {
 
-Buffer::Buffer(Index size)
-    : size_(size), data_(static_cast<double*>(::operator new(sizeof(double) * size, kLine))) {}
+Buffer::Buffer(Index size) : size_(size) {
+  require_memory(8.0 * size, "this call", "use a smaller model or batch");
+  data_.reset(static_cast<double*>(::operator new(sizeof(double) * size, kLine)));
+}
 
 void Buffer::prefer_huge_pages() noexcept {
 #ifdef MADV_HUGEPAGE

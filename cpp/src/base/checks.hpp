@@ -3,6 +3,7 @@
 #include <string>
 
 #include "gaussprop/array.hpp"
+#include "gaussprop/memory.hpp"
 #include "gaussprop/status.hpp"
 
 // Checks of arguments. Each throws std::invalid_argument with a message that names the argument.
@@ -39,9 +40,5 @@ Shape broadcast_batches(const char* first_name, const Shape& first, const char* 
 
 /// The position in an array of shape `from` of element `flat` of its broadcast to `to`.
 Index broadcast_source(const Shape& from, const Shape& to, Index flat) noexcept;
-
-/// Refuses a job that needs more memory than is left. `job` starts the message, and
-/// `way_out` ends it.
-void require_memory(double bytes, const std::string& job, const char* way_out);
 
 }  // namespace gaussprop

@@ -1,7 +1,7 @@
 #include "gaussprop/memory.hpp"
 
-#include "base/checks.hpp"
 #include "base/free_memory.hpp"
+#include "gaussprop/status.hpp"
 
 namespace gaussprop {
 

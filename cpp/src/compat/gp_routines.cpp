@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "base/checks.hpp"
+#include "base/interrupt.hpp"
 #include "base/parallel.hpp"
 #include "compat/gp_arguments.hpp"
 #include "compat/shapes.hpp"
@@ -53,6 +54,7 @@ class Call {
     Vector unused(D + D * D);
     for (std::size_t moment = 0; moment < 3; ++moment) {
       for (Index row = 0; row < outputs_[moment].shape.size(); ++row) {
+        check_interrupt();
         Array unit[] = {Array(Shape{E}), Array(Shape{E, E}), Array(Shape{D, E})};
         unit[moment][moment == 2 ? row % D * E + row / D : row] = 1;
         gp::Adjoint adjoint(model_);
@@ -78,6 +80,8 @@ class Call {
   MomentsView moments() { return {outputs_[0].data(), outputs_[1].data(), outputs_[2].data()}; }
 
   void append_derivatives(Index cols) {
+    require_memory(8.0 * model_.E * (1 + model_.E + model_.D) * cols, "a set of derivatives",
+                   "use a smaller model");
     for (std::size_t k = 0; k < 3; ++k)
       outputs_.emplace_back(Shape{outputs_[k].shape.size(), cols});
   }

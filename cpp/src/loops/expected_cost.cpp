@@ -173,6 +173,11 @@ Status CostWorkspace::evaluate(const double* mean, const double* cov, const doub
   return state_->evaluate(mean, cov, controls, cost, gradient, [] {});
 }
 
+Status CostWorkspace::evaluate(const double* mean, const double* cov, const double* controls,
+                               double& cost, CostGradientView gradient, void (*between)()) {
+  return state_->evaluate(mean, cov, controls, cost, gradient, between);
+}
+
 const Trajectory& CostWorkspace::trajectory() const noexcept { return state_->trajectory; }
 
 Array CostWorkspace::parameter_gradient() { return state_->parameter_gradient(); }

@@ -1,5 +1,6 @@
 #include <limits>
 
+#include "base/interrupt.hpp"
 #include "loops/box_search.hpp"
 #include "loops/chance.hpp"
 #include "loops/expected_cost.hpp"
@@ -53,8 +54,8 @@ struct Planner::State {
     }
   }
 
-  Status evaluate(const double* mean, const double* cov, double& cost) noexcept {
-    return work.evaluate(mean, cov, controls.data(), cost, {gradient.data()});
+  Status evaluate(const double* mean, const double* cov, double& cost, void (*between)()) {
+    return work.evaluate(mean, cov, controls.data(), cost, {gradient.data()}, between);
   }
 
   /// Starts the search at the controls just evaluated. It moves each in units that would use up the
@@ -75,7 +76,7 @@ struct Planner::State {
   }
 
   /// Evaluates the search's trial, and keeps it if it is the best.
-  void continue_search(const double* mean, const double* cov) noexcept {
+  void continue_search(const double* mean, const double* cov, void (*between)()) {
     for (Index i = 0; i < H * U; ++i) {
       const double x = search.trial[i],
                    inside = std::clamp(origin[i] + unit[i] * x, lower[i], upper[i]);
@@ -83,7 +84,7 @@ struct Planner::State {
     }
     double cost = 0;
     // A trial that diverges is only a bad trial.
-    if (!evaluate(mean, cov, cost).ok()) cost = std::numeric_limits<double>::infinity();
+    if (!evaluate(mean, cov, cost, between).ok()) cost = std::numeric_limits<double>::infinity();
     gradient.array() *= unit.array();
     if (search.update(cost, gradient)) keep(cost);
   }
@@ -124,17 +125,17 @@ Planner::Planner(Planner&&) noexcept = default;
 Planner& Planner::operator=(Planner&&) noexcept = default;
 Planner::~Planner() = default;
 
-Status Planner::step(const double* mean, const double* cov) noexcept {
+Status Planner::search(const double* mean, const double* cov, void (*between)()) {
   State& s = *state_;
   const BoxSearch& search = s.search;
   s.controls = s.guess.cwiseMax(s.lower).cwiseMin(s.upper);
   double cost = 0;
-  if (Status status = s.evaluate(mean, cov, cost); !status.ok()) return status;
+  if (Status status = s.evaluate(mean, cov, cost, between); !status.ok()) return status;
   s.keep(cost);
   s.start_search(cost);
   Plan& plan = s.plan;
   for (plan.iterations = 1; plan.iterations < s.budget && !search.converged(); ++plan.iterations) {
-    s.continue_search(mean, cov);
+    s.continue_search(mean, cov, between);
   }
   plan.converged = search.converged();
   plan.violation = s.chance ? s.chance->violation(plan.trajectory) : 0;
@@ -144,9 +145,13 @@ Status Planner::step(const double* mean, const double* cov) noexcept {
   return {};
 }
 
+Status Planner::step(const double* mean, const double* cov) noexcept {
+  return search(mean, cov, [] {});
+}
+
 void Planner::step(const ArrayView& mean, const ArrayView& cov) {
   require_state(mean, cov, state_->E);
-  step(mean.data, cov.data).require();
+  search(mean.data, cov.data, check_interrupt).require();
 }
 
 const Plan& Planner::plan() const noexcept { return state_->plan; }
