@@ -21,6 +21,18 @@ def switching(K=3, D=2, L=3):
 def memory(field):
     return 1024 * int(open("/proc/self/status").read().split(field + ":")[1].split()[0])
 """
+HEAP = """
+import ctypes, gc, sys
+class Heap(ctypes.Structure):
+    _fields_ = [("counts", ctypes.c_size_t * 10)]
+heap = ctypes.CDLL(None).mallinfo2
+heap.restype = Heap
+def held():
+    gc.collect()
+    sys._clear_type_cache()
+    counts = heap().counts
+    return counts[4] + counts[7]  # hblkhd and uordblks: all the bytes that malloc has given out.
+"""
 
 # Each needs more than the 0.25 GB that are left, and most need less than the process's whole limit.
 TOO_LARGE = {
@@ -34,6 +46,13 @@ TOO_LARGE = {
     "wide.predict(x)": "split",
     "gaussprop.rollout(gp, x, s, np.zeros((100, 0)))": "split",
     "gaussprop.sample_rollouts(gp, m, s, np.zeros((100, 0)), particles=400_000)": "particles",
+    "GaussianProcess(np.eye(5, 1000), x[:50].reshape(5, 20), 9, 1, 1).vjp(x[:1000, 0], eye)": (
+        "smaller model"
+    ),
+    "gaussprop.Linear(eye[:9, :200]).jacobians(x[:200, 0], eye[:200, :200])": "vjp",
+    "gaussprop.Planner(gaussprop.Linear([0, 1]), gaussprop.Linear([1]), 10**7, -1, 1)": "fewer",
+    "gaussprop.resample_log(x[:4], None, [0, 1, 2, 1e8], 1)": "split",
+    "gaussprop.compat.gp0d(pilco(5, 200, 9), x[:200, 0], eye[:200, :200])": "smaller model",
     "switching(K=30).infer(x)": "shorter runs",
     "switching(K=30, L=1).infer(x)": "shorter runs",
     "switching(K=30).score(x)": "shorter runs",
@@ -46,6 +65,10 @@ TOO_LARGE = {
 def test_a_job_past_the_memory_left_is_refused_at_once_with_the_way_out(run_python, job):
     script = f"""
 wide = GaussianProcess(x[:5], x[:2500].reshape(5, 1000), 1, 1, 0.5)
+eye = np.eye(1000)
+def pilco(n, D, E):
+    return {{"inputs": eye[:n, :D], "targets": eye[:n, :E], "hyp": np.zeros((D + 2, E))}}
+import scipy.interpolate
 ballast = np.empty(2**27)
 limit = memory("VmSize") + 250_000_000
 resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
@@ -58,6 +81,40 @@ except ValueError as error:
     printed = run_python("-c", PRELUDE + script, OMP_NUM_THREADS="2", OPENBLAS_NUM_THREADS="1")
     assert re.search(rf"needs [\d.]+ GB of memory.*{TOO_LARGE[job]}", printed)
     assert float(printed.split()[0]) < 1
+
+
+def test_a_long_wide_log_needs_memory_in_proportion_to_its_size(run_python):
+    script = """
+log = np.tile(x[:50_000], 15)
+start = memory("VmHWM")
+features = gaussprop.pieces.AngleFeatures(30, [0]).predict(log).mean
+assert np.allclose(features, np.c_[log[:, 1:], np.sin(log[:, 0]), np.cos(log[:, 0])])
+print((memory("VmHWM") - start) / log.nbytes)
+"""
+    # Each row's covariances would be 62 times the log.
+    assert float(run_python("-c", PRELUDE + script)) < 10
+
+
+def test_memory_does_not_grow_from_one_episode_to_the_next(run_python):
+    script = """
+from gaussprop.pieces import LinearPolicy, QuadraticCost
+model, policy, cost = None, LinearPolicy([[0.1, 0.1]]), QuadraticCost(m)
+def episode(k):
+    global model, policy
+    rows = slice(50 * k, 50 * k + 50)
+    model = gaussprop.fit_dynamics(x[rows], x[::-1, 0][rows], start=model, restarts=0, max_iter=5)
+    policy = gaussprop.optimise_policy(model, cost, m, s, policy, 5, max_iter=2).policy
+    gaussprop.Planner(model, cost, 3, -1, 1, iterations=2).step(m, s)
+for k in range(20):
+    episode(k)
+before = held()
+for k in range(20, 120):
+    episode(k)
+print(held() - before)
+"""
+    printed = run_python("-c", PRELUDE + HEAP + script, PYTHONMALLOC="malloc", OMP_NUM_THREADS="1")
+    # One model holds over 20,000 bytes.
+    assert int(printed) / 100 < 1000
 
 
 def test_repeated_calls_leak_nothing(run_python):
@@ -84,15 +141,6 @@ calls = [
     lambda: chain.infer(x[:3], method="mean_field"),
     lambda: stream.update(m),
 ]
-class Heap(ctypes.Structure):
-    _fields_ = [("counts", ctypes.c_size_t * 10)]
-heap = ctypes.CDLL(None).mallinfo2
-heap.restype = Heap
-def held():
-    gc.collect()
-    sys._clear_type_cache()
-    counts = heap().counts
-    return counts[4] + counts[7]  # hblkhd and uordblks: all the bytes that malloc has given out.
 def repeat(rounds):
     for _ in range(rounds):
         for call in calls:
@@ -102,11 +150,6 @@ before = held()
 repeat(-(-int(os.environ.get("GAUSSPROP_TEST_CALLS", 30_000)) // len(calls)))
 print(held() - before)
 """
-    printed = run_python(
-        "-c",
-        "import ctypes, gc, sys" + PRELUDE + script,
-        PYTHONMALLOC="malloc",
-        OMP_NUM_THREADS="1",
-    )
+    printed = run_python("-c", PRELUDE + HEAP + script, PYTHONMALLOC="malloc", OMP_NUM_THREADS="1")
     # The smallest block, lost by just one of the calls each time, would come to 74,000 bytes.
     assert int(printed) < 30_000

@@ -1,16 +1,21 @@
 import pytest
 
-# Each call would take minutes.
+# Each call would take minutes. Timers count the CPU's time, which other programs cannot stretch.
 SCRIPT = """
-import os, signal, threading
+import signal, time
 import numpy as np
+import scipy.optimize
 import gaussprop as g
 
 x = np.random.default_rng(0).normal(size=(600, 3))
 gp = g.GaussianProcess(x, -0.1 * x[:, :2], 0.5, 1.0, 0.1)
 start, u = (np.zeros(2), np.eye(2)), np.zeros((500_000, 1))
 cost, sensor = g.pieces.QuadraticCost([0, 0]), g.Linear([1, 0], noise_std=1)
+policy, planner = g.pieces.LinearPolicy([[1, 1]]), g.Planner(gp, cost, 100_000, -1, 1)
+log = np.random.default_rng(0).normal(size=(4000, 20))
+controller = {"inputs": log[:100], "targets": log[:100], "hyp": np.ones((22, 20))}
 expected = g.rollout(gp, *start, u[:3]).covs
+signal.signal(signal.SIGPROF, signal.default_int_handler)
 for call in [
     lambda: g.rollout(gp, *start, u),
     lambda: g.rollout(gp, *start, u.reshape(2, -1, 1), model_error="independent"),
@@ -19,17 +24,26 @@ for call in [
     lambda: g.expected_cost(gp, cost, *start, u[:200_000]),
     lambda: g.smooth_states(gp, sensor, *start, np.nan * u, u),
     lambda: g.Dynamics(gp).propagate(np.zeros((500_000, 3)), np.eye(3)),
+    lambda: g.optimise_policy(gp, cost, *start, policy, 100_000),
+    lambda: planner.step(*start),
+    lambda: planner.step(*start),
+    lambda: g.compat.gp2d(controller, log[0], np.eye(20)),
+    lambda: g.fit_dynamics(log[:, :1], log[:, 1:], restarts=10**6),
 ]:
-    threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
+    began = time.thread_time()
+    signal.setitimer(signal.ITIMER_PROF, 0.2)
     # Python hears the signal in the end anyway, so a call that ignores it must not get that far.
-    signal.alarm(20)
+    signal.alarm(60)
     try:
         call()
     except KeyboardInterrupt:
-        print(np.array_equal(g.rollout(gp, *start, u[:3]).covs, expected))
+        prompt = time.thread_time() - began < 1.2
+        print(prompt and np.array_equal(g.rollout(gp, *start, u[:3]).covs, expected))
 """
 
 
 @pytest.mark.parametrize("threads", ["1", "2"])
-def test_ctrl_c_stops_each_long_loop_and_leaves_the_model_usable(run_python, threads):
-    assert run_python("-c", SCRIPT, OMP_NUM_THREADS=threads).split() == ["True"] * 7
+def test_ctrl_c_stops_each_long_loop_within_a_second_and_leaves_the_model_usable(
+    run_python, threads
+):
+    assert run_python("-c", SCRIPT, OMP_NUM_THREADS=threads).split() == ["True"] * 12

@@ -1,5 +1,5 @@
 from collections.abc import Sequence
-from typing import ClassVar, TypeAlias
+from typing import ClassVar, Protocol, TypeAlias
 
 from numpy.typing import ArrayLike
 
@@ -15,7 +15,20 @@ class Kind:
     fitc: ClassVar[Kind]
     name: str
 
-class GaussianProcess:
+class Propagating(Protocol):
+    def propagate(self, mean: ArrayLike, cov: ArrayLike, noise: bool, /) -> _Moments: ...
+    def vjp(
+        self,
+        mean: ArrayLike,
+        cov: ArrayLike,
+        mean_cotangent: ArrayLike,
+        cov_cotangent: ArrayLike,
+        cross_cov_cotangent: ArrayLike,
+        noise: bool,
+        /,
+    ) -> tuple[_Moments, FloatArray, FloatArray]: ...
+
+class GaussianProcess(Propagating):
     kind: Kind
     inputs: FloatArray
     targets: FloatArray
@@ -41,22 +54,11 @@ class GaussianProcess:
         kind: Kind,
         /,
     ) -> None: ...
-    def propagate(self, mean: ArrayLike, cov: ArrayLike, noise: bool, /) -> _Moments: ...
     def jacobians(
         self, mean: ArrayLike, cov: ArrayLike, noise: bool, /
     ) -> tuple[
         _Moments, FloatArray, FloatArray, FloatArray, FloatArray, FloatArray, FloatArray
     ]: ...
-    def vjp(
-        self,
-        mean: ArrayLike,
-        cov: ArrayLike,
-        mean_cotangent: ArrayLike,
-        cov_cotangent: ArrayLike,
-        cross_cov_cotangent: ArrayLike,
-        noise: bool,
-        /,
-    ) -> tuple[_Moments, FloatArray, FloatArray]: ...
     def predict(self, x: ArrayLike, noise: bool, slopes: bool, /) -> tuple[FloatArray, ...]: ...
     def to_record(self) -> Record: ...
     @staticmethod

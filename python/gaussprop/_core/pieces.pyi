@@ -6,9 +6,9 @@ from numpy.typing import ArrayLike
 from gaussprop._arrays import FloatArray
 
 from . import Record
-from .gp import GaussianProcess, _Moments
+from .gp import GaussianProcess, Propagating
 
-class Piece:
+class Piece(Propagating):
     inputs: int
     outputs: int
     kind: str
@@ -29,14 +29,3 @@ class Piece:
     def to_record(self) -> Record: ...
     def array(self, name: str, /) -> FloatArray | None: ...
     def with_parameters(self, parameters: ArrayLike, /) -> Piece: ...
-    def propagate(self, mean: ArrayLike, cov: ArrayLike, noise: bool, /) -> _Moments: ...
-    def vjp(
-        self,
-        mean: ArrayLike,
-        cov: ArrayLike,
-        mean_cotangent: ArrayLike,
-        cov_cotangent: ArrayLike,
-        cross_cov_cotangent: ArrayLike,
-        noise: bool,
-        /,
-    ) -> tuple[_Moments, FloatArray, FloatArray]: ...

@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from gaussprop import _core
 from gaussprop._arrays import FloatArray, real_array
+from gaussprop.dynamics._time import Duration, step_length, time_array
 from gaussprop.pieces import AngleFeatures
 
 # A pause of more sample intervals than this, and longer than a step, is a hole in the log.
@@ -16,18 +18,19 @@ SHORTEST_STEP = 0.5
 
 
 class Log(NamedTuple):
-    """Checked states (T, E), the controls between them (T - 1, U), and any times (T,)."""
+    """Checked states (T, E), the controls between (T - 1, U), any times (T,), and the angles."""
 
     states: FloatArray
     controls: FloatArray
     times: FloatArray | None
+    angles: NDArray[np.int_]
 
 
 def resample_log(
     states: ArrayLike,
     controls: ArrayLike | None,
     times: ArrayLike,
-    dt: float,
+    dt: Duration,
     *,
     angles: ArrayLike = (),
 ) -> tuple[FloatArray, FloatArray]:
@@ -36,7 +39,8 @@ def resample_log(
     States are interpolated by monotone cubics, and are NaN within a hole in the log. Each control
     is held until the next sample, and averaged over each step. Wrapped `angles` are unwrapped.
     """
-    return even_steps(_read_log(states, controls, times, angles, ""), dt)
+    log = _read_log(states, controls, time_array(times, "times"), angles, "")
+    return even_steps(log, step_length(dt), whole_holes=True)
 
 
 def read_logs(states: Any, controls: Any, times: Any, angles: ArrayLike) -> list[Log]:
@@ -46,18 +50,28 @@ def read_logs(states: Any, controls: Any, times: Any, angles: ArrayLike) -> list
     count = len(states)
     for name, each in ("controls", controls), ("times", times):
         if each is not None and not (isinstance(each, Sized) and len(each) == count):
-            raise ValueError(f"{name} must be a list with an entry for each of the {count} logs")
+            raise ValueError(
+                f"{name} must be a list with an entry for each of the {count} logs in states. If "
+                "those are the columns of one log, join them with np.column_stack"
+            )
     absent = [None] * count
     rows = zip(states, *(absent if x is None else x for x in (controls, times)), strict=True)
     logs = [_read_log(x, u, t, angles, f"[{k}]") for k, (x, u, t) in enumerate(rows)]
     widths = [(log.states.shape[1], log.controls.shape[1]) for log in logs]
     if len(set(widths)) > 1:
         raise ValueError(f"all logs must have as many states and controls, got {widths}")
+    if len(headers := {tuple(_names(x)) for x in states} - {()}) > 1:
+        raise ValueError(f"all states must have the same columns in one order, got {headers}")
     return logs
 
 
-def even_steps(log: Log, dt: float | None) -> tuple[FloatArray, FloatArray]:
-    """The log's states every `dt`, and the controls between. Without times it has them already."""
+def even_steps(
+    log: Log, dt: float | None, *, whole_holes: bool = False
+) -> tuple[FloatArray, FloatArray]:
+    """The log's states every `dt`, and the controls between. Without times it has them already.
+
+    Unless `whole_holes`, only a few of the steps within a hole are kept, however long it is.
+    """
     from scipy.interpolate import PchipInterpolator
 
     if log.times is None:
@@ -65,17 +79,27 @@ def even_steps(log: Log, dt: float | None) -> tuple[FloatArray, FloatArray]:
     times = log.times - log.times[0]
     pauses = np.diff(times)
     usual = float(np.median(pauses))
-    if dt is None or not SHORTEST_STEP * usual <= dt < np.inf:
+    if dt is None or dt < SHORTEST_STEP * usual:
         raise ValueError(
-            f"dt must be finite, and at least half the usual interval of times, {usual:g}; got {dt}"
+            f"dt must be in the units of times, and at least half the usual interval between them, "
+            f"{usual:g}; got {dt}"
         )
     # The margin is for times that rounding leaves just off a multiple of dt.
     margin = 1e-3 * usual
-    grid = dt * np.arange(int((times[-1] + margin) / dt) + 1)
-    states = PchipInterpolator(times, log.states)(np.minimum(grid, times[-1]))
     holes = pauses > max(LONGEST_PAUSE * usual, dt + margin)
-    for start, end in zip(times[:-1][holes], times[1:][holes], strict=True):
-        states[(grid > start + margin) & (grid < end - margin)] = np.nan
+    count = np.floor((times[-1] + margin) / dt) + 1
+    if whole_holes:
+        size = 8 * count * (log.states.shape[1] + log.controls.shape[1] + 6)
+        _core.require_memory(size, f"a log of {count:.0f} steps", "split it where its times jump")
+        grid = dt * np.arange(count)
+    else:
+        firsts = np.maximum(np.floor(times[np.r_[True, holes]] / dt) - 1, 0)
+        ends = np.minimum(np.floor(times[np.r_[holes, True]] / dt) + 3, count)
+        grid = dt * np.unique(np.concatenate(list(map(np.arange, firsts, ends))))
+    states = PchipInterpolator(times, log.states)(np.minimum(grid, times[-1]))
+    pause = np.minimum(np.searchsorted(times, grid, "right"), len(pauses)) - 1
+    inside = (grid > times[pause] + margin) & (grid < times[pause + 1] - margin)
+    states[holes[pause] & inside] = np.nan
 
     # Integrating the departure from the first control keeps a constant one exactly constant.
     impulses = (log.controls - log.controls[0]) * pauses[:, None]
@@ -86,8 +110,21 @@ def even_steps(log: Log, dt: float | None) -> tuple[FloatArray, FloatArray]:
     return states, controls
 
 
-def angle_indices(angles: ArrayLike, n_states: int) -> NDArray[np.int_]:
+def _names(table: Any) -> list[Any]:
+    """The names of a data frame's or a structured array's columns."""
+    if isinstance(table, np.ndarray):
+        return list(table.dtype.names or ())
+    return list(getattr(table, "columns", ()))
+
+
+def _angle_indices(angles: Any, names: list[Any], n_states: int) -> NDArray[np.int_]:
     """`angles` as indices of the state, checked by the core's rules."""
+    given = np.asarray(angles, dtype=object).ravel().tolist()
+    if any(isinstance(angle, str) for angle in given):
+        if unknown := [angle for angle in given if angle not in names]:
+            known = f"names from {names}" if names else "a data frame's names"
+            raise ValueError(f"angles must be indices or {known}, got {unknown[0]!r}")
+        angles = [names.index(angle) for angle in given]
     AngleFeatures(n_states, angles)
     return np.asarray(angles, dtype=int).reshape(-1)
 
@@ -110,8 +147,23 @@ def _table(value: ArrayLike, name: str) -> FloatArray:
         raise ValueError(f"{name} must have a row for each sample, got shape {table.shape}")
     if not np.isfinite(table).all():
         row = np.argwhere(~np.isfinite(table))[0, 0]
-        raise ValueError(f"{name} must be finite, but row {row} is {table[row]}")
+        raise ValueError(
+            f"{name} must be finite, but row {row} is {table[row]}: drop such rows from the log, "
+            "and give the times of the rest"
+        )
     return table[:, None] if table.ndim == 1 else table
+
+
+def _unwrapped(angle: FloatArray, name: str) -> FloatArray:
+    size, steps = np.abs(angle).max(), np.abs(np.diff(angle))
+    if size <= 360 and steps.max() > 270 and np.median(steps) < 90:
+        raise ValueError(
+            f"{name} must be in radians, but it jumps by {steps.max():.0f} at row "
+            f"{steps.argmax() + 1}, as degrees do: convert it with np.radians"
+        )
+    # Wrapping keeps an angle within one turn or, by C's fmod, within a turn of zero. Any other is
+    # unwrapped already, however fast it moves.
+    return np.unwrap(angle) if np.ptp(angle) < 2.5 * np.pi or size < 2.1 * np.pi else angle
 
 
 def _read_log(
@@ -131,14 +183,12 @@ def _read_log(
             f"controls{which} must have {T - 1} or {T} rows to match states{which} of shape "
             f"{x.shape}, got shape {u.shape}: samples go in rows"
         )
-    for angle in angle_indices(angles, x.shape[1]):
-        # Wrapping keeps an angle within one turn or, by C's fmod, within a turn of zero. Any other
-        # is unwrapped already, however fast it moves.
-        if np.ptp(x[:, angle]) < 2.5 * np.pi or np.abs(x[:, angle]).max() < 2.1 * np.pi:
-            x[:, angle] = np.unwrap(x[:, angle])
+    angles = _angle_indices(angles, _names(states), x.shape[1])
+    for angle in angles:
+        x[:, angle] = _unwrapped(x[:, angle], f"the angle in column {angle} of states{which}")
     if times is None:
-        return Log(x, u[: T - 1], None)
-    t = _table(times, f"times{which}")
+        return Log(x, u[: T - 1], None, angles)
+    t = _table(time_array(times, f"times{which}"), f"times{which}")
     if t.shape != (T, 1):
         raise ValueError(f"times{which} must have shape ({T},), got {np.shape(times)}")
     pauses = np.diff(t[:, 0])
@@ -147,7 +197,8 @@ def _read_log(
     if (stalls := np.flatnonzero((pauses <= 0) & (~repeats | repeats.all()))).size:
         row = stalls[0] + 1
         raise ValueError(
-            f"times{which} must increase, but row {row} has {t[row, 0]} after {t[row - 1, 0]}"
+            f"times{which} must increase, but row {row} has {t[row, 0]} after {t[row - 1, 0]}: "
+            "sort the log, split it where its clock restarts, or for an even rate give dt alone"
         )
     kept = np.r_[~repeats, True]
-    return Log(x[kept], u[: T - 1][~repeats], t[kept, 0])
+    return Log(x[kept], u[: T - 1][~repeats], t[kept, 0], angles)

@@ -7,7 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gaussprop._arrays import FloatArray
-from gaussprop.dynamics._logs import angle_indices, even_steps, read_logs
+from gaussprop._integers import indices_of
+from gaussprop.dynamics._logs import even_steps, read_logs
+from gaussprop.dynamics._time import Duration, step_length
 from gaussprop.gp import GaussianProcess, fit_gp
 from gaussprop.pieces import AngleFeatures, Linear, Piece, PieceLike
 from gaussprop.pieces._piece import core_of
@@ -32,6 +34,7 @@ class Dynamics(Piece, kind="dynamics"):
         dt: float | None = None,
     ) -> None:
         parts = [gp] if known is None else [gp, known]
+        angles = indices_of(angles, "angles")
         self._build("dynamics", parts, angles=angles, **({} if dt is None else {"dt": dt}))
 
     @property
@@ -62,7 +65,7 @@ def fit_dynamics(
     controls: ArrayLike | Sequence[ArrayLike] | None,
     *,
     times: ArrayLike | Sequence[ArrayLike] | None = None,
-    dt: float | None = None,
+    dt: Duration | None = None,
     angles: ArrayLike = (),
     known: PieceLike | None = None,
     n_inducing: int | None = None,
@@ -77,9 +80,10 @@ def fit_dynamics(
         controls: (T - 1, U), with row t applied from state t to the next, or None. A row T is
             ignored.
         times: (T,), increasing but for repeated samples. With them, logs go through `resample_log`.
+            Timestamps and durations, here and in `dt`, are taken in seconds.
         dt: The length of the model's step: by default, the median interval of `times`.
-        angles: The entries of the state that are angles, in radians, wrapped or not. The Gaussian
-            process sees their sines and cosines.
+        angles: The entries of the state that are angles, in radians, wrapped or not: their
+            indices, or their names in a data frame. The process sees their sines and cosines.
         known: A `Linear`, or another piece, from state and controls to the change of state. Only
             what it leaves out is learned. That includes all noise, so a `Linear`'s own is dropped.
         n_inducing: Fit a sparse model with this many inducing inputs, as suits a long log.
@@ -91,8 +95,7 @@ def fit_dynamics(
     if dt is None and times is not None:
         pauses = [np.diff(log.times) for log in logs if log.times is not None]
         dt = float(np.median(np.concatenate(pauses)))
-    if dt is not None and not 0 < dt < np.inf:
-        raise ValueError(f"dt must be positive and finite, got {dt}")
+    dt, angles = None if dt is None else step_length(dt), logs[0].angles
     if not isinstance(start, Dynamics | None):
         raise TypeError(f"start must be a Dynamics, got {type(start).__name__}")
 
@@ -110,7 +113,7 @@ def fit_dynamics(
                 f"it has {given.inputs} inputs and {given.outputs} outputs"
             )
         changes = changes - known.predict(inputs).mean
-    features = AngleFeatures(D, angle_indices(angles, E)).predict(inputs).mean
+    features = AngleFeatures(D, angles).predict(inputs).mean
     earlier = None if start is None else start.gp
     gp = fit_gp(features, changes, n_inducing=n_inducing, seed=seed, start=earlier, **options)
     return Dynamics(gp, angles=angles, known=known, dt=dt)

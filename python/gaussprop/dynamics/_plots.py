@@ -10,13 +10,14 @@ from numpy.typing import ArrayLike
 from gaussprop._arrays import real_array
 from gaussprop.dynamics._filter import StateEstimates
 from gaussprop.dynamics._rollout import Trajectory
+from gaussprop.dynamics._time import Duration, step_length
 
 
 def plot_trajectory(
     trajectory: Trajectory | StateEstimates,
     data: ArrayLike | None = None,
     *,
-    dt: float | None = None,
+    dt: Duration | None = None,
     names: Sequence[str] | None = None,
     probability: float = 0.95,
     axes: Sequence[Any] | None = None,
@@ -47,7 +48,7 @@ def plot_trajectory(
     if axes is None:
         axes = _new_axes(E, height=1 + 1.5 * E)
     first = 1 if isinstance(trajectory, StateEstimates) else 0
-    at = (first + np.arange(T)) * (dt or 1)
+    at = (first + np.arange(T)) * (1 if dt is None else step_length(dt))
     reach = NormalDist().inv_cdf(0.5 + probability / 2)
     widths = reach * np.sqrt(np.einsum("tee->te", trajectory.covs))
     for e, panel in enumerate(axes):
@@ -59,7 +60,7 @@ def plot_trajectory(
             panel.plot(at, seen.reshape(T, E)[:, e], ".", color="black", ms=4, label="data")
         panel.set_ylabel(f"state {e}" if names is None else names[e], parse_math=False)
     axes[0].legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3, frameon=False)
-    axes[-1].set_xlabel("time" if dt else "step")
+    axes[-1].set_xlabel("step" if dt is None else "time")
     return axes[0].figure
 
 

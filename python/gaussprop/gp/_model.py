@@ -1,15 +1,17 @@
 """The Gaussian-process model."""
 
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 from numpy.typing import ArrayLike
 
 from gaussprop import _core
 from gaussprop._arrays import FloatArray
-from gaussprop._moments import Gradient, Jacobians, Moments
-from gaussprop._storage import Storable
+from gaussprop._core import Record
+from gaussprop._moments import Jacobians, Moments
+from gaussprop._propagating import Propagating
 
 Approximation = Literal["variational", "fitc"]
+Core: TypeAlias = _core.gp.GaussianProcess
 
 
 def sparse_kind(approximation: Approximation) -> "_core.gp.Kind":
@@ -35,7 +37,7 @@ class PredictionJacobians(NamedTuple):
     variance_wrt_x: FloatArray
 
 
-class GaussianProcess(Storable, kind="gaussian_process"):
+class GaussianProcess(Propagating, kind="gaussian_process"):
     """E independent Gaussian processes with squared-exponential kernels, on shared inputs.
 
     A model is immutable, and threads may share it. It copies its arguments, and holds about one
@@ -62,6 +64,7 @@ class GaussianProcess(Storable, kind="gaussian_process"):
     """
 
     __slots__ = ("__weakref__", "_core")
+    _core: Core
 
     def __init__(
         self,
@@ -78,7 +81,7 @@ class GaussianProcess(Storable, kind="gaussian_process"):
         inducing_noise_var: ArrayLike | None = None,
     ) -> None:
         kind = sparse_kind(approximation)
-        self._core = _core.gp.GaussianProcess(
+        self._core = Core(
             inputs,
             targets,
             lengthscales,
@@ -91,41 +94,10 @@ class GaussianProcess(Storable, kind="gaussian_process"):
             _core.gp.Kind.exact if inducing_inputs is None else kind,
         )
 
-    def propagate(self, mean: ArrayLike, cov: ArrayLike, *, noise: bool = True) -> Moments:
-        """The exact moments of f(x) for x ~ N(mean, cov).
-
-        Args:
-            mean: (..., D).
-            cov: (..., D, D), positive semi-definite. It may be singular or zero. Its batch axes
-                broadcast with those of `mean`.
-            noise: Whether to add `noise_std**2` to the diagonal of the covariance.
-        """
-        return Moments(*self._core.propagate(mean, cov, noise))
-
     def jacobians(self, mean: ArrayLike, cov: ArrayLike, *, noise: bool = True) -> Jacobians:
         """As `propagate`, with the derivative of each moment by `mean` and by `cov`."""
         result = self._core.jacobians(mean, cov, noise)
         return Jacobians(Moments(*result[0]), *result[1:])
-
-    def vjp(
-        self,
-        mean: ArrayLike,
-        cov: ArrayLike,
-        mean_cotangent: ArrayLike = 0.0,
-        cov_cotangent: ArrayLike = 0.0,
-        cross_cov_cotangent: ArrayLike = 0.0,
-        *,
-        noise: bool = True,
-    ) -> Gradient:
-        """As `propagate`, with the gradient of the sum of each moment times its cotangent.
-
-        This is the vector-Jacobian product of a reverse pass. It never forms the Jacobians. Each
-        cotangent broadcasts to the shape of its moment.
-        """
-        moments, wrt_mean, wrt_cov = self._core.vjp(
-            mean, cov, mean_cotangent, cov_cotangent, cross_cov_cotangent, noise
-        )
-        return Gradient(Moments(*moments), wrt_mean, wrt_cov)
 
     def predict(self, x: ArrayLike, *, noise: bool = True) -> Prediction:
         """The posterior mean and variance at known points `x`, of shape (..., D).
@@ -193,14 +165,14 @@ class GaussianProcess(Storable, kind="gaussian_process"):
         """How a sparse model was formed, "variational" or "fitc"; None for an exact model."""
         return None if self.inducing_inputs is None else self._core.kind.name
 
-    def _to_record(self) -> "_core.Record":
+    def _to_record(self) -> Record:
         return self._core.to_record()
 
-    def _restore(self, record: "_core.Record") -> None:
-        self._core = _core.gp.GaussianProcess.from_record(record)
+    def _restore(self, record: Record) -> None:
+        self._core = Core.from_record(record)
 
     @classmethod
-    def _wrap(cls, core: "_core.gp.GaussianProcess") -> "GaussianProcess":
+    def _wrap(cls, core: Core) -> "GaussianProcess":
         model = cls.__new__(cls)
         model._core = core
         return model

@@ -239,7 +239,7 @@ class Search:
         earlier, position = [warm] if resumed else [], _off_plateau(warm)
         self.use(len(self.y) if earlier else max(20 * count, 2000), kind)
         if inducing is None:
-            inducing = _spread_out(self.x[self.sample], np.exp(position[:-1]), count)
+            inducing = _spread_out(self.x[self.sample], np.exp(position[:-1]), count, self.tick)
         # What the inducing points cannot explain counts as noise.
         noisier = [np.append(position[:-1], max(warm[-1], np.log(r))) for r in (0.01, 0.1)]
         best = self.best_of([*earlier, position, *noisier], inducing)
@@ -260,7 +260,7 @@ def _off_plateau(position: FloatArray) -> FloatArray:
     return np.append(np.minimum(position[:-1], max(PLATEAU, -position[-1])), position[-1])
 
 
-def _spread_out(x: FloatArray, lengthscales: FloatArray, count: int) -> FloatArray:
+def _spread_out(x: FloatArray, lengthscales: FloatArray, count: int, tick: Tick) -> FloatArray:
     """Rows chosen one by one, each where those before it leave the most prior variance.
 
     This is pivoted Cholesky, as Burt, Rasmussen and van der Wilk (2020) advise.
@@ -268,6 +268,7 @@ def _spread_out(x: FloatArray, lengthscales: FloatArray, count: int) -> FloatArr
     scaled = x / lengthscales
     factor, variance, chosen = np.zeros((count, len(x))), np.ones(len(x)), []
     for k in range(count):
+        tick()
         # Rounding breaks the ties among distant rows the same way in any units.
         row = int(np.argmax(variance.astype(np.float32)))
         kernel = np.exp(-0.5 * np.square(scaled - scaled[row]).sum(1))

@@ -3,7 +3,7 @@
 from numpy.typing import ArrayLike
 
 from gaussprop._arrays import FloatArray
-from gaussprop._integers import integer
+from gaussprop._integers import indices_of, integer
 from gaussprop.pieces._piece import Piece, Stored
 
 
@@ -60,6 +60,7 @@ class Select(Piece, kind="select"):
     """The entries at `indices`, of `n_inputs`."""
 
     def __init__(self, n_inputs: int, indices: ArrayLike) -> None:
+        indices = indices_of(indices, "indices")
         self._build("select", inputs=integer(n_inputs, "n_inputs", 1), indices=indices)
 
 
@@ -70,6 +71,7 @@ class AngleFeatures(Piece, kind="angle_features"):
     """
 
     def __init__(self, n_inputs: int, angles: ArrayLike) -> None:
+        angles = indices_of(angles, "angles")
         self._build("angle_features", inputs=integer(n_inputs, "n_inputs", 1), angles=angles)
 
 

@@ -9,15 +9,18 @@ from numpy.typing import ArrayLike
 from gaussprop import _core
 from gaussprop._arrays import FloatArray, real_array
 from gaussprop._core import Record
-from gaussprop._moments import Gradient, Jacobians, Moments
+from gaussprop._moments import Jacobians
+from gaussprop._propagating import Propagating
 from gaussprop._storage import Storable
 from gaussprop.gp import GaussianProcess, OnlineGaussianProcess, Prediction
 
 Self = TypeVar("Self", bound="Piece")
 Value = TypeVar("Value")
 
+BLOCK_NUMBERS = 2**21
 
-class Piece(Storable):
+
+class Piece(Propagating):
     """A function of D inputs and E outputs that knows its moments at a Gaussian input.
 
     A piece goes wherever a `GaussianProcess` does, and the other way round. It is immutable, and
@@ -56,30 +59,12 @@ class Piece(Storable):
         changed.__dict__.update(self.__dict__, _core=self._core.with_parameters(parameters))
         return changed
 
-    def propagate(self, mean: ArrayLike, cov: ArrayLike, *, noise: bool = True) -> Moments:
-        """The moments at N(mean, cov), as `GaussianProcess.propagate` gives them."""
-        return Moments(*self._core.propagate(mean, cov, noise))
-
-    def vjp(
-        self,
-        mean: ArrayLike,
-        cov: ArrayLike,
-        mean_cotangent: ArrayLike = 0.0,
-        cov_cotangent: ArrayLike = 0.0,
-        cross_cov_cotangent: ArrayLike = 0.0,
-        *,
-        noise: bool = True,
-    ) -> Gradient:
-        """As `propagate`, with the gradient of the sum of each moment times its cotangent."""
-        moments, wrt_mean, wrt_cov = self._core.vjp(
-            mean, cov, mean_cotangent, cov_cotangent, cross_cov_cotangent, noise
-        )
-        return Gradient(Moments(*moments), wrt_mean, wrt_cov)
-
     def jacobians(self, mean: ArrayLike, cov: ArrayLike, *, noise: bool = True) -> Jacobians:
         """As `propagate`, with each moment's derivatives. It takes a `vjp` for each entry."""
         moments = self.propagate(mean, cov, noise=noise)
         batch, D = moments.mean.shape[:-1], self.n_inputs
+        size = sum(moment.nbytes for moment in moments) * (D + D * D)
+        _core.require_memory(size, "a set of Jacobians", "use vjp, or split the batch")
         derivatives = []
         for which, moment in enumerate(moments):
             wrt_mean, wrt_cov = np.empty((*moment.shape, D)), np.empty((*moment.shape, D, D))
@@ -96,8 +81,19 @@ class Piece(Storable):
         x, D = real_array(x, "x"), self.n_inputs
         if x.shape[-1:] != (D,):
             raise ValueError(f"x must have shape ({D},), after any batch axes, got {x.shape}")
-        mean, cov, _ = self._core.propagate(x, np.zeros((D, D)), noise)
-        return Prediction(mean, np.diagonal(cov, axis1=-2, axis2=-1).copy())
+        if not np.isfinite(x).all():
+            at = np.argwhere(~np.isfinite(x))[0]
+            raise ValueError(f"x must be finite, but x{at.tolist()} is {x[tuple(at)]}")
+        points, E = x.reshape(-1, D), self.n_outputs
+        _core.require_memory(16.0 * len(points) * E, "this batch", "split it")
+        mean, variance = np.empty((len(points), E)), np.empty((len(points), E))
+        # The whole covariances are thrown away, so only a block of them is held at once.
+        block = max(BLOCK_NUMBERS // ((D + E) * E), 1)
+        for first in range(0, len(points), block):
+            rows = slice(first, first + block)
+            mean[rows], cov, _ = self._core.propagate(points[rows], np.zeros((D, D)), noise)
+            variance[rows] = np.diagonal(cov, axis1=1, axis2=2)
+        return Prediction(mean.reshape(*x.shape[:-1], E), variance.reshape(*x.shape[:-1], E))
 
     def _to_record(self) -> Record:
         return self._core.to_record()
