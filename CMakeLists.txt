@@ -35,6 +35,8 @@ target_compile_definitions(
   gaussprop_internal
   INTERFACE EIGEN_DONT_PARALLELIZE EIGEN_NO_CPUID EIGEN_DEFAULT_L1_CACHE_SIZE=32768
             EIGEN_DEFAULT_L2_CACHE_SIZE=524288 EIGEN_DEFAULT_L3_CACHE_SIZE=4194304)
+# A program's own Eigen may align its memory otherwise, and the linker must not mix the two.
+target_compile_definitions(gaussprop_internal INTERFACE Eigen=gaussprop_Eigen)
 
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS cpp/src/*.cpp)
 file(GLOB kernel_sources CONFIGURE_DEPENDS cpp/src/simd/*.cpp)
@@ -60,15 +62,11 @@ function(link_core target)
   target_link_options(${target} PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:--exclude-libs,ALL>)
 endfunction()
 
-# One copy of the kernels. Each wider copy has an Eigen namespace of its own: the linker would
-# otherwise merge their inline functions, and the baseline would run wider instructions.
+# One copy of the kernels, in a namespace of its own.
 function(add_kernels isa)
   add_library(kernels_${isa} OBJECT ${kernel_sources})
   target_link_libraries(kernels_${isa} PRIVATE gaussprop_internal)
   target_compile_definitions(kernels_${isa} PRIVATE GAUSSPROP_ISA=${isa})
-  if(NOT isa STREQUAL baseline)
-    target_compile_definitions(kernels_${isa} PRIVATE Eigen=Eigen_${isa})
-  endif()
   target_compile_options(kernels_${isa} PRIVATE -ffp-contract=fast ${ARGN})
   target_sources(gaussprop PRIVATE $<TARGET_OBJECTS:kernels_${isa}>)
 endfunction()

@@ -66,7 +66,8 @@ class _Batched(torch.autograd.Function):  # type: ignore[misc]
             each.expand(info.batch_size, *each.shape) if axis is None else each.movedim(axis, 0)
             for each, axis in zip(tensors, axes[2:], strict=True)
         )
-        return cls.apply(model, noise, *tensors), 0
+        results = cls.apply(model, noise, *tensors)
+        return results, (0,) * len(results)
 
 
 class _Propagate(_Batched):

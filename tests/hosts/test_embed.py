@@ -126,6 +126,12 @@ def test_the_manuals_programs_build_with_pkg_config(
     assert_allclose(numbers("moments", printed), [*expected.mean, *expected.cov[0]], atol=1e-6)
 
 
+def test_the_static_library_shares_no_symbol_with_a_programs_own_eigen(run, prefixes):
+    """Built with -march=native, that one would hand the core blocks that it cannot free."""
+    listed = run("nm", "--extern-only", "--demangle", prefixes["static"] / "lib/libgaussprop.a")
+    assert set(re.findall(r"\w*Eigen(?=::)", listed)) == {"gaussprop_Eigen"}
+
+
 def test_the_shared_library_exports_the_public_interface_alone(run, prefixes):
     def defined(library, *options):
         listed = run("nm", "--defined-only", "--demangle", *options, library)
