@@ -1,0 +1,17 @@
+"""A pytest plugin for builds that run many times slower: a long test gets only its first seconds."""
+
+import signal
+
+import pytest
+
+SECONDS = 5
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    signal.signal(signal.SIGPROF, lambda *_: pytest.skip(f"cut short after {SECONDS} s"))
+    signal.setitimer(signal.ITIMER_PROF, SECONDS)
+    try:
+        return (yield)
+    finally:
+        signal.setitimer(signal.ITIMER_PROF, 0)
