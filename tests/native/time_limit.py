@@ -1,4 +1,4 @@
-"""A pytest plugin for builds that run many times slower: a long test gets only its first seconds."""
+"""A pytest plugin for builds that run many times slower: a long test gets only a few seconds."""
 
 import signal
 
