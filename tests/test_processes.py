@@ -54,6 +54,12 @@ if __name__ == "__main__":
     assert run_python(tmp_path / "parent.py", OMP_NUM_THREADS="2").split() == [expected] * 2
 
 
+@pytest.mark.parametrize("limit", [{"OMP_THREAD_LIMIT": "2"}, {"OMP_DYNAMIC": "true"}])
+def test_openmp_may_give_fewer_threads_than_were_asked_for(run_python, expected, limit):
+    printed = run_python("-c", WORK + "print(work())", OMP_NUM_THREADS="5", **limit)
+    assert printed.strip() == expected
+
+
 def test_another_library_may_be_imported_afterwards(run_python, neighbour, expected):
     script = WORK + "print(work())\n" + neighbour + "print(work())"
     assert run_python("-c", script, OMP_NUM_THREADS="2").split() == [expected] * 2

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from typing import Any, TypeVar
 
+from gaussprop import _core
+
 Result = TypeVar("Result")
 Tick = Callable[[], int]
 
@@ -67,10 +69,12 @@ def run_tasks(
         progress.tick(done=1)
         return result
 
-    pool = ThreadPoolExecutor(workers)
+    cancellation = _core.Cancellation()
+    pool = ThreadPoolExecutor(workers, initializer=cancellation.watch)
     try:
         return list((pool.map if workers > 1 else map)(run, range(count)))
     finally:
         progress.close()
-        # After an interrupt, a step that is still running ends by itself.
+        # After an interrupt, this ends the steps that are still running in the core.
+        cancellation.cancel()
         pool.shutdown(wait=progress.done == count, cancel_futures=True)

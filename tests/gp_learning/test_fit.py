@@ -286,3 +286,21 @@ except KeyboardInterrupt:
     print("stopped")
 """
     assert run_python("-c", script) == "stopped\n"
+
+
+def test_an_interrupt_stops_other_threads_within_a_second_however_long_their_step(run_python):
+    script = """
+import signal, threading, time, numpy as np, gaussprop
+from gaussprop._progress import run_tasks
+x = np.random.default_rng(0).standard_normal((7000, 3))
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+signal.setitimer(signal.ITIMER_REAL, 0.2)
+try:
+    run_tasks(lambda *_: gaussprop.GaussianProcess(x, x[:, 0], 1, 1, 1), 2, 2, None)
+except KeyboardInterrupt:
+    heard = time.process_time()
+    for thread in threading.enumerate()[1:]:
+        thread.join()
+    print(time.process_time() - heard)
+"""
+    assert float(run_python("-c", script, OMP_NUM_THREADS="1")) < 1

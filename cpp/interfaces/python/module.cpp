@@ -2,9 +2,7 @@
 #include <pybind11/stl.h>
 
 #include "gaussprop/config.hpp"
-#include "gaussprop/interrupt.hpp"
 #include "gaussprop/memory.hpp"
-#include "gil.hpp"
 
 namespace py = pybind11;
 
@@ -13,6 +11,7 @@ void bind_compat_gp(py::module_ module);
 void bind_gp(py::module_ module);
 void bind_gp_learning(py::module_ module);
 void bind_hosts(py::module_ module);
+void bind_interrupts(py::module_ module);
 void bind_loops(py::module_ module);
 void bind_pieces(py::module_ module);
 void bind_record(py::module_ module);
@@ -24,11 +23,6 @@ PYBIND11_MODULE(_core, module) {
   using namespace pybind11::literals;
   // A mistyped GAUSSPROP_ISA stops the import, rather than pass unnoticed.
   gaussprop::config();
-  gaussprop::set_interrupt_poll([] {
-    const gaussprop::python::GilHeld locked;
-    if (PyErr_CheckSignals() != 0) throw py::error_already_set();
-    return false;
-  });
   module.def("config", [] {
     const gaussprop::Config config = gaussprop::config();
     return py::dict("instruction_set"_a = config.instruction_set,
@@ -37,6 +31,7 @@ PYBIND11_MODULE(_core, module) {
                     "compiler"_a = config.compiler, "eigen"_a = config.eigen);
   });
   module.def("require_memory", &gaussprop::require_memory);
+  gaussprop::python::bind_interrupts(module);
   gaussprop::python::bind_record(module);
   gaussprop::python::bind_gp(module.def_submodule("gp"));
   gaussprop::python::bind_gp_learning(module.attr("gp"));
