@@ -17,16 +17,19 @@ from gaussprop.jax import propagate  # noqa: E402
 
 HERE = Path(__file__).parent
 
+enable_x64 = jax.enable_x64 if hasattr(jax, "enable_x64") else jax.experimental.enable_x64
+
 
 @pytest.fixture(autouse=True)
 def float64():
-    with jax.enable_x64(True):
+    with enable_x64(True):
         yield
 
 
 def assert_same(found, expected):
     for ours, theirs in zip(found, expected, strict=True):
-        assert_allclose(ours, theirs, rtol=1e-12, atol=1e-14, strict=True)
+        assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
+        assert_allclose(ours, theirs, rtol=1e-12, atol=1e-14)
 
 
 @pytest.mark.parametrize("noise", [True, False])
@@ -90,7 +93,7 @@ def test_float32_stays_float32_even_at_singular_covariances(gp):
     root = np.random.default_rng(0).standard_normal((200, 3, 1))
     exact = root * root.transpose(0, 2, 1)
     cov = exact * (1 + 1e-7 * np.tri(3))
-    with jax.enable_x64(False):
+    with enable_x64(False):
         value, gradient = jax.value_and_grad(lambda m: propagate(gp, m, cov).cov.sum())(np.zeros(3))
     assert value.dtype == gradient.dtype == np.float32
     expected = gp.vjp(np.zeros(3), exact, cov_cotangent=1.0)

@@ -18,7 +18,8 @@ def test_the_values_are_those_of_propagate(gp, noise):
     mean, cov = queries(gp.inputs, [0.0, 0.01, 1.0])
     ours = propagate(gp, torch.tensor(mean).T.contiguous().T, cov, noise=noise)
     for tensor, array in zip(ours, gp.propagate(mean, cov, noise=noise), strict=True):
-        assert_allclose(tensor.numpy(), array, rtol=1e-13, strict=True)
+        assert (tensor.shape, tensor.dtype) == (array.shape, torch.float64)
+        assert_allclose(tensor.numpy(), array, rtol=1e-13)
 
 
 @pytest.mark.parametrize("which", [(0, 0), (slice(None), 0), (np.s_[:, None], slice(None))])

@@ -69,8 +69,9 @@ void execute(const Buffers& arguments, const Buffers& results, MomentOptions opt
 }
 
 /// The records in abi.hpp are those of every minor version, so the handler claims XLA's own.
-void describe(const Api& api, Metadata& metadata) {
-  metadata.version = {{sizeof(Version), nullptr}, kMajorVersion, api.version.minor};
+/// The older releases of jaxlib pass no `api` with this question, and are at version 0.1.
+void describe(const Api* api, Metadata& metadata) {
+  metadata.version = {{sizeof(Version), nullptr}, kMajorVersion, api ? api->version.minor : 1};
   metadata.traits = 0;
 }
 
@@ -80,7 +81,7 @@ template <bool noise>
 Error* propagate(CallFrame* frame) noexcept {
   if (Extension* extension = frame->header.extension;
       extension && extension->type == kMetadataExtension) {
-    describe(*frame->api, *reinterpret_cast<MetadataExtension*>(extension)->metadata);
+    describe(frame->api, *reinterpret_cast<MetadataExtension*>(extension)->metadata);
     return nullptr;
   }
   try {
