@@ -36,8 +36,9 @@ def test_gpPo_matches_the_recorded_original(cases, name, options):
     M, S, V = compat.gpPo(*(case[key] for key in ("X", "input", "target", "m", "s")))
     assert M.shape == (recorded["M"].shape[:1] if options else recorded["M"].shape)
     np.testing.assert_allclose(M.ravel(), recorded["M"].ravel(), rtol=0, atol=1e-9)
-    np.testing.assert_allclose(S, recorded["S"], rtol=0, atol=1e-9, strict=True)
-    np.testing.assert_allclose(V, recorded["V"], rtol=0, atol=1e-9, strict=True)
+    assert (S.shape, V.shape) == (recorded["S"].shape, recorded["V"].shape)
+    np.testing.assert_allclose(S, recorded["S"], rtol=0, atol=1e-9)
+    np.testing.assert_allclose(V, recorded["V"], rtol=0, atol=1e-9)
 
 
 @pytest.mark.parametrize("name", PILCO)

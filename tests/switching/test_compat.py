@@ -32,7 +32,8 @@ def test_literal_gives_the_originals_numbers(cases, case, options):
     expected = structs(cases, case)[2]
     assert list(result) == list(expected)
     for name, value in expected.items():
-        assert_allclose(result[name], value, rtol=1e-10, atol=1e-12, strict=True)
+        assert np.shape(result[name]) == np.shape(value)
+        assert_allclose(result[name], value, rtol=1e-10, atol=1e-12)
 
 
 @every_case

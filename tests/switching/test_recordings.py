@@ -40,6 +40,8 @@ def test_features_are_principal_components_of_detrended_standardised_runs(voxels
     runs = raw_runs(voxels)
     clean = np.concatenate([zscore(detrend(run, axis=0)) for run in runs])
     preparation, pca = fit_preparation(runs, 4), PCA(4, svd_solver="full").fit(clean)
+    # Before version 1.5, scikit-learn chose the signs by another rule.
+    pca.components_ *= np.sign([row[np.abs(row).argmax()] for row in pca.components_])[:, None]
     features = np.concatenate(preparation.transform(runs))
     assert_allclose(features, pca.transform(clean), atol=1e-9)
     assert_allclose(preparation.to_voxels(features), pca.inverse_transform(features), atol=1e-9)
