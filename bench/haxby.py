@@ -15,13 +15,14 @@ import numpy as np
 from hmmlearn.hmm import GaussianHMM
 from numpy.typing import NDArray
 from sklearn.metrics import adjusted_mutual_info_score
+from threadpoolctl import threadpool_limits
 
 from gaussprop import switching
 
 COMPONENTS, COUNTS, RESTARTS, FOLDS = 20, (3, 4, 6, 9), 9, 4
 # The labels and onsets already include the response's delay.
 LEAD = 2
-KINDS = ["auto", "tied", "diag", "full", "spherical"]
+KINDS = ["tied", "diag", "full", "spherical"]
 
 
 def best_information(states: NDArray, labels: NDArray) -> float:
@@ -36,30 +37,34 @@ def best_information(states: NDArray, labels: NDArray) -> float:
     )
 
 
-def compare_states(raw: NDArray, labels: NDArray, tr: float, seed: int, kinds: list[str]) -> None:
+@threadpool_limits.wrap(1, "blas")
+def compare_states(raw: NDArray, labels: NDArray, tr: float, seed: int) -> None:
     """Each method keeps the likeliest of as many restarts, and labels frames by their marginals."""
     runs = switching.fit_preparation(raw, COMPONENTS).transform(raw)
     X, lengths = np.concatenate(runs), [len(run) for run in runs]
 
-    def ours(K: int, covariance: str) -> NDArray:
+    def ours(K: int, noise_order: int | None) -> NDArray:
         model = switching.fit_switching(
-            runs, K, switching.hrf(tr), covariance=covariance, n_restarts=RESTARTS, seed=seed
+            runs, K, switching.hrf(tr), noise_order=noise_order, n_restarts=RESTARTS, seed=seed
         )
         return np.array([posterior.state_probs for posterior in model.infer(runs, tol=0.02)])
 
     def peer(K: int, covariance: str) -> NDArray:
         seeds = range(seed * RESTARTS, (seed + 1) * RESTARTS)
         fits = [
-            GaussianHMM(K, covariance, n_iter=100, random_state=s).fit(X, lengths) for s in seeds
+            GaussianHMM(K, covariance, n_iter=100, random_state=s, implementation="scaling").fit(
+                X, lengths
+            )
+            for s in seeds
         ]
         return max(fits, key=lambda fit: fit.score(X, lengths)).predict_proba(X, lengths)
 
     print(f"{'Adjusted mutual information':28}" + "".join(f"  K = {K}" for K in COUNTS))
-    for name, method, other in ("gaussprop", ours, "spherical"), ("hmmlearn", peer, "auto"):
-        for covariance in (kind for kind in kinds if kind != other):
-            paths = (method(K, covariance).argmax(axis=-1).reshape(labels.shape) for K in COUNTS)
-            scores = "".join(f"{best_information(path, labels):7.3f}" for path in paths)
-            print(f"{name + ', ' + covariance:28}{scores}", flush=True)
+    rows = [("gaussprop", ours, None), ("gaussprop, white noise", ours, 0)]
+    for name, method, option in rows + [(f"hmmlearn, {kind}", peer, kind) for kind in KINDS]:
+        paths = (method(K, option).argmax(axis=-1).reshape(labels.shape) for K in COUNTS)
+        scores = "".join(f"{best_information(path, labels):7.3f}" for path in paths)
+        print(f"{name:28}{scores}", flush=True)
 
 
 def randomise_phases(raw: NDArray, seed: int) -> NDArray:
@@ -134,14 +139,14 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="the folder of bold.npz and the events files")
     parser.add_argument("part", choices=["states", "decoding"])
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--covariances", nargs="+", choices=KINDS, default=KINDS)
+    parser.add_argument("--voxels", choices=["slice", "coarse"], default="slice")
     arguments = parser.parse_args()
     logging.getLogger("hmmlearn").setLevel(logging.ERROR)
     stored = np.load(arguments.data / "bold.npz")
-    raw, tr = stored["slice"].astype(float), float(stored["tr"])
+    raw, tr = stored[arguments.voxels].astype(float), float(stored["tr"])
     labels = np.unique(stored["labels"], return_inverse=True)[1].reshape(raw.shape[:2])
     if arguments.part == "states":
-        compare_states(raw, labels, tr, arguments.seed, arguments.covariances)
+        compare_states(raw, labels, tr, arguments.seed)
     else:
         report_decoding(arguments.data, raw, labels, tr, arguments.seed)
     print("Data: Haxby et al., Science 293 (2001), labelled by PyMVPA. CC BY-SA 3.0.")

@@ -12,6 +12,7 @@ import logging
 import pickle
 import time
 import warnings
+from itertools import product
 
 import numpy as np
 from hmmlearn.hmm import GaussianHMM
@@ -50,11 +51,12 @@ def time_posteriors() -> None:
         report("infer, exact", case, took, memory=memory, note=note)
 
 
-def begin(case: Case, count: int) -> Restart:
+def begin(case: Case, count: int, covariance: str = "full") -> Restart:
     model = gaussprop.SwitchingModel(**problem(case)[0])
     runs = [(model.simulate(case.T, seed=i).y, None) for i in range(count)]
     task, rng = Problem(runs, case.K, model.response), np.random.default_rng(0)
-    return Restart(task, Starts(task, 0).start(0, rng), "full", rng)
+    starts = Starts(task, 0)
+    return Restart(task, starts.start(starts.labels(0, rng)), covariance, rng)
 
 
 def iteration(restart: Restart, workers: Workers) -> float:
@@ -64,7 +66,7 @@ def iteration(restart: Restart, workers: Workers) -> float:
 def peer_iteration(restart: Restart) -> float:
     runs, K = [y for y, _ in restart.problem.runs], restart.problem.n_states
     X, lengths, times = np.concatenate(runs), [len(y) for y in runs], []
-    peer = GaussianHMM(K, "full", n_iter=1, tol=-np.inf, random_state=0).fit(X, lengths)
+    peer = GaussianHMM(K, restart.covariance, n_iter=1, tol=-np.inf, random_state=0).fit(X, lengths)
     for threads in 1, None:
         for implementation in "log", "scaling":
             peer.set_params(init_params="", n_iter=ITERATIONS, implementation=implementation)
@@ -75,13 +77,14 @@ def peer_iteration(restart: Restart) -> float:
 
 
 def time_iterations() -> None:
-    for count, T, D, K in (8, 200, 8, 4), (12, 121, 20, 9), (4, 704, 40, 14), (100, 200, 8, 4):
-        case = Case(f"in {count} runs", T, D, K, S=0)
-        restart = begin(case, count)
+    sizes = (8, 200, 8, 4), (12, 121, 20, 9), (4, 704, 40, 14), (100, 200, 8, 4)
+    for covariance, (count, T, D, K) in product(["full", "tied"], sizes):
+        case = Case(f"in {count} runs, {covariance}", T, D, K, S=0)
+        restart = begin(case, count, covariance)
         runs, threads = restart.problem.runs, gaussprop.get_config()["threads"]
         ours = iteration(restart, Threads(runs, threads))
         report("EM iteration", case, ours, {"hmmlearn": peer_iteration(restart)})
-        if count == 8:
+        if (count, covariance) == (8, "full"):
             fit = [y for y, _ in runs], K, restart.problem.response
             report("fit_switching", case, seconds(gaussprop.fit_switching, [fit], budget=0))
 

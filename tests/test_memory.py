@@ -57,6 +57,9 @@ TOO_LARGE = {
     "switching(K=30, L=1).infer(x)": "shorter runs",
     "switching(K=30).score(x)": "shorter runs",
     "switching(K=300).infer(x, method='mean_field')": "shorter runs",
+    "gaussprop.fit_switching(x.reshape(200, 1000), 30, [1])": "fewer features",
+    "gaussprop.fit_switching(x.reshape(40, 5000), 2, [1])": "fewer features",
+    "gaussprop.switching.fit_preparation(x.reshape(20, 10_000), None)": "n_components",
     "switching(D=100).simulate(500_000)": "shorter runs",
 }
 

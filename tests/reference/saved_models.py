@@ -45,4 +45,7 @@ def every_kind():
     ):
         fields, _ = random_problem(1, 2, 3, lags, stimuli, coupling=coupling)
         models[f"{coupling}-{lags}"] = gaussprop.SwitchingModel(**fields)
+    models["correlated-noise"] = gaussprop.SwitchingModel(
+        **fields, noise_autocorrelation=[0.5, 0.4]
+    )
     return models

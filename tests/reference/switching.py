@@ -7,7 +7,7 @@ import itertools
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import block_diag
+from scipy.linalg import block_diag, toeplitz
 from scipy.special import log_softmax, logsumexp, softmax, xlogy
 from scipy.stats import multivariate_normal
 
@@ -107,6 +107,16 @@ class MeanField:
         return total
 
 
+def noise_correlations(model, T):
+    """(T, T). Past the given lags, they follow the Yule-Walker equations."""
+    given = [] if model.noise_autocorrelation is None else list(model.noise_autocorrelation)
+    rho, p = [1.0, *given], len(given)
+    weights = np.linalg.solve(toeplitz(rho)[:p, :p], given)
+    while len(rho) < T:
+        rho.append(weights @ rho[: -p - 1 : -1])
+    return toeplitz(rho[:T])
+
+
 class Exact(NamedTuple):
     probs: np.ndarray
     mean: np.ndarray
@@ -121,7 +131,7 @@ def exact_posterior(model, y, stimulus=None):
     (T, D), K = y.shape, len(model.means)
     seen = ~np.isnan(y.ravel())
     H, log_P = convolution(model, T)[seen], log_transitions(model, stimulus, T)
-    noise = np.kron(np.eye(T), model.noise_cov)[seen][:, seen]
+    noise = np.kron(noise_correlations(model, T), model.noise_cov)[seen][:, seen]
     paths = np.array(list(itertools.product(range(K), repeat=T)))
     log_joint, means, variances = [], [], []
     for path in paths:

@@ -1,6 +1,9 @@
 """EM, on runs simulated from known parameters."""
 
 import pickle
+import signal
+import threading
+import time
 
 import numpy as np
 import pytest
@@ -10,7 +13,9 @@ from threadpoolctl import threadpool_limits
 
 from gaussprop import ConvergenceWarning, SwitchingModel, _core, fit_switching, hrf
 from gaussprop.switching import choose_n_states, match_states, summarise_states
+from gaussprop.switching._em import Restart, expect
 from gaussprop.switching._levels import levelling
+from gaussprop.switching._problem import Problem
 from reference.switching import exact_posterior, random_problem
 
 RESPONSE = hrf(2) / np.linalg.norm(hrf(2))
@@ -52,6 +57,8 @@ def test_a_default_fit_recovers_the_model(stay):
     assert_allclose(fitted.noise_cov, true.noise_cov, atol=0.07)
     assert_allclose(np.diag(softmax(fitted.transition_logits, axis=1)), stay, atol=0.07)
     assert not fitted.baseline.any()
+    assert fitted.noise_autocorrelation is None
+    assert np.diff(fitted.fit_record.log_likelihoods).min() > -5
     assert fitted.fit_record.converged
     assert pickle.loads(pickle.dumps(fitted)).fit_record.converged
 
@@ -105,6 +112,64 @@ def test_levels_that_may_be_states_are_kept_with_a_warning():
     with pytest.warns(UserWarning, match="lie far apart"):
         model = fit_switching(runs, 2, [1.0], n_restarts=1)
     assert_allclose(np.sort(model.baseline + model.means, axis=0), [[0, 0], [9, 9]], atol=0.4)
+
+
+@pytest.mark.parametrize(("censored", "learn"), [(0, False), (0.1, "shared")])
+def test_drifting_noise_is_found_and_takes_up_no_state(censored, learn):
+    correlations, rng = 0.8 * 0.95 ** np.arange(1, 7), np.random.default_rng(0)
+    true = truth(noise_cov=3 * truth().noise_cov, noise_autocorrelation=correlations)
+    runs = [y + 50 for y in draw(true)]
+    for y in runs:
+        y[rng.random(len(y)) < censored] = np.nan
+    fitted = fit_switching(runs, 4, RESPONSE, n_restarts=3, learn_response=learn)
+    shifted = truth(baseline=np.full(8, 50))
+    known, found = accuracies(true, fitted, lambda y: y + 50, match_states(shifted, fitted).second)
+    assert found > known - 0.02
+    assert fitted.noise_autocorrelation[0] == pytest.approx(correlations[0], abs=0.06)
+    assert_allclose(fitted.baseline, 50, atol=1)
+    assert fitted.response @ RESPONSE > 0.99
+    white = fit_switching(runs, 4, RESPONSE, n_restarts=1, noise_order=0)
+    assert white.noise_autocorrelation is None
+    # Later lags trade off against the activity's variance, so held-out runs judge them.
+    held = draw(true, 2, first=50)
+    lost, lost_if_white = (
+        true.score(held) - m.score([y + 50 for y in held]) for m in (fitted, white)
+    )
+    assert lost < 0.25 * lost_if_white
+
+
+def test_a_score_that_falls_gives_a_warning(monkeypatch):
+    maximise = Restart.maximise
+
+    def spoil(restart, results):
+        maximise(restart, results)
+        if restart.iterations > 16:
+            restart.parameters = restart.parameters._replace(noise_cov=100 * np.eye(2))
+
+    monkeypatch.setattr(Restart, "maximise", spoil)
+    with pytest.warns(ConvergenceWarning, match="log likelihood fell"):
+        fit_switching(NOISE[:, :2], 1, RESPONSE, n_restarts=1)
+
+
+def test_a_state_that_empties_leaves_sound_transitions():
+    true = truth(0.9, 3, 2, means=9 * np.eye(2, 3))
+    runs = [(y, None) for y in draw(true, 2, 100)]
+    start = truth(0.9, 3, 3, means=np.vstack([true.means, [1e4] * 3]))._parameters
+    restart = Restart(Problem(runs, 3, RESPONSE), start, "full", np.random.default_rng(0))
+    for done in range(30):
+        restart.maximise(expect(restart.job()[0], runs, restart.chains, 1))
+        assert done > 0 or 2 not in restart.labels()[0][:-1]
+        assert_allclose(np.exp(restart.parameters.transition_logits).sum(axis=1), 1, rtol=1e-14)
+    assert np.isfinite(SwitchingModel(**restart.parameters._asdict()).score(runs[0][0]))
+
+
+def test_ctrl_c_stops_a_fit_within_a_second():
+    runs = draw(truth(), 2, 5000)
+    threading.Timer(0.5, signal.raise_signal, [signal.SIGINT]).start()
+    start = time.perf_counter()
+    with pytest.raises(KeyboardInterrupt):
+        fit_switching(runs, 4, RESPONSE)
+    assert time.perf_counter() - start < 1.5
 
 
 @pytest.mark.parametrize("size", [1e-8, 1e8])
@@ -205,9 +270,9 @@ def test_the_statistics_are_the_posterior_expectations():
     exact, mode = exact_posterior(model, y), _core.switching.Learning.__members__["per_feature"]
     chains = [(seed, np.empty(0)) for seed in range(1500)]
     for _ in range(3):
-        results = _core.switching.expect(model._parameters, [(y, None)] * 1500, chains, mode, 0)
+        results = _core.switching.expect(model._parameters, [(y, None)] * 1500, chains, mode, 0, 0)
         chains = [result[1:] for result in results]
-    counts, deviations, _, first, pairs, frames, *_, lagged, _ = (
+    counts, deviations, _, first, pairs, marks, *_, lagged, _ = (
         np.mean(sums, axis=0) for sums in zip(*(result[0] for result in results), strict=True)
     )
     assert_allclose(counts, exact.probs.sum(axis=0), atol=0.06)
@@ -216,7 +281,7 @@ def test_the_statistics_are_the_posterior_expectations():
     assert_allclose(
         deviations.sum(axis=0) + counts @ model.means, exact.mean.sum(axis=0), atol=0.06
     )
-    assert_array_equal(frames, [1, 1, 2])
+    assert_array_equal(marks, np.diag([1, 1, 2]))
     squares = (exact.variance + exact.mean**2) / np.diag(model.noise_cov)
     assert_allclose(lagged[:, 1, 1], squares[[0, 2, 3]].sum(axis=0), rtol=0.04)
 
@@ -310,6 +375,8 @@ def test_too_few_iterations_warn():
         ({"covariance": "round"}, "covariance must be one of"),
         ({"shrinkage": -1}, "shrinkage must be positive"),
         ({"preparation": 20}, "preparation must come from"),
+        ({"noise_order": -1}, "noise_order must be at least 0"),
+        ({"noise_order": 33}, "noise_order must be from 0 to 32"),
         ({"n_jobs": 0}, "n_jobs must be"),
         ({"tol": np.nan}, "tol must be"),
     ],

@@ -3,7 +3,7 @@ import pickle
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -216,12 +216,56 @@ def test_each_run_of_a_list_gets_the_result_it_would_alone(method):
 
 def test_any_array_like_serves_as_a_run_or_a_list_of_runs():
     model, y = draw(random_problem(20, 3, 2, 4)[0], 20)
+    y = y.astype(np.float32).astype(float)
+    y.flags.writeable = False
     expected = model.infer(y).state_probs
-    for run in (y.tolist(), list(y), np.asfortranarray(y), np.repeat(y, 2, axis=1)[:, ::2]):
+    for run in (
+        y.tolist(),
+        list(y),
+        y.astype(np.float32),
+        np.asfortranarray(y),
+        np.repeat(y, 2, axis=1)[:, ::2],
+    ):
         assert_array_equal(model.infer(run).state_probs, expected)
     for runs in ((y, y), np.stack([y, y]), [y[:3].tolist(), y], np.array([y[:3], y], dtype=object)):
         assert_array_equal(model.infer(runs)[1].state_probs, expected)
     assert model.infer([]) == []
+
+
+@pytest.mark.parametrize("method", ["auto", "mean_field"])
+@settings(max_examples=10)
+@given(st.permutations(range(3)), st.permutations(range(4)), st.integers(0, 99))
+def test_results_follow_a_permutation_of_states_and_features(method, states, features, seed):
+    arguments, stimulus = random_problem(30, 4, 3, 3, 2, seed=seed, separation=1.5)
+    model, k, d = SwitchingModel(**arguments), np.array(states), np.array(features)
+    y = model.simulate(30, stimulus, seed=seed).y
+    permuted = SwitchingModel(
+        model.means[k][:, d],
+        model.covs[k][:, d][:, :, d],
+        model.response,
+        model.noise_cov[d][:, d],
+        model.transition_logits[k][:, k],
+        model.stimulus_weights[:, k][:, :, k],
+        model.initial[k],
+    )
+    tol, atol = (0.005, 0.06) if method == "auto" else (1e-10, 1e-7)
+    plain = model.infer(y, stimulus, method=method, tol=tol, max_iter=10**6)
+    other = permuted.infer(y[:, d], stimulus, method=method, tol=tol, max_iter=10**6)
+    assert_allclose(other.state_probs, plain.state_probs[:, k], atol=atol)
+    assert_allclose(other.activity_mean, plain.activity_mean[:, d], atol=2 * atol)
+    assert_allclose(other.state_probs.sum(axis=1), 1, rtol=1e-12)
+
+
+@pytest.mark.parametrize("method", ["auto", "mean_field"])
+@pytest.mark.parametrize("frames", [1, 2, 5, 40])
+def test_every_result_has_a_row_for_every_frame_even_a_missing_one(method, frames):
+    model = SwitchingModel(**random_problem(1, 2, 3, 9)[0])
+    y = model.simulate(frames).y
+    y[[0, -1]] = np.nan
+    posterior = model.infer(y, method=method)
+    assert (
+        len(posterior.state_probs) == len(posterior.activity_mean) == len(posterior.path) == frames
+    )
 
 
 def test_running_out_of_sweeps_is_reported():

@@ -40,6 +40,34 @@ def test_it_matches_enumeration(coupling, missing):
 
 
 @pytest.mark.parametrize("coupling", COUPLINGS)
+@pytest.mark.parametrize(("L", "missing"), [(3, ()), (1, ()), (3, (0, 3))])
+@pytest.mark.parametrize("tied", [False, True])
+def test_correlated_noise_matches_enumeration(coupling, L, missing, tied):
+    changes = {"covs": [[[0.3, 0.1], [0.1, 0.2]]] * 3} if tied else {}
+    correlations = [0.7, 0.6, 0.55, 0.4, 0.3][: 5 if missing else 2]
+    model, y, stimulus = tiny(
+        coupling, L, 6, missing, noise_autocorrelation=correlations, **changes
+    )
+    exact, _ = assert_near_exact(model, y, stimulus, 0.025)
+    assert model.score(y, stimulus) == pytest.approx(exact.log_evidence, abs=0.1)
+    assert model.infer(y, stimulus, method="mean_field").evidence_bound is None
+
+
+@pytest.mark.parametrize("coupling", COUPLINGS)
+def test_correlated_noise_is_exact_over_a_long_run_and_close_after_gaps(coupling):
+    arguments, _ = random_problem(300, 2, 1, 5, coupling=coupling)
+    arguments["covs"] *= np.eye(2)
+    model = SwitchingModel(**arguments, noise_autocorrelation=[0.6, 0.55, 0.52, 0.48, 0.42, 0.38])
+    y = model.simulate(300).y
+    exact, _ = assert_near_exact(model, y, None, 1e-6)
+    assert model.score(y) == pytest.approx(exact.log_evidence, abs=1e-7)
+    y[np.random.default_rng(0).random(300) < 0.15] = np.nan
+    exact = exact_posterior(model, y)
+    errors = (model.infer(y).activity_mean - exact.mean) / np.sqrt(exact.variance)
+    assert np.sqrt(np.mean(errors**2)) < 0.02
+
+
+@pytest.mark.parametrize("coupling", COUPLINGS)
 @pytest.mark.parametrize("missing", [(), (0, 3)])
 def test_a_response_of_one_lag_gives_the_exact_hmm(coupling, missing):
     model, y, stimulus = tiny(coupling, L=1, missing=missing)
@@ -59,6 +87,7 @@ def test_runs_shorter_than_the_response_match_enumeration(coupling, L, T, seed):
     [
         {"covs": np.zeros((3, 2, 2))},
         {"covs": [np.ones((2, 2)), np.eye(2), np.diag([0.0, 2.0])]},
+        {"covs": [np.ones((2, 2))] * 3},
         {"response": [0, 0, 1, 0.5]},
         {"response": [[1, 0], [0.5, 0]], "noise_cov": np.eye(2)},
         {
@@ -66,7 +95,7 @@ def test_runs_shorter_than_the_response_match_enumeration(coupling, L, T, seed):
             "initial": [1, 0, 0],
         },
     ],
-    ids=["no variance", "singular", "late response", "unseen feature", "left to right"],
+    ids=["no variance", "singular", "tied", "late response", "unseen feature", "left to right"],
 )
 def test_degenerate_models_match_enumeration(changes):
     model, y, stimulus = tiny(**changes)

@@ -4,7 +4,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.stats import gamma
 
 from gaussprop import SwitchingModel, hrf
-from reference.switching import log_transitions, random_problem, response_matrices
+from reference.switching import (
+    log_transitions,
+    noise_correlations,
+    random_problem,
+    response_matrices,
+)
 
 
 @pytest.mark.parametrize("coupling", ["shared", "correlated", "full"])
@@ -18,6 +23,16 @@ def test_a_long_run_has_the_models_moments(coupling):
     for lag, H in enumerate(response_matrices(model)):
         y[lag:] -= activity[: T - lag] @ H.T
     assert_allclose(y.T @ y / T, model.noise_cov, atol=0.01)
+
+
+def test_the_noise_has_its_autocorrelation_and_covariance():
+    arguments, _ = random_problem(1, 2, 1, 1)
+    arguments |= {"means": [[0, 0]], "covs": np.zeros((1, 2, 2))}
+    model = SwitchingModel(**arguments, noise_autocorrelation=[0.5, 0.6])
+    y = model.simulate(400_000).y
+    for lag, correlation in enumerate(noise_correlations(model, 6)[0]):
+        products = y[lag:].T @ y[: len(y) - lag] / len(y)
+        assert_allclose(products, correlation * model.noise_cov, atol=0.006)
 
 
 def test_each_frames_stimulus_drives_the_transition_into_it():

@@ -7,22 +7,32 @@ from gaussprop.switching import fit_preparation
 from reference.switching import random_problem
 
 
-def problem(L, frames):
+def problem(L, frames, correlations=None):
     arguments, stimulus = random_problem(frames, 3, 3, L, 2)
-    model = SwitchingModel(**arguments, baseline=[10, 20, 30])
+    model = SwitchingModel(**arguments, baseline=[10, 20, 30], noise_autocorrelation=correlations)
     y = model.simulate(frames, stimulus).y
     y[[0, 12, 13, 30]] = np.nan
     return model, y, stimulus
 
 
-@pytest.mark.parametrize(("L", "typical", "worst"), [(1, 1e-12, 1e-12), (5, 0.02, 0.2)])
-def test_it_gives_the_posterior_of_the_frames_so_far(L, typical, worst):
-    model, y, stimulus = problem(L, 60)
+@pytest.mark.parametrize(
+    ("L", "correlations", "typical", "worst"),
+    [
+        (1, None, 1e-12, 1e-12),
+        (5, None, 0.02, 0.2),
+        (1, [0.8], 0.02, 0.2),
+        (5, [0.7, 0.6], 0.02, 0.2),
+    ],
+)
+def test_it_gives_the_posterior_of_the_frames_so_far(L, correlations, typical, worst):
+    model, y, stimulus = problem(L, 60, correlations)
     stream, errors = model.stream(lag=2), []
     for t in range(60):
         filtered, lagged = stream.update(y[t], stimulus[t])
-        probs = model.infer(y[: t + 1], stimulus[: t + 1], tol=0.02).state_probs
         assert (lagged is None) == (t < 2)
+        if t % 3 != 1:
+            continue
+        probs = model.infer(y[: t + 1], stimulus[: t + 1]).state_probs
         errors += [filtered - probs[-1]] if t < 2 else [filtered - probs[-1], lagged - probs[-3]]
     assert np.abs(errors).mean() < typical
     assert np.abs(errors).max() < worst

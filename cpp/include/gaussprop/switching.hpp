@@ -12,11 +12,18 @@
 //
 //   p(x_t = j | x_{t-1} = i) = softmax_j(transition_logits_ij + stimulus_t . stimulus_weights_ij)
 //   z_t | x_t = k  ~  N(means_k, covs_k),  and z is zero before a run's first frame
-//   y_t = baseline + sum_l response_l z_{t-l} + N(0, noise_cov)
+//   y_t = baseline + sum_l response_l z_{t-l} + e_t,  e_t ~ N(0, noise_cov)
 //
 // There are K states, D features, L lags, S stimuli and T frames. Bad input throws
 // std::invalid_argument, with a message that names the argument and the cause.
 namespace gaussprop {
+
+/// Larger models and runs are refused, as are smaller ones that the memory at hand cannot hold.
+struct SwitchingLimits {
+  static constexpr Index states = 1'000, features = 10'000, lags = 2'000, noise_order = 32;
+  /// In one run.
+  static constexpr Index frames = 100'000'000;
+};
 
 struct SwitchingParameters {
   /// (K, D).
@@ -37,6 +44,9 @@ struct SwitchingParameters {
   ArrayView baseline = {};
   /// (M, S). An unknown stimulus is any of these rows, with equal probability. Optional.
   ArrayView typical_stimuli = {};
+  /// (p,), the noise's correlation at lags 1 to p, which makes it autoregressive of that order.
+  /// Optional: by default it is independent from frame to frame.
+  ArrayView noise_autocorrelation = {};
 };
 
 /// One recording.
@@ -49,9 +59,11 @@ struct Run {
 };
 
 enum class InferenceMethod {
-  /// Partly collapsed Gibbs sampling, or the exact recursions for a response of one lag.
+  /// Partly collapsed Gibbs sampling, or the exact recursions if the model is a hidden Markov one:
+  /// a response of one lag, with independent noise.
   automatic,
-  /// Coordinate ascent on the product over frames of q(x_t) q(z_t | x_t).
+  /// Coordinate ascent on the product over frames of q(x_t) q(z_t | x_t). It ignores the noise's
+  /// autocorrelation.
   mean_field,
 };
 
@@ -76,7 +88,7 @@ struct Posterior {
   Array activity_mean;
   bool converged = false;
   Index iterations = 0;
-  /// A lower bound on log p(y). The sampler gives none.
+  /// A lower bound on log p(y). The sampler gives none, nor does any method for correlated noise.
   std::optional<double> evidence_bound;
   /// (T, D), and (T - 1, K, K) for the states at t and t + 1. Mean field gives neither.
   Array activity_var, pair_probs;
@@ -114,7 +126,7 @@ class SwitchingModel {
   std::vector<Posterior> infer(const std::vector<Run>& runs,
                                const InferenceSettings& settings = {}) const;
 
-  /// log p(y) of each run: exact for a response of one lag, and otherwise estimated from the
+  /// log p(y) of each run: exact for a hidden Markov model, and otherwise estimated from the
   /// sampler and twice `n_paths` of its paths, from 1 to 16. The settings' method is not used.
   std::vector<double> score(const std::vector<Run>& runs, const InferenceSettings& settings = {},
                             Index n_paths = 8) const;

@@ -1,11 +1,12 @@
 #pragma once
 
+#include <array>
+
 #include "gaussprop/switching.hpp"
 
 // The E-step of stochastic EM for the switching model.
 namespace gaussprop {
 
-/// Which responses the statistics must be able to re-estimate.
 enum class ResponseLearning {
   none,
   /// `response` has one axis.
@@ -14,21 +15,34 @@ enum class ResponseLearning {
   per_feature,
 };
 
+/// What the statistics must be able to re-estimate, beyond the usual.
+struct Learning {
+  ResponseLearning response = ResponseLearning::none;
+  /// P, the highest order of the noise.
+  Index noise_order = 0;
+};
+
 /// Sums over one run's frames, averaged over draws from its posterior. Those of several runs add.
 struct SwitchingStatistics {
   /// By state, of 1, z - means_k and its square: (K,), (K, D) and (K, D, D).
   Array counts, deviations, squares;
   /// The first state, (K,), and the transitions, (K, K).
   Array first, pairs;
-  /// Of 1 and of the noise, over the observed frames: (L,) and (L, D). Row l is for frame l, and
-  /// the last is for all later frames too.
-  Array frames, noise;
-  /// (D, D).
-  Array noise_squares;
-  /// With a = the last L values of one feature of z, in units of the noise: the sums of a a' and of
-  /// a times the noise, (D, L, L) and (D, L). If the response is shared, only the sums over D
+  /// With e the noise's innovations, and c those of the L series that mark frame l (the last marks
+  /// all later frames too): the sums of c c', c e' and e e', (L, L), (L, D) and (D, D).
+  Array marks, noise, noise_squares;
+  /// Of the products of the noise i and j frames back, in units of its covariance, over the frames
+  /// for which all those were observed: (P + 1, P + 1).
+  Array noise_products;
+  /// With a the innovations of the last L values of one feature of z, in units of the noise: the
+  /// sums of a a' and of a e, (D, L, L) and (D, L). If the response is shared, only the sums over D
   /// count.
   Array lagged_squares, lagged_noise;
+
+  std::array<Array*, 11> all() {
+    return {&counts, &deviations,    &squares,        &first,          &pairs,       &marks,
+            &noise,  &noise_squares, &noise_products, &lagged_squares, &lagged_noise};
+  }
 };
 
 /// Where a run's chains stand between E-steps.
@@ -44,7 +58,12 @@ struct SwitchingChains {
 std::vector<SwitchingStatistics> expect(const SwitchingParameters& parameters,
                                         const std::vector<Run>& runs,
                                         std::vector<SwitchingChains>& chains,
-                                        ResponseLearning learning, int threads);
+                                        const Learning& learning, int threads);
+
+/// A quick estimate of each run's log p(y), from chains that `expect` has moved.
+std::vector<double> rough_scores(const SwitchingParameters& parameters,
+                                 const std::vector<Run>& runs,
+                                 const std::vector<SwitchingChains>& chains, int threads);
 
 /// Throws unless each run is valid for a model of these numbers of features and stimuli.
 void check_runs(const std::vector<Run>& runs, Index features, Index stimuli, const char* name);

@@ -61,7 +61,8 @@ SwitchingParameters read_parameters(Arguments& arguments, const py::sequence& p)
           arguments.optional(p[5], "stimulus_weights"),
           arguments.optional(p[6], "initial"),
           arguments.optional(p[7], "baseline"),
-          arguments.optional(p[8], "typical_stimuli")};
+          arguments.optional(p[8], "typical_stimuli"),
+          arguments.optional(p[9], "noise_autocorrelation")};
 }
 
 SwitchingModel make_model(const py::sequence& given) {
@@ -75,7 +76,7 @@ py::tuple parameters(py::handle self) {
   const auto view = [&](const ArrayView& array) { return read_only(array, self); };
   return py::make_tuple(view(p.means), view(p.covs), view(p.response), view(p.noise_cov),
                         view(p.transition_logits), view(p.stimulus_weights), view(p.initial),
-                        view(p.baseline), view(p.typical_stimuli));
+                        view(p.baseline), view(p.typical_stimuli), view(p.noise_autocorrelation));
 }
 
 py::tuple to_tuple(Posterior&& posterior) {
@@ -113,26 +114,38 @@ std::vector<double> score(const SwitchingModel& model, const Runs& pairs,
 
 using Labels = py::array_t<int, py::array::c_style | py::array::forcecast>;
 
-/// For each run: its statistics, and its chains' next seed and labels.
-py::list expect_runs(const py::sequence& given, const Runs& pairs,
-                     const std::vector<std::pair<std::uint64_t, Labels>>& states,
-                     ResponseLearning learning, int threads) {
+using States = std::vector<std::pair<std::uint64_t, Labels>>;
+
+std::vector<SwitchingChains> read_chains(const States& states) {
+  std::vector<SwitchingChains> chains;
+  for (const auto& [seed, labels] : states)
+    chains.push_back({seed, {labels.data(), labels.data() + labels.size()}});
+  return chains;
+}
+
+std::vector<double> score_roughly(const py::sequence& given, const Runs& pairs,
+                                  const States& states, int threads) {
   Arguments arguments;
   const SwitchingParameters parameters = read_parameters(arguments, given);
   const std::vector<Run> runs = read_runs(arguments, pairs);
-  std::vector<SwitchingChains> chains;
-  for (const auto& [seed, labels] : states) {
-    chains.push_back({seed, {labels.data(), labels.data() + labels.size()}});
-  }
+  const std::vector<SwitchingChains> chains = read_chains(states);
+  return without_gil([&] { return rough_scores(parameters, runs, chains, threads); });
+}
+
+/// For each run: its statistics, and its chains' next seed and labels.
+py::list expect_runs(const py::sequence& given, const Runs& pairs, const States& states,
+                     ResponseLearning response, Index noise_order, int threads) {
+  const Learning learning{response, noise_order};
+  Arguments arguments;
+  const SwitchingParameters parameters = read_parameters(arguments, given);
+  const std::vector<Run> runs = read_runs(arguments, pairs);
+  std::vector<SwitchingChains> chains = read_chains(states);
   auto all = without_gil([&] { return expect(parameters, runs, chains, learning, threads); });
   py::list results;
   for (std::size_t i = 0; i < all.size(); ++i) {
     SwitchingStatistics& s = all[i];
     py::list sums;
-    for (Array* sum : {&s.counts, &s.deviations, &s.squares, &s.first, &s.pairs, &s.frames,
-                       &s.noise, &s.noise_squares, &s.lagged_squares, &s.lagged_noise}) {
-      sums.append(to_numpy(std::move(*sum)));
-    }
+    for (Array* sum : s.all()) sums.append(to_numpy(std::move(*sum)));
     const Labels labels({SwitchingChains::kCount, runs[i].y.shape[0]}, chains[i].labels.data());
     results.append(py::make_tuple(sums, chains[i].seed, labels));
   }
@@ -203,7 +216,10 @@ void bind_switching(py::module_ module) {
       .value("none", ResponseLearning::none)
       .value("shared", ResponseLearning::shared)
       .value("per_feature", ResponseLearning::per_feature);
+  module.attr("MOST_STATES") = SwitchingLimits::states;
+  module.attr("MOST_NOISE_ORDER") = SwitchingLimits::noise_order;
   module.def("expect", &expect_runs);
+  module.def("rough_scores", &score_roughly);
   module.def("check_runs", &check_all);
   py::class_<SwitchingStream>(module, "Stream")
       .def(py::init<const SwitchingModel&, std::optional<Index>, std::uint64_t>())

@@ -11,15 +11,17 @@ struct Field {
   bool required = true;
 };
 
-constexpr Field kFields[] = {{"means", &SwitchingParameters::means},
-                             {"covs", &SwitchingParameters::covs},
-                             {"response", &SwitchingParameters::response},
-                             {"noise_cov", &SwitchingParameters::noise_cov},
-                             {"transition_logits", &SwitchingParameters::transition_logits},
-                             {"stimulus_weights", &SwitchingParameters::stimulus_weights, false},
-                             {"initial", &SwitchingParameters::initial},
-                             {"baseline", &SwitchingParameters::baseline, false},
-                             {"typical_stimuli", &SwitchingParameters::typical_stimuli, false}};
+constexpr Field kFields[] = {
+    {"means", &SwitchingParameters::means},
+    {"covs", &SwitchingParameters::covs},
+    {"response", &SwitchingParameters::response},
+    {"noise_cov", &SwitchingParameters::noise_cov},
+    {"transition_logits", &SwitchingParameters::transition_logits},
+    {"stimulus_weights", &SwitchingParameters::stimulus_weights, false},
+    {"initial", &SwitchingParameters::initial},
+    {"baseline", &SwitchingParameters::baseline, false},
+    {"typical_stimuli", &SwitchingParameters::typical_stimuli, false},
+    {"noise_autocorrelation", &SwitchingParameters::noise_autocorrelation, false}};
 
 }  // namespace
 

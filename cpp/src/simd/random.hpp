@@ -29,11 +29,14 @@ class LaneRandom {
       for (Index lane = 0; lane < kLanes; ++lane) radius[lane] = __builtin_sqrt(radius[lane]);
       // Taylor series converge quickly on half of the angle.
       const Vec half = (uniform() - 0.5) * 3.141592653589793, square = half * half;
-      Vec sine = splat(1.0), cosine = sine;
-#pragma GCC unroll 8
-      for (int n = 16; n > 0; n -= 2) {
-        sine = 1.0 - sine * (square * (1.0 / (n * (n + 1))));
-        cosine = 1.0 - cosine * (square * (1.0 / (n * (n - 1))));
+      Vec sine{}, cosine{};
+      double term = 1 / 355687428096000.0;  // 1 / 17!
+#pragma GCC unroll 9
+      for (int n = 16; n >= 0; n -= 2) {
+        sine = term - sine * square;
+        term *= n + 1;
+        cosine = term - cosine * square;
+        term *= n;
       }
       sine *= half;
       out[i] = radius * (1.0 - 2.0 * sine * sine);

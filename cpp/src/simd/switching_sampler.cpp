@@ -105,7 +105,7 @@ class Chains {
     for (Index t = 0; t < T_; ++t) {
       clear(f_ + t * P_);
       gather<true>(1, least(L, T_ - t), f_ + t * P_,
-                   [&](Index l) { return Term{p_.taps + l * block_, r_ + (t + l) * P_}; });
+                   [&](Index l) { return Term{p_.taps[t + l] + l * block_, r_ + (t + l) * P_}; });
       // z holds V f until the backward pass.
       gather<true>(-1, least(L - 1, t), f_ + t * P_, [&](Index i) {
         return Term{eliminated(t - i - 1, kSchur + i + 1), z_ + (t - i - 1) * P_};
@@ -122,10 +122,27 @@ class Chains {
       if (draw) add_noise(eliminated(t, kVarianceRoot), u);
     }
     for (Index i = 0; i < T_ * P_; ++i) z_[i] += w_[i];
-    if (draw) find_residual(z_);
+  }
+
+  void find_residual() const { find_residual(z_); }
+
+  /// With tied covariances w_t is its state's mean, so only the label is drawn.
+  void sweep_labels(Index first, Index last, const Tally& tally) {
+    for (Index t = first; t < last; ++t) {
+      const Vec before = x_[t], *w = w_ + t * P_;
+      relabel(t, tally, [&](Index k, Vec prior, Vec) {
+        each([&](Index d) { step_[d] = p_.means[k * P_ + d] - w[d]; });
+        return prior + likelihood_gain(t, step_, 0);
+      });
+      if (!any(x_[t] != before)) continue;
+      each_label(x_[t], [&](Index k, Mask mask) { place(k, nullptr, mask, step_); });
+      each([&](Index d) { step_[d] -= w[d]; });
+      move(t, step_);
+    }
   }
 
   void sweep(Index first, Index last, bool hold, const Tally& tally) {
+    if (p_.tied && !hold) return sweep_labels(first, last, tally);
     for (Index t = first; t < last; ++t) {
       const Site& site = p_.sites[t];
       Vec *w = w_ + t * P_, *eta = eta_ + t * P_;
@@ -138,7 +155,10 @@ class Chains {
         Vec* scores = vectors(tally.scores) + t * K_;
         for (Index k = 0; k < K_; ++k) scores[k] = score(site, k, Vec{}, splat(kForbidden));
       }
-      if (!hold) relabel(t, tally);
+      if (!hold) {
+        relabel(t, tally,
+                [&](Index k, Vec prior, Vec floor) { return score(site, k, prior, floor); });
+      }
 
       random_.normals(noise_, D_);
       each_label(x_[t], [&](Index k, Mask mask) {
@@ -185,12 +205,8 @@ class Chains {
         const Mask mask = proposed_[i] == splat(k);
         if (any(mask)) place(k, eta_ + t * P_, mask, step);
       }
-      each([&](Index d) { step[d] -= w[d], e_[d] = f_[t * P_ + d]; });
-      const double* A = p_.couplings[t];
-      gather<false>(-0.5, 1, e_, [&](Index) { return Term{A, step}; });
-      gather<false>(-1, least(p_.reach, n - 1 - i), e_,
-                    [&](Index j) { return Term{A + (j + 1) * block_, step + (j + 1) * P_}; });
-      gain += dot(step, e_);
+      each([&](Index d) { step[d] -= w[d]; });
+      gain += likelihood_gain(t, step, least(p_.reach, n - 1 - i));
     }
 
     const Mask accepted = changes & (uniform <= exp_above(min(gain, Vec{}), -kNegligible));
@@ -211,13 +227,7 @@ class Chains {
   void clear(Vec* x) const {
     each([&](Index d) { x[d] = Vec{}; });
   }
-  Vec dot(const Vec* a, const Vec* b) const {
-    Vec sums[4] = {};
-    for (Index d = 0; d < P_; d += 4) {
-      for (Index i = 0; i < 4; ++i) sums[i] += a[d + i] * b[d + i];
-    }
-    return (sums[0] + sums[1]) + (sums[2] + sums[3]);
-  }
+
   const double* eliminated(Index t, Index part) const { return p_.eliminated[t] + part * block_; }
 
   /// Adds one panel of the term's block, or its transpose, times the term's vector.
@@ -274,10 +284,28 @@ class Chains {
   void find_residual(Vec* activity) const {
     for (Index t = 0; t < T_; ++t) {
       each([&](Index d) { r_[t * P_ + d] = splat(p_.data[t * P_ + d]); });
-      if (!p_.observed[t]) continue;
-      gather<false>(-1, least(p_.lags, t + 1), r_ + t * P_,
-                    [&](Index l) { return Term{p_.taps + l * block_, activity + (t - l) * P_}; });
+
+      gather<false>(-1, least(p_.lags, t + 1), r_ + t * P_, [&](Index l) {
+        return Term{p_.taps[t] + l * block_, activity + (t - l) * P_};
+      });
     }
+  }
+
+  /// What adding `step` to w_t adds to the log likelihood, once the `later` vectors that follow it
+  /// in memory have been added to the frames after t.
+  [[gnu::always_inline]] Vec likelihood_gain(Index t, Vec* step, Index later) const {
+    const double* A = p_.couplings[t];
+    Vec sums[2] = {};
+    for (Index row = 0; row < P_; row += kPanel) {
+      Panel pull;
+      add_term<false>(pull, row, {A, step});
+      Panel::each([&](Index i) { pull.v[i] *= 0.5; });
+      for (Index j = 1; j <= later; ++j)
+        add_term<false>(pull, row, {A + j * block_, step + j * P_});
+      Panel::each(
+          [&](Index i) { sums[i % 2] += step[row + i] * (f_[t * P_ + row + i] - pull.v[i]); });
+    }
+    return sums[0] + sums[1];
   }
 
   /// out = mu_k + F_k eta, in the lanes of `mask`.
@@ -285,7 +313,7 @@ class Chains {
     for (Index row = 0; row < P_; row += kPanel) {
       Panel sum;
       Panel::each([&](Index i) { sum.v[i] = splat(p_.means[k * P_ + row + i]); });
-      sum.add(p_.roots + k * D_ * P_ + row, 1, P_, eta, 0, D_);
+      if (!p_.tied || k == K_) sum.add(p_.roots + k * D_ * P_ + row, 1, P_, eta, 0, D_);
       Panel::each([&](Index i) { out[row + i] = mask ? sum.v[i] : out[row + i]; });
     }
   }
@@ -334,12 +362,14 @@ class Chains {
     if (t + 1 < T_) each_label(x_[t + 1], [&](Index j, Mask m) { add(log_p[1] + j, slots, m); });
   }
 
-  void relabel(Index t, const Tally& tally) {
+  /// Draws x_t, given score(k, prior, floor) as above.
+  template <class Score>
+  void relabel(Index t, const Tally& tally, Score score) {
     find_priors(t);
     Vec top = splat(-__builtin_inf());
     // The present label is the likeliest to set a high bar for the rest.
     for (Index i = 0, k = static_cast<Index>(x_[t][0]); i < K_; ++i, k = k + 1 < K_ ? k + 1 : 0) {
-      scores_[k] = score(p_.sites[t], k, scores_[k], top - kNegligible);
+      scores_[k] = score(k, scores_[k], top - kNegligible);
       top = max(top, scores_[k]);
     }
     Vec total{};
@@ -402,6 +432,10 @@ void scatter(const Collapsed& problem, const Lanes& lanes) {
   with_chains(problem, lanes, [](auto&& chains) { chains.scatter(); });
 }
 
+void find_residual(const Collapsed& problem, const Lanes& lanes) {
+  with_chains(problem, lanes, [](auto&& chains) { chains.find_residual(); });
+}
+
 template <bool kDraw>
 void solve(const Collapsed& problem, const Lanes& lanes) {
   with_chains(problem, lanes, [](auto&& chains) { chains.solve(kDraw); });
@@ -441,7 +475,7 @@ void subtract_dot(const double* a, const double* b, Index count, Index width, do
 template <>
 const Sampler& table<Sampler, Isa::GAUSSPROP_ISA>() noexcept {
   using namespace GAUSSPROP_ISA;
-  static constexpr Sampler kTable{kLanes, scatter, solve<false>,    solve<true>,
+  static constexpr Sampler kTable{kLanes, scatter, solve<false>,    solve<true>, find_residual,
                                   sweep,  swap,    subtract_scaled, subtract_dot};
   return kTable;
 }

@@ -32,14 +32,14 @@ enum Elimination : Index { kShrink, kVariance, kVarianceRoot, kSchur };
 struct Collapsed {
   Chain chain;
   Index features, lags, reach;
-  bool mixing;
-  /// L blocks H_l, the diagonal of Sigma_0, and for each state mu_k and F_k.
-  const double *taps, *common, *means, *roots;
+  /// Whether blocks are matrices, and whether every state's F_k is zero.
+  bool mixing, tied;
+  /// The diagonal of Sigma_0, and for each state mu_k and F_k.
+  const double *common, *means, *roots;
   /// The whitened and centred y, a padded vector for each frame.
   const double* data;
-  const char* observed;
-  /// For each frame: its row of the elimination, and the blocks A_tt to A_{t,t+reach}.
-  const double *const *eliminated, *const *couplings;
+  /// For each frame: its blocks H_l, its row of the elimination, and A_tt to A_{t,t+reach}.
+  const double *const *taps, *const *eliminated, *const *couplings;
   const Site* sites;
 };
 
@@ -76,8 +76,10 @@ struct Sampler {
   void (*scatter)(const Collapsed&, const Lanes&);
   /// Recomputes f without the band's cut, and sets `activity` to E[z | w, y].
   void (*refresh)(const Collapsed&, const Lanes&);
-  /// Draws `activity` given w and y, and sets `residual` to the noise that it implies. Spoils f.
+  /// Draws `activity` given w and y. Spoils f.
   void (*complete)(const Collapsed&, const Lanes&);
+  /// Sets `residual` to the innovations of the noise that `activity` implies.
+  void (*find_residual)(const Collapsed&, const Lanes&);
   /// Gibbs updates of frames [first, last): of w alone if `hold`, else of the labels too.
   void (*sweep)(const Collapsed&, const Lanes&, Index first, Index last, bool hold, const Tally&);
   /// Metropolis updates, with eta fixed. Needs a sweep since `scatter`.

@@ -16,9 +16,18 @@ using simd::kSchur;
 /// Couplings that change a log probability by less than this are left out between refreshes.
 constexpr double kWeakestCoupling = 1e-3;
 constexpr double kSettled = 1e-10;
+constexpr const char* kFewerFeatures =
+    "use fewer features or a shared response, or split y into shorter runs";
 
 Eigen::Map<const Eigen::ArrayXd> values(const Buffer& buffer) {
   return {buffer.data(), buffer.size()};
+}
+
+/// The Cholesky factor of I + diag(sd) B diag(sd).
+Matrix pivot_root(const dense::ConstRef& B, const Vector& sd) {
+  Matrix total = Matrix::Identity(B.rows(), B.rows()) + sd.asDiagonal() * B * sd.asDiagonal();
+  if (!dense::cholesky(total)) refuse_scale();
+  return total;
 }
 
 }  // namespace
@@ -39,16 +48,17 @@ void Rows::repeat(Index t) {
   ++repeats_;
 }
 
-Bands::Bands(const Split& split, const Observed& observed)
+Bands::Bands(const Split& split, const Whitening& whitening, Index frames)
     : split_(split),
       kernels_(simd::kernels<simd::Sampler>()),
-      frames_(static_cast<Index>(observed.size())),
-      lags_(split.response.lags()),
+      frames_(frames),
+      lags_(split.lags()),
       features_(split.parameters.features),
       width_(simd::padded(features_)),
       columns_(split.block_columns()),
       block_(width_ * columns_) {
-  eliminate(observed);
+  filter_response(whitening);
+  eliminate(whitening);
   for (Index width = 3 * lags_;; width *= 2) {
     couple(width);
     reach_ = std::min(find_reach(width), frames_ - 1);
@@ -61,13 +71,28 @@ Matrix Bands::precision(Index t) const {
   return Stack::map<const Matrix>(couplings_[t], features_, split_.mixing ? features_ : 1);
 }
 
+double Bands::log_determinant() const {
+  const Index D = features_;
+  const Vector sd = split_.common[0].col(0).cwiseSqrt();
+  double total = 0, own = 0;
+  for (Index t = 0; t < frames_; ++t) {
+    if (t == 0 || eliminated_[t] != eliminated_[t - 1]) {
+      const auto B =
+          Stack::map<const Matrix>(eliminated_[t] + kSchur * block_, D, split_.mixing ? D : 1);
+      own = split_.mixing ? 2 * pivot_root(B, sd).diagonal().array().log().sum()
+                          : (B.col(0).array() * sd.array().square()).log1p().sum();
+    }
+    total += own;
+  }
+  return total;
+}
+
 Buffer Bands::new_row(Index blocks, const Rows& rows) const {
   check_interrupt();
   const Index held = static_cast<Index>(rows.distinct().size());
   if (held % 1024 == 1023) {
     require_memory(2.0 * sizeof(double) * static_cast<double>(held * blocks * block_),
-                   "the posterior of " + counted(frames_, "frame"),
-                   "use fewer features or a shared response, or split y into shorter runs");
+                   "the posterior of " + counted(frames_, "frame"), kFewerFeatures);
   }
   return Buffer(blocks * block_, 0);
 }
@@ -87,20 +112,35 @@ void Bands::subtract_dot(const double* a, const double* b, Index count, double* 
                      Stack::map(out, width_, width_));
 }
 
-// Gaussian elimination of u_0, u_1, ... from the precision Sigma_0^-1 + B, with B = H'H.
-void Bands::eliminate(const Observed& observed) {
-  const Index L = lags_;
-  // -H_{L-1}, ..., -H_0, so that the taps of later frames are consecutive.
-  Buffer reversed(L * block_, 0), factor(block_);
-  for (Index l = 0; l < L; ++l) {
-    Stack::map(reversed.data() + (L - 1 - l) * block_, features_, columns_) = -split_.taps[l];
+void Bands::filter_response(const Whitening& whitening) {
+  const Index L = lags_, kinds = static_cast<Index>(whitening.filters().size());
+  require_memory(2.0 * sizeof(double) * static_cast<double>(kinds * L * block_),
+                 "the posterior of " + counted(frames_, "frame"), kFewerFeatures);
+  responses_ = Buffer(kinds * 2 * L * block_, 0);
+  for (Index kind = 0; kind < kinds; ++kind) {
+    const Vector& filter = whitening.filters()[kind];
+    auto own = Stack::map(responses_.data() + kind * 2 * L * block_, block_, 2 * L);
+    for (Index l = 0; l < filter.size(); ++l) {
+      const Index given = split_.response.lags();
+      own.middleCols(l, given) += filter[l] * columns(split_.taps.data(), given, block_);
+    }
+    own.rightCols(L) = -own.leftCols(L).rowwise().reverse();
   }
-  const auto seen = [&](Index t) { return t < frames_ && observed[t]; };
+  for (Index t = 0; t < frames_; ++t) {
+    taps_.push_back(responses_.data() + whitening.kind(t) * 2 * L * block_);
+  }
+}
+
+// Gaussian elimination of u_0, u_1, ... from the precision Sigma_0^-1 + B, with B = H'H.
+void Bands::eliminate(const Whitening& whitening) {
+  const Index L = lags_;
+  Buffer factor(block_);
 
   eliminated_ = Rows(frames_);
   for (Index t = 0; t < frames_; ++t) {
     bool steady = eliminated_.repeats() > L;
-    for (Index l = 0; steady && l < L; ++l) steady = seen(t + l) == seen(t + l - 1);
+    for (Index l = 0; steady && l < L; ++l)
+      steady = whitening.kind(t + l) == whitening.kind(t + l - 1);
     if (steady) {
       eliminated_.repeat(t);
       continue;
@@ -108,9 +148,9 @@ void Bands::eliminate(const Observed& observed) {
     Buffer row = new_row(kSchur + L, eliminated_);
     double* const schur = row.data() + kSchur * block_;
     for (Index l = 0; l < L; ++l) {
-      if (!seen(t + l)) continue;
-      subtract_scaled(split_.taps.data(l), transposed, reversed.data() + (L - 1 - l) * block_,
-                      l + 1, schur);
+      if (whitening.kind(t + l) == Whitening::kMissing) continue;
+      const double* taps = taps_[t + l];
+      subtract_scaled(taps + l * block_, transposed, taps + (2 * L - 1 - l) * block_, l + 1, schur);
     }
     for (Index l = 1; l < std::min(L, t + 1); ++l) {
       const double *earlier = eliminated_[t - l], *strip = earlier + (kSchur + l) * block_;
@@ -138,9 +178,7 @@ void Bands::condition(double* row) const {
     return;
   }
   const Vector sd = s.cwiseSqrt();
-  Matrix total = Matrix::Identity(D, D) + sd.asDiagonal() * B * sd.asDiagonal();
-  if (!dense::cholesky(total)) refuse_scale();
-  root = sd.asDiagonal() * inverse_of_root(total).transpose();
+  root = sd.asDiagonal() * inverse_of_root(pivot_root(B, sd)).transpose();
   dense::add_product(1, root, plain, root, transposed, V);
   N.setIdentity();
   dense::add_product(-1, B, plain, V, plain, N);

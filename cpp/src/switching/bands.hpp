@@ -4,6 +4,7 @@
 
 #include "simd/switching_sampler.hpp"
 #include "switching/split.hpp"
+#include "switching/whitening.hpp"
 
 namespace gaussprop::switching {
 
@@ -35,18 +36,22 @@ class Rows {
 /// frames were observed, but not on their values. Time and memory are at most linear in the frames.
 class Bands {
  public:
-  Bands(const Split& split, const Observed& observed);
+  Bands(const Split& split, const Whitening& whitening, Index frames);
 
   /// As in simd::Collapsed.
+  const double* const* taps() const { return taps_.data(); }
   const Rows& eliminated() const { return eliminated_; }
   const Rows& couplings() const { return couplings_; }
   Index reach() const { return reach_; }
 
+  /// log |I + B Sigma_0|.
+  double log_determinant() const;
   /// A_tt, as one column if features do not mix.
   Matrix precision(Index t) const;
 
  private:
-  void eliminate(const Observed& observed);
+  void filter_response(const Whitening& whitening);
+  void eliminate(const Whitening& whitening);
   void condition(double* row) const;
   void couple(Index width);
   Index find_reach(Index width) const;
@@ -61,6 +66,10 @@ class Bands {
   const Split& split_;
   const simd::Sampler& kernels_;
   const Index frames_, lags_, features_, width_, columns_, block_;
+  /// For each of the whitening's filters, H_0 to H_{L-1}. Then come -H_{L-1} to -H_0, in which the
+  /// taps of later activity are consecutive.
+  Buffer responses_;
+  std::vector<const double*> taps_;
   Rows eliminated_, couplings_;
   Index reach_ = 0;
 };

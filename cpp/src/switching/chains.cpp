@@ -27,19 +27,20 @@ CollapsedRun::CollapsedRun(const Sites& sites, const Run& run, const double* log
   const Split& split = sites.split();
   const Index T = run.y.shape[0], D = run.y.shape[1];
   dense::add_product(1, split.weigh, dense::plain,
-                     split.response.centred(columns(run.y.data, T, D), 0), dense::plain, data_[0]);
+                     sites.whitening().whiten(split.response.centred(columns(run.y.data, T, D), 0)),
+                     dense::plain, data_[0]);
   if (!(data_[0].squaredNorm() < -1e-30 * simd::kForbidden)) refuse_distance();
   problem_ = {transitions_.fill(tables_.data(), 1),
               D,
-              split.response.lags(),
+              split.lags(),
               sites.bands().reach(),
               split.mixing,
-              split.taps.data(),
+              split.tied,
               split.common.data(),
               split.means.data(),
               split.roots.data(),
               data_.data(),
-              sites.observed().data(),
+              sites.bands().taps(),
               sites.bands().eliminated().data(),
               sites.bands().couplings().data(),
               sites.data()};
@@ -76,6 +77,7 @@ Chains::Chains(const CollapsedRun& run, std::uint64_t seed, Index first, const P
   kernels_.scatter(problem_, lanes_);
   refresh();
   if (paths.size() == 0) choose_labels();
+  if (paths.size() > 0 && problem_.tied) return;
   for (int done = 0; done < kSettlingSweeps; ++done) update(true, {});
 }
 
@@ -89,7 +91,7 @@ void Chains::choose_labels() {
   std::vector<simd::Mode> path(T);
   for (Index lane = 0; lane < count_; ++lane) {
     Stack own(1, K, T, simd::kForbidden);
-    own[0] = Strided(scores.data() + lane, K, T, {K * count_, count_});
+    own[0] = Field(scores.data() + lane, K, T, {K * count_, count_});
     simd::kernels<simd::Switching>().best_path(problem_.chain, own.data(), path.data());
     for (Index t = 0; t < T; ++t) labels()(lane, t) = path[t].state;
   }
@@ -124,12 +126,13 @@ void Chains::sweep(const simd::Tally& tally) {
 
 void Chains::refresh() { kernels_.refresh(problem_, lanes_); }
 void Chains::complete() { kernels_.complete(problem_, lanes_); }
+void Chains::find_residual() { kernels_.find_residual(problem_, lanes_); }
 
 void Chains::copy_labels(Paths& paths) const {
   paths.middleCols(first_, count_) = labels().transpose().cast<int>();
 }
 
-Chains::Strided Chains::of_lane(const double* values, Index lane) const {
+Chains::Field Chains::of_lane(const double* values, Index lane) const {
   const Index D = problem_.features;
   return {values + lane, D, problem_.chain.frames, {padded(D) * count_, count_}};
 }

@@ -20,6 +20,8 @@ class CollapsedRun {
 
   const Sites& sites() const { return sites_; }
   const simd::Collapsed& problem() const { return problem_; }
+  /// The innovations of the centred y, in the basis, with a column for each frame.
+  auto data() const { return data_[0]; }
 
  private:
   const Sites& sites_;
@@ -33,6 +35,9 @@ class CollapsedRun {
 /// and its number, whichever others are beside it.
 class Chains {
  public:
+  /// One chain's values, in the basis, with a column for each frame.
+  using Field = Eigen::Map<const Matrix, 0, Eigen::Stride<Eigen::Dynamic, Eigen::Dynamic>>;
+
   static Index lanes() { return simd::kernels<simd::Sampler>().lanes; }
 
   /// The chains from number `first`. They continue from those columns of `paths`, or start afresh
@@ -43,18 +48,20 @@ class Chains {
   void sweep(const simd::Tally& tally = {});
   /// Sets `activity` to its mean given w, and removes the drift that the band's cut has caused.
   void refresh();
-  /// Draws `activity` and `residual`. No sweep may follow before a refresh.
+  /// Draws `activity`. No sweep may follow before a refresh.
   void complete();
+  /// Sets `residual` from `activity`.
+  void find_residual();
 
   /// Writes these chains' columns.
   void copy_labels(Paths& paths) const;
-  /// One chain's, in the basis, with a column for each frame.
-  auto activity(Index lane) const { return of_lane(lanes_.activity, lane); }
-  auto residual(Index lane) const { return of_lane(lanes_.residual, lane); }
+  Field activity(Index lane) const { return of_lane(lanes_.activity, lane); }
+  Field residual(Index lane) const { return of_lane(lanes_.residual, lane); }
+  /// f, after a refresh.
+  Field gradient(Index lane) const { return of_lane(lanes_.f, lane); }
 
  private:
-  using Strided = Eigen::Map<const Matrix, 0, Eigen::Stride<Eigen::Dynamic, Eigen::Dynamic>>;
-  Strided of_lane(const double* values, Index lane) const;
+  Field of_lane(const double* values, Index lane) const;
   Eigen::Map<Matrix> labels() const { return {lanes_.labels, count_, problem_.chain.frames}; }
   void update(bool hold, const simd::Tally& tally);
   void choose_labels();

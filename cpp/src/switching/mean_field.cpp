@@ -184,7 +184,7 @@ Posterior MeanField::posterior() {
   });
   const double bound = std::accumulate(partial_.begin(), partial_.end(), 0.0);
   if (!(bound > kImpossible && bound < INFINITY)) refuse_distance();
-  result.evidence_bound = bound;
+  if (model_.parameters.noise_order() == 0) result.evidence_bound = bound;
   return result;
 }
 

@@ -23,7 +23,7 @@ class Inference {
   Inference(const Model& model, const InferenceSettings& settings)
       : model_(model), settings_(settings) {
     check(settings);
-    if (settings.method == InferenceMethod::automatic && model.response.lags() > 1) {
+    if (settings.method == InferenceMethod::automatic && !model.response.is_markov()) {
       split_.emplace(model.parameters);
     }
   }
@@ -41,7 +41,7 @@ class Inference {
   double score(const Run& run, Index paths) const {
     if (!split_) return *posterior(run).evidence_bound;
     return sample(run, [&](const CollapsedRun& collapsed, const Sampler& sampler) {
-      return estimate_evidence(collapsed, run.y, sampler, paths, settings_.seed,
+      return estimate_evidence(collapsed, sampler, paths, settings_.seed,
                                usable_threads(settings_.threads));
     });
   }
@@ -100,9 +100,16 @@ SwitchingModel::SwitchingModel(const SwitchingParameters& parameters)
 
 SwitchingParameters SwitchingModel::parameters() const noexcept {
   const switching::Parameters& p = model_->parameters;
-  return {
-      p.means,   p.covs,     p.response,       p.noise_cov, p.transition_logits, p.stimulus_weights,
-      p.initial, p.baseline, p.typical_stimuli};
+  return {p.means,
+          p.covs,
+          p.response,
+          p.noise_cov,
+          p.transition_logits,
+          p.stimulus_weights,
+          p.initial,
+          p.baseline,
+          p.typical_stimuli,
+          p.noise_autocorrelation};
 }
 
 Posterior SwitchingModel::infer(const Run& run, const InferenceSettings& settings) const {

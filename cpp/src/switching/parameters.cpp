@@ -8,9 +8,12 @@
 #include "base/parallel.hpp"
 #include "switching/covariance.hpp"
 #include "switching/stack.hpp"
+#include "switching/whitening.hpp"
 
 namespace gaussprop::switching {
 namespace {
+
+constexpr const char* kFewerFeatures = "reduce them to components, as fit_preparation does";
 
 void require_no_infinity(const std::string& name, const ArrayView& array) {
   const double* bad =
@@ -22,6 +25,14 @@ void require_no_infinity(const std::string& name, const ArrayView& array) {
 }
 
 Index leading_length(const ArrayView& array) { return array.shape.rank() > 0 ? array.shape[0] : 0; }
+
+void require_at_most(const std::string& name, Index count, const char* noun, Index limit,
+                     const char* way_out) {
+  if (count <= limit) return;
+  Status::invalid("%s has %s, but the limit is %td: %s", name.c_str(), counted(count, noun).c_str(),
+                  limit, way_out)
+      .raise();
+}
 
 Array checked(const char* name, const ArrayView& array, const Shape& shape,
               const std::string& reason) {
@@ -40,6 +51,7 @@ Array checked_response(const ArrayView& response, Index D) {
         D, D, D, counted(D, "feature").c_str(), shape.text().c_str())
         .raise();
   }
+  require_at_most("response", L, "lag", SwitchingLimits::lags, "shorten it, or use longer frames");
   require_finite("response", response);
   if (std::all_of(response.begin(), response.end(), [](double h) { return h == 0; })) {
     Status::invalid("response is zero everywhere, so the data would say nothing").raise();
@@ -90,6 +102,8 @@ Parameters::Parameters(const SwitchingParameters& given) {
         .raise();
   }
   const Index K = states = given.means.shape[0], D = features = given.means.shape[1];
+  require_at_most("means", K, "state", SwitchingLimits::states, "use fewer");
+  require_at_most("means", D, "feature", SwitchingLimits::features, kFewerFeatures);
   const std::string reason =
       "to match the " + counted(K, "state") + " and " + counted(D, "feature") + " of means";
   means = checked("means", given.means, {K, D}, reason);
@@ -109,6 +123,12 @@ Parameters::Parameters(const SwitchingParameters& given) {
     typical_stimuli =
         checked("typical_stimuli", typical, {std::max<Index>(leading_length(typical), 1), stimuli},
                 "to match stimulus_weights");
+  }
+  if (const ArrayView& correlations = given.noise_autocorrelation; correlations.size() > 0) {
+    const Index p = correlations.size();
+    require_at_most("noise_autocorrelation", p, "lag", SwitchingLimits::noise_order, "shorten it");
+    noise_autocorrelation = checked("noise_autocorrelation", correlations, {p}, "for lags 1 to p");
+    check_autocorrelation(noise_autocorrelation);
   }
 
   for (Index k = 0; k < K; ++k) {
@@ -142,6 +162,7 @@ void check_frames(const std::string& name, const ArrayView& y, Index features) {
                     counted(features, "feature").c_str())
         .raise();
   }
+  require_at_most(name, shape[0], "frame", SwitchingLimits::frames, "split it into shorter runs");
   const auto frames = columns(y.data, shape[0], features);
   if (std::isfinite(frames.sum())) return;
   require_no_infinity(name, y);

@@ -16,9 +16,12 @@ struct Parameters {
   void check(const Run& run, const std::string& suffix) const;
   void check_stimulus(const ArrayView& stimulus, Index frames, const std::string& suffix) const;
 
+  /// How many frames back the noise depends on.
+  Index noise_order() const { return static_cast<Index>(noise_autocorrelation.values.size()); }
+
   Index states, features, stimuli;
   Array means, covs, response, noise_cov, transition_logits, stimulus_weights, initial, baseline,
-      typical_stimuli;
+      typical_stimuli, noise_autocorrelation;
   /// Each covariance as F F'. The noise's F is lower triangular.
   std::vector<Matrix> cov_roots;
   Matrix noise_root;

@@ -70,6 +70,7 @@ Matrix convolve(const ArrayView& response, const dense::ConstRef& z) {
 Response::Response(const Parameters& parameters)
     : features_(parameters.features),
       lags_(lags_in_use(parameters.response)),
+      markov_(lags_ == 1 && parameters.noise_order() == 0),
       centre_(columns(parameters.means.data(), parameters.states, features_).rowwise().mean()),
       baseline_(Matrix::Zero(features_, lags_)),
       noise_root_(parameters.noise_root),

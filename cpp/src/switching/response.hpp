@@ -25,6 +25,8 @@ class Response {
   bool shared() const { return coupling_ == simd::Coupling::shared; }
   /// Without the zeros at the response's end.
   Index lags() const { return lags_; }
+  /// Whether frames are independent given the states.
+  bool is_markov() const { return markov_; }
 
   /// H_lag' noise^-1 H_lag in the basis. It is 1 x 1 for a shared response.
   Matrix information(Index lag) const;
@@ -54,6 +56,7 @@ class Response {
   void tabulate_full(const ArrayView& response);
 
   Index features_, lags_;
+  bool markov_;
   simd::Coupling coupling_;
   Vector centre_;
   /// Column l is y at frame l, without noise, for activity at the centre.

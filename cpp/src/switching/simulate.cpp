@@ -4,6 +4,7 @@
 #include "base/interrupt.hpp"
 #include "base/parallel.hpp"
 #include "switching/random.hpp"
+#include "switching/whitening.hpp"
 
 namespace gaussprop::switching {
 
@@ -13,7 +14,7 @@ Simulation simulate(const Model& model, Index frames, const ArrayView& stimulus,
   const Index K = parameters.states, D = parameters.features;
   if (frames < 1) Status::invalid("n_frames must be at least 1, got %td", frames).raise();
   parameters.check_stimulus(stimulus, frames, "");
-  const Index per_frame = 3 * D + 2 + (parameters.stimuli > 0 ? model.transitions.table_size() : 0);
+  const Index per_frame = 3 * D + 4 + (parameters.stimuli > 0 ? model.transitions.table_size() : 0);
   require_memory(sizeof(double) * static_cast<double>(frames) * static_cast<double>(per_frame),
                  "a simulation of n_frames = " + std::to_string(frames), "simulate shorter runs");
 
@@ -38,6 +39,7 @@ Simulation simulate(const Model& model, Index frames, const ArrayView& stimulus,
     z.col(t) += columns(parameters.means.data(), K, D).col(k);
     y.col(t).noalias() = parameters.noise_root * draw();
   }
+  Whitening(parameters.noise_autocorrelation, Observed(frames, true)).colour(y);
   y += convolve(parameters.response, z);
   y.colwise() += columns(parameters.baseline.data(), 1, D).col(0);
   return run;

@@ -31,10 +31,13 @@ Matrix inverse_factor(Matrix matrix) {
 Sites::Sites(const Split& split, Observed observed, bool cold, int threads)
     : split_(split),
       observed_(std::move(observed)),
-      bands_(split, observed_),
+      whitening_(split.parameters.noise_autocorrelation, observed_),
+      bands_(split, whitening_, static_cast<Index>(observed_.size())),
       states_(split.parameters.states + cold),
       faint_(0.05 / static_cast<double>(split.spread.size()) * split.spread.cwiseInverse()),
       sites_(observed_.size()) {
+  // Chains that draw labels alone read no table.
+  if (split.tied && !cold) return;
   const Index T = static_cast<Index>(sites_.size());
   // The middle is the most typical frame, and so gets the closest level.
   for (Index i = 0; i < T; ++i) {

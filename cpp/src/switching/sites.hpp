@@ -16,6 +16,7 @@ class Sites {
 
   const Split& split() const { return split_; }
   const Observed& observed() const { return observed_; }
+  const Whitening& whitening() const { return whitening_; }
   const Bands& bands() const { return bands_; }
   const simd::Site* data() const { return sites_.data(); }
 
@@ -33,6 +34,7 @@ class Sites {
 
   const Split& split_;
   const Observed observed_;
+  const Whitening whitening_;
   const Bands bands_;
   const Index states_;
   /// A precision that is negligible beside the prior's.

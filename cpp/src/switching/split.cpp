@@ -76,10 +76,14 @@ Split::Split(const Parameters& given, bool rotate)
 
   common = Stack(1, D, 1);
   if (mixing || (response.shared() && rotate)) {
-    const Spectrum spectrum(common_part(excess));
+    tied = std::all_of(excess.begin(), excess.end(),
+                       [&](const Matrix& cov) { return cov == excess[0]; });
+    if (tied) excess.resize(1);
+    const Spectrum spectrum(tied ? excess[0] : common_part(excess));
     const Matrix turn = spectrum.axes.transpose();
     common[0] = spectrum.values.cwiseMax(0);
     for (Matrix& cov : excess) cov = transformed(turn, cov);
+    if (tied) excess.assign(K, common[0].col(0).asDiagonal());
     to_basis = dense::product(turn, plain, to_basis, plain);
     from_basis = dense::product(from_basis, plain, turn, transposed);
     weigh = dense::product(turn, plain, weigh, plain);
@@ -116,7 +120,7 @@ Split::Split(const Parameters& given, bool rotate)
 
   // Symmetric roots keep w close to where it was when a swap changes its label.
   roots = Stack(K + 1, D, D);
-  for (Index k = 0; k <= K; ++k) {
+  for (Index k = tied ? K : 0; k <= K; ++k) {
     check_interrupt();
     const Spectrum spectrum(excess[k]);
     const Matrix half = spectrum.axes * spectrum.values.cwiseMax(0).cwiseSqrt().asDiagonal();

@@ -19,11 +19,16 @@ struct Split {
   /// The columns of a block: see simd/switching_sampler.hpp.
   Index block_columns() const { return mixing ? simd::padded(parameters.features) : 1; }
 
+  /// The response's, and those that whitening adds.
+  Index lags() const { return response.lags() + parameters.noise_order(); }
+
   const Parameters& parameters;
   const Transitions transitions;
   const Response response;
   /// Whether features mix, so that blocks are not diagonal.
   const bool mixing;
+  /// Whether Sigma_0 is all of every state's covariance.
+  bool tied = false;
   /// To and from the basis, for y and for the activity.
   Matrix weigh, unweigh, to_basis, from_basis;
   Stack taps, common, means, roots;

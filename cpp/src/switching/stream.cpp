@@ -24,6 +24,15 @@ Index peak(const ArrayView& response) {
   return lag;
 }
 
+/// The frames that it takes to learn the noise's present level.
+Index noise_memory(const Parameters& parameters) {
+  const Index p = parameters.noise_order();
+  if (p == 0) return 0;
+  const double strongest =
+      columns(parameters.noise_autocorrelation.data(), p, 1).cwiseAbs().maxCoeff();
+  return 2 * p + static_cast<Index>(std::min(4 / (1 - strongest), 60.0));
+}
+
 /// The columns of `window` but for the first `dropped`, and then `newest`.
 Matrix slide(const Matrix& window, Index dropped, const double* newest) {
   Matrix slid(window.rows(), window.cols() - dropped + 1);
@@ -43,7 +52,7 @@ struct SwitchingStream::State {
         split(given.internals().parameters),
         lag(delay),
         blind(std::max<Index>(split.response.lags() - 1, 1)),
-        capacity(lag + 3 * blind + 1),
+        capacity(lag + 3 * blind + noise_memory(split.parameters) + 1),
         seed(stream_seed),
         y(split.parameters.features, 0),
         stimulus(split.parameters.stimuli, 0),
@@ -51,7 +60,7 @@ struct SwitchingStream::State {
 
   /// The probabilities of each frame in the window. Sets `next` to where the chains end.
   Matrix infer(const Run& run, const double* log_initial, Index dropped, Paths& next) {
-    if (split.response.lags() == 1) {
+    if (split.response.is_markov()) {
       Posterior exact = forward_backward(split.parameters, split.transitions, run, log_initial);
       return columns(exact.state_probs);
     }
@@ -62,8 +71,10 @@ struct SwitchingStream::State {
     const CollapsedRun collapsed(*sites, run, log_initial);
     Sampler sampler(collapsed, substream(seed, frames), extend(collapsed.problem().chain, dropped),
                     max_threads());
-    sampler.advance(kDiscardedSweeps);
-    sampler.advance(kSweeps);
+    // Correlated noise couples the frames more tightly, which slows the chains.
+    const Index slowness = split.parameters.noise_order() > 0 ? 4 : 1;
+    sampler.advance(slowness * kDiscardedSweeps);
+    sampler.advance(slowness * kSweeps);
     next = sampler.paths();
     return sampler.state_probs();
   }

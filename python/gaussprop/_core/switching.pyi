@@ -15,6 +15,8 @@ _Posterior: TypeAlias = tuple[
 _Runs: TypeAlias = Sequence[tuple[ArrayLike, ArrayLike | None]]
 
 MAX_ITER: int
+MOST_STATES: int
+MOST_NOISE_ORDER: int
 
 class Method:
     __members__: ClassVar[dict[str, Method]]
@@ -57,9 +59,17 @@ def expect(
     runs: _Runs,
     chains: Sequence[tuple[int, NDArray[Any]]],
     learning: Learning,
+    noise_order: int,
     threads: int,
     /,
 ) -> list[tuple[list[FloatArray], int, NDArray[np.intc]]]: ...
+def rough_scores(
+    parameters: Sequence[ArrayLike | None],
+    runs: _Runs,
+    chains: Sequence[tuple[int, NDArray[Any]]],
+    threads: int,
+    /,
+) -> list[float]: ...
 def check_runs(runs: _Runs, features: int, stimuli: int, name: str, /) -> None: ...
 def hrf(tr: float, /) -> FloatArray: ...
 def ssm_variational_density(

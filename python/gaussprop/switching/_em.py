@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from gaussprop import _core
 from gaussprop._arrays import FloatArray
 from gaussprop.switching._arguments import Run
+from gaussprop.switching._noise import Autoregression
 from gaussprop.switching._problem import Problem, as_matrices, baseline_threshold
 from gaussprop.switching._results import Parameters
 from gaussprop.switching._transitions import prior_counts
@@ -18,7 +19,7 @@ from gaussprop.switching._workers import Job
 # The frames at the overall mean that each state is imagined to have.
 MEAN_PRIOR = 0.05
 # The same at the average covariance, for each feature and two more.
-COVARIANCE_PRIOR = 3.0
+COVARIANCE_PRIOR = 1.5
 # The prior spread of a learned response about the given one, as a share of its peak.
 RESPONSE_SPREAD = 0.4
 
@@ -31,9 +32,10 @@ class Statistics(NamedTuple):
     squares: FloatArray
     first: FloatArray
     pairs: FloatArray
-    frames: FloatArray
+    marks: FloatArray
     noise: FloatArray
     noise_squares: FloatArray
+    noise_products: FloatArray
     lagged_squares: FloatArray
     lagged_noise: FloatArray
 
@@ -43,16 +45,21 @@ Chains = tuple[int, NDArray[Any]]
 
 
 def expect(
-    shared: tuple[Parameters, str], runs: Sequence[Run], chains: Sequence[Chains], threads: int
+    shared: tuple[Parameters, str, int], runs: Sequence[Run], chains: Sequence[Chains], threads: int
 ) -> list[tuple[list[FloatArray], Chains]]:
     """The E-step: each run's statistics, and its chains after it."""
-    parameters, learning = shared
+    parameters, learning, noise_order = shared
     mode = _core.switching.Learning.__members__[learning]
     small = np.min_scalar_type(len(parameters.means))
-    return [
-        (sums, (seed, labels.astype(small)))
-        for sums, seed, labels in _core.switching.expect(parameters, runs, chains, mode, threads)
-    ]
+    results = _core.switching.expect(parameters, runs, chains, mode, noise_order, threads)
+    return [(sums, (seed, labels.astype(small))) for sums, seed, labels in results]
+
+
+def rough_scores(
+    parameters: Parameters, runs: Sequence[Run], chains: Sequence[Chains], threads: int
+) -> list[float]:
+    """Each run's log likelihood, to within a few units."""
+    return _core.switching.rough_scores(parameters, runs, chains, threads)
 
 
 class Restart:
@@ -65,44 +72,57 @@ class Restart:
         seeds = rng.integers(2**63, size=len(problem.runs))
         self.chains: list[Chains] = [(int(seed), np.empty(0, np.uint8)) for seed in seeds]
         self.ridge = problem.shrinkage or 1.0
-        self.iterations = 0
+        self.iterations, self.learning = 0, "none"
+        self.colour: Autoregression | None = None
         self.activity_floor = problem.floor(start.covs.mean(axis=0), of_activity=True)
         self.noise_floor = problem.floor(start.noise_cov)
         self.expected_response = start.response
         self.threshold = baseline_threshold(problem.n_features)
 
-    @property
-    def handicap(self) -> float:
-        """The log likelihood that separate covariances must gain before "auto" prefers them.
+    def copy(self) -> "Restart":
+        """One that goes on from here, by itself."""
+        return copy.copy(self)
 
-        It is half of Schwarz's penalty, as their prior holds them together.
-        """
-        problem, D = self.problem, self.problem.n_features
-        if (problem.covariance, self.covariance) != ("auto", "full"):
-            return 0.0
-        return float((problem.n_states - 1) * D * (D + 1) / 2 * np.log(problem.n_frames) / 4)
+    def begin_colour(self) -> None:
+        """Lets the noise be correlated. It starts with a drift, as EM is slow to leave white."""
+        self.colour = colour = Autoregression.drifting(self.problem.noise_order)
+        self.parameters = self.parameters._replace(
+            noise_cov=self.parameters.noise_cov * colour.filter[0] ** 2,
+            noise_autocorrelation=colour.autocorrelation,
+        )
 
-    def untied(self) -> "Restart":
-        """A copy that goes on with a covariance for each state."""
-        other = copy.copy(self)
-        other.covariance = "full"
-        return other
+    def take_noise(self, other: "Restart") -> None:
+        """Starts from the noise that `other` has found, and its share of the variance."""
+        theirs, covs, self.colour = other.parameters, self.parameters.covs, other.colour
+        if self.covariance == "tied":
+            covs = np.broadcast_to(theirs.covs.mean(axis=0), covs.shape)
+        self.parameters = self.parameters._replace(
+            covs=covs,
+            noise_cov=theirs.noise_cov,
+            noise_autocorrelation=theirs.noise_autocorrelation,
+        )
+
+    def labels(self) -> list[NDArray[Any]]:
+        """For each run, a draw of its states."""
+        return [labels[0] for _, labels in self.chains]
 
     def job(self) -> Job:
         """What `expect` needs for the next iteration."""
-        return (self.parameters, self.problem.learning), self.chains
+        order = self.problem.noise_order if self.colour else 0
+        return (self.parameters, self.learning, order), self.chains
 
     def maximise(self, results: Sequence[tuple[list[FloatArray], Chains]]) -> None:
         """The M-step, from what `expect` gave."""
         self.chains = [chains for _, chains in results]
         by_name = zip(*(sums for sums, _ in results), strict=True)
         sums = Statistics(*(sum(parts[1:], parts[0]) for parts in by_name))
-        new = self._transitions(self._noise(self._states(sums), sums), sums)
+        new = self._transitions(self._states(sums), sums)
         # Both steps would explain the same error, so they take turns.
-        if self.problem.learning == "none" or self.iterations % 4 == 0:
-            self.parameters = self._offsets(new, sums)
+        if self.learning == "none" or self.iterations % 4 == 0:
+            new = self._offsets(new, sums)
         else:
-            self.parameters = self._response(new, sums)
+            new = self._response(new, sums)
+        self.parameters = self._noise(new, sums)
         self.iterations += 1
 
     def _states(self, sums: Statistics) -> Parameters:
@@ -123,7 +143,11 @@ class Restart:
         return old._replace(means=old.means + steps, covs=(covs + covs.swapaxes(1, 2)) / 2)
 
     def _noise(self, new: Parameters, sums: Statistics) -> Parameters:
-        noise = (sums.noise_squares + self.noise_floor) / sums.frames.sum()
+        noise = (sums.noise_squares + self.noise_floor) / self.problem.n_frames
+        if self.colour:
+            old, self.colour = self.colour, Autoregression.fitted(sums.noise_products)
+            noise *= self.colour.misfit(sums.noise_products) / old.misfit(sums.noise_products)
+            new = new._replace(noise_autocorrelation=self.colour.autocorrelation)
         independent = self.problem.learning == "per_feature"
         return new._replace(
             noise_cov=np.diag(np.diag(noise)) if independent else (noise + noise.T) / 2
@@ -147,14 +171,14 @@ class Restart:
         Only the first frames of a run tell the two apart, so the baseline stays zero until they
         show that it is not.
         """
-        D, n = self.problem.n_features, sums.frames
+        D, n = self.problem.n_features, sums.marks.sum(axis=1)
         whiten = np.linalg.inv(np.linalg.cholesky(new.noise_cov))
         steps = whiten @ np.cumsum(as_matrices(new.response, D), axis=0)
-        weighted = (np.sqrt(n)[:, None, None] * steps).reshape(-1, D)
+        weighted = np.tensordot(sums.marks, steps, 1).reshape(-1, D)
         noise = sums.noise @ whiten.T
-        gram, cross = weighted.T @ weighted, np.tensordot(n, steps, 1)
+        gram, cross = steps.reshape(-1, D).T @ weighted, np.tensordot(n, steps, 1)
         # One imagined frame damps a shift that the data say nothing of.
-        gram += np.diag(np.sum((whiten @ np.linalg.pinv(self.problem.unmix)) ** 2, axis=0) + 1e-300)
+        gram += np.diag(np.sum((whiten @ self.problem.mix) ** 2, axis=0) + 1e-300)
         solved = np.linalg.solve(
             gram, np.column_stack([steps.reshape(-1, D).T @ noise.ravel(), cross.T])
         )

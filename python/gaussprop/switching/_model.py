@@ -46,7 +46,7 @@ class SwitchingModel(Storable, kind="switching_model"):
 
         p(x_t=j | x_{t-1}=i) = softmax_j(transition_logits_ij + stimulus_t @ stimulus_weights_ij)
         z_t | x_t = k  ~  N(means_k, covs_k), and z is zero before a run's first frame
-        y_t = baseline + sum_l response_l z_{t-l} + N(0, noise_cov)
+        y_t = baseline + sum_l response_l z_{t-l} + e_t,  e_t ~ N(0, noise_cov)
 
     A model copies its arguments and never changes, so threads may share it.
 
@@ -61,6 +61,8 @@ class SwitchingModel(Storable, kind="switching_model"):
         initial: (K,), the probabilities of a run's first state. Uniform by default.
         baseline: (D,), added to every frame. Zero by default.
         typical_stimuli: (M, S). An unknown stimulus, NaN, is any of these rows.
+        noise_autocorrelation: (p,), the correlation of e at lags 1 to p, which makes it
+            autoregressive of that order. By default it is independent from frame to frame.
         preparation: Turns raw runs into the D features. A model that has one takes raw runs.
     """
 
@@ -79,10 +81,11 @@ class SwitchingModel(Storable, kind="switching_model"):
         *,
         baseline: ArrayLike | None = None,
         typical_stimuli: ArrayLike | None = None,
+        noise_autocorrelation: ArrayLike | None = None,
         preparation: Preparation | None = None,
     ) -> None:
         required = means, covs, response, noise_cov, transition_logits
-        optional = stimulus_weights, initial, baseline, typical_stimuli
+        optional = stimulus_weights, initial, baseline, typical_stimuli, noise_autocorrelation
         self._adopt(_core.switching.Model(required + optional), preparation)
 
     def _adopt(self, core: "_core.switching.Model", preparation: Preparation | None) -> None:
@@ -113,6 +116,11 @@ class SwitchingModel(Storable, kind="switching_model"):
     def noise_cov(self) -> FloatArray:
         """(D, D): the covariance of the noise in the observations."""
         return self._parameters.noise_cov
+
+    @property
+    def noise_autocorrelation(self) -> FloatArray | None:
+        """(p,): the noise's correlation at lags 1 to p, or None if it has none."""
+        return self._parameters.noise_autocorrelation
 
     @property
     def transition_logits(self) -> FloatArray:
@@ -184,9 +192,9 @@ class SwitchingModel(Storable, kind="switching_model"):
             y: (T, D), or a list of such runs, of any lengths. A missing frame is NaN throughout.
             stimulus: (T, S), or a list with one for each run, exactly when the model has
                 `stimulus_weights`. Row t drives the transition into frame t. NaN is unknown.
-            method: "auto" samples the exact posterior, or computes it if the response has one lag.
+            method: "auto" samples the exact posterior, or computes it for a hidden Markov model.
                 "mean_field" is coordinate ascent on the product over frames of q(x_t) q(z_t | x_t).
-                It is far quicker, but overconfident.
+                It is far quicker, but overconfident, and ignores the noise's autocorrelation.
             max_iter: The most sweeps over a run. Reaching it gives a `ConvergenceWarning`.
             tol: For "auto", the standard error of the probabilities, as a root mean square over
                 frames: by default 0.01. For "mean_field", the most that a sweep may move a
@@ -212,8 +220,8 @@ class SwitchingModel(Storable, kind="switching_model"):
     def score(self, y: Any, stimulus: Any = None, *, seed: int = 0) -> float:
         """The log likelihood of a run's features, or the sum over a list of runs.
 
-        On runs that no model was fitted to, it compares models. It is exact for a response of one
-        lag, and otherwise an estimate, whose spread over seeds shows its error.
+        On runs that no model was fitted to, it compares models. It is exact for a hidden Markov
+        model, and otherwise an estimate, whose spread over seeds shows its error.
         """
         settings = _core.switching.Settings(*SCORING, integer(seed, "seed", 0), 0)
         return sum(self._core.score(self._runs(y, stimulus), settings, SCORED_PATHS), 0.0)

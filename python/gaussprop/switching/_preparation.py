@@ -180,7 +180,12 @@ def fit_preparation(
     from scipy.linalg import eigh
 
     order = _checked_order(drift_order)
-    parts = [_standardise(y, order) for y, _ in read_runs(runs, None)]
+    raw = [y for y, _ in read_runs(runs, None)]
+    T, V = sum(map(len, raw)), raw[0].shape[1]
+    side = V if n_components is None else min(T, V)
+    way_out = "mask the voxels, use fewer runs, or keep some n_components"
+    _core.require_memory(8.0 * (3 * T * V + 3 * side**2), "the preparation", way_out)
+    parts = [_standardise(y, order) for y in raw]
     spreads = np.array([spread for _, spread in parts])
     scales = spreads.sum(axis=0) / np.maximum(np.count_nonzero(spreads, axis=0), 1)
     if not scales.any():

@@ -13,7 +13,9 @@ from gaussprop.switching._arguments import Run, observed, real_number
 from gaussprop.switching._transitions import StimulusRegression
 
 COVARIANCES = ("auto", "full", "diag", "tied")
-MOST_STATES = 1000
+FEWER_FEATURES = "use fewer features, such as the components from fit_preparation"
+# Enough for the drifts of fMRI, at any usual time between frames.
+NOISE_ORDER = 6
 # With fewer frames than this for each entry, separate covariances tend to fit the runs' quirks.
 AMPLE_FRAMES = 5
 
@@ -43,6 +45,7 @@ class Problem:
         covariance: str = "auto",
         learn_response: bool | str = False,
         shrinkage: float | None = None,
+        noise_order: int | None = None,
     ) -> None:
         self.runs, self.n_states = runs, integer(n_states, "n_states", 1)
         if covariance not in COVARIANCES:
@@ -56,19 +59,22 @@ class Problem:
         if covariance == "auto" and self.n_frames >= AMPLE_FRAMES * entries:
             self.covariance = "full"
         self._read_response(response, learn_response)
+        self._choose_noise_order(noise_order)
         stimuli = [stimulus for _, stimulus in runs if stimulus is not None]
         self.regression = StimulusRegression(stimuli) if stimuli else None
 
     def _measure(self) -> None:
+        values, D = sum(y.size for y, _ in self.runs), self.runs[0][0].shape[1]
+        _core.require_memory(8.0 * (3 * values + 8 * D * D), "the fit", FEWER_FEATURES)
         frames = np.concatenate([y[observed(y)] for y, _ in self.runs])
         self.n_frames, self.n_features = frames.shape
         if self.n_frames < 2:
             raise ValueError(
                 f"runs must have at least 2 frames that are not missing, got {self.n_frames}"
             )
-        if self.n_states > min(self.n_frames, MOST_STATES):
+        if self.n_states > min(self.n_frames, most := _core.switching.MOST_STATES):
             raise ValueError(
-                f"n_states must be at most {MOST_STATES} and the {self.n_frames} observed frames, "
+                f"n_states must be at most {most} and the {self.n_frames} observed frames, "
                 f"got {self.n_states}"
             )
         self.mean = frames.mean(axis=0)
@@ -85,7 +91,7 @@ class Problem:
     def _read_response(self, response: ArrayLike, learn: bool | str) -> None:
         D, given = self.n_features, real_array(response, "response")
         # The core's rules for a response.
-        _core.switching.Model([np.zeros((1, D)), [np.eye(D)], given, np.eye(D), [[0]], *[None] * 4])
+        _core.switching.Model([np.zeros((1, D)), [np.eye(D)], given, np.eye(D), [[0]], *[None] * 5])
         names: dict[Any, str] = {False: "none", True: "per_feature"}
         if learn not in (False, True, "shared", "per_feature"):
             raise ValueError(
@@ -103,14 +109,29 @@ class Problem:
         self.response = given
 
         # The response is close to `kernel`, of unit norm, times the matrix that `unmix` inverts.
+        _core.require_memory(24.0 * len(given) * D * D, "the fit", FEWER_FEATURES)
         matrices = as_matrices(given, D) * self.spread / self.spread[:, None]
         flat = matrices.reshape(len(given), -1)
         kernel = np.linalg.eigh(flat @ flat.T)[1][:, -1]
         self.kernel = kernel * np.sign(kernel[np.abs(kernel).argmax()])
         unmix = np.linalg.pinv(np.tensordot(self.kernel, matrices, 1))
         self.unmix = self.spread[:, None] * unmix / self.spread
+        self.mix = np.linalg.pinv(self.unmix)
         # About 1 frame, or 2 s, for the canonical response at a TR of 2 s.
         self.smoothness = np.abs(self.kernel).sum() ** 2 / 4
+
+    def _choose_noise_order(self, highest: int | None) -> None:
+        """A quarter of the frames must follow as many observed ones."""
+        if highest is None:
+            highest = NOISE_ORDER if len(self.response) > 1 else 0
+        seen = np.concatenate([np.append(observed(y), False) for y, _ in self.runs])
+        stretches = np.diff(np.flatnonzero(~seen), prepend=-1) - 1
+        if integer(highest, "noise_order", 0) > (most := _core.switching.MOST_NOISE_ORDER):
+            raise ValueError(f"noise_order must be from 0 to {most}, got {highest}")
+        order = min(highest, stretches.max())
+        while np.maximum(stretches - order, 0).sum() < self.n_frames / 4:
+            order -= 1
+        self.noise_order = int(order)
 
     def floor(self, cov: FloatArray, *, of_activity: bool = False) -> Any:
         """A scatter matrix that keeps an estimate of `cov`'s size from collapsing.

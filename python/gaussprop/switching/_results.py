@@ -20,6 +20,7 @@ class Parameters(NamedTuple):
     initial: FloatArray
     baseline: FloatArray
     typical_stimuli: FloatArray | None
+    noise_autocorrelation: FloatArray | None
 
 
 class Stimulus(NamedTuple):

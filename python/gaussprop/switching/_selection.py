@@ -12,10 +12,11 @@ from gaussprop._arrays import FloatArray
 from gaussprop._integers import integer
 from gaussprop._warnings import ConvergenceWarning
 from gaussprop.switching._arguments import Run, observed
-from gaussprop.switching._fit import Schedule, prepared_runs, progress_bar, run_em
+from gaussprop.switching._fit import prepared_runs, progress_bar
 from gaussprop.switching._model import SCORED_PATHS, SCORING
 from gaussprop.switching._preparation import Preparation
 from gaussprop.switching._problem import Problem
+from gaussprop.switching._search import Schedule, Search
 from gaussprop.switching._workers import Threads, cluster
 
 
@@ -40,7 +41,8 @@ def _held_out(
 ) -> tuple[list[float], bool]:
     """The scores of the runs in `held` under a fit to the rest, and whether that converged."""
     training = [run for i, run in enumerate(runs) if i not in held]
-    parameters, record = run_em(Problem(training, *arguments), schedule, Threads(training, threads))
+    search = Search(Problem(training, *arguments), schedule, Threads(training, threads))
+    parameters, record = search.run()
     settings = _core.switching.Settings(*SCORING, schedule.seed, threads)
     model = _core.switching.Model(parameters)
     return model.score([runs[i] for i in held], settings, SCORED_PATHS), record.converged
@@ -56,6 +58,7 @@ def choose_n_states(
     covariance: str = "auto",
     learn_response: bool | str = False,
     shrinkage: float | None = None,
+    noise_order: int | None = None,
     preparation: Preparation | None = None,
     n_jobs: int | None = None,
     progress: bool = True,
@@ -74,7 +77,7 @@ def choose_n_states(
     pairs = [run for run in prepared if observed(run[0]).any()]
     if len(pairs) < 2:
         raise ValueError(f"runs must be at least 2, so that one can be held out, got {len(pairs)}")
-    options = response, covariance, learn_response, shrinkage
+    options = response, covariance, learn_response, shrinkage, noise_order
     Problem(pairs, counts[-1], *options)
     n_folds = min(integer(n_folds, "n_folds", 2), len(pairs))
     folds = [range(first, len(pairs), n_folds) for first in range(n_folds)]

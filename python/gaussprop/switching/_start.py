@@ -31,6 +31,10 @@ KINDS = (
 )
 
 
+# What a state's frames are clustered by, to split it.
+SPLITS = "visits", "frames", "covariance"
+
+
 def _whitening(cov: FloatArray) -> Any:
     """W such that x @ W has unit covariance, for standardised x."""
     values, axes = np.linalg.eigh(cov)
@@ -40,6 +44,13 @@ def _whitening(cov: FloatArray) -> Any:
 def _distances(points: FloatArray, centres: FloatArray) -> Any:
     """The squared distances, but for each point's own squared norm."""
     return np.sum(centres**2, axis=1) - 2 * points @ centres.T
+
+
+def _group_means(points: FloatArray, groups: Labels) -> Any:
+    """For each point, the mean of its group."""
+    sums = np.zeros((groups.max() + 1, points.shape[1]))
+    np.add.at(sums, groups, points)
+    return sums[groups] / np.bincount(groups)[groups, None]
 
 
 def k_means(points: FloatArray, K: int, rng: np.random.Generator) -> FloatArray:
@@ -63,8 +74,9 @@ class Starts:
     def __init__(self, problem: Problem, delay: int) -> None:
         self.problem, self.delay = problem, delay
         self.kernel = shifted(problem.kernel, delay)
-        runs = [run for run in problem.runs if observed(run[0]).any()]
-        runs = runs[:: -(-problem.n_frames // MOST_FRAMES)]
+        usable = [i for i, (y, _) in enumerate(problem.runs) if observed(y).any()]
+        self.chosen = usable[:: -(-problem.n_frames // MOST_FRAMES)]
+        runs = [problem.runs[i] for i in self.chosen]
         self.stimuli = [stimulus for _, stimulus in runs if stimulus is not None]
         self.cuts = np.cumsum([len(y) for y, _ in runs])[:-1]
         self.y = (np.concatenate([y for y, _ in runs]) - problem.mean) / problem.spread
@@ -131,7 +143,7 @@ class Starts:
         labels: Labels = _distances(points @ metric, centres @ metric).argmin(axis=1)
         return labels
 
-    def _labels(self, number: int, rng: np.random.Generator) -> Labels:
+    def labels(self, number: int, rng: np.random.Generator) -> Labels:
         """Successive numbers look for states in different ways."""
         z = self.activity
         if number == 1 and self.stimuli:
@@ -152,6 +164,26 @@ class Starts:
         changes = np.diff(z, axis=0, prepend=0)
         z = z @ _whitening(changes.T @ changes / len(z))
         return self._cluster(z, rng, adapt=kind == "persistent")
+
+    def split(self, labels: Labels, state: int, kind: str, rng: np.random.Generator) -> Any:
+        """Which frames to take from `state`, by one of the ways in SPLITS."""
+        inside = labels == state
+        if np.sum(inside & self.visible) < 2:
+            return np.zeros_like(inside)
+        if kind == "covariance":
+            points = self._local_covariances()
+        else:
+            z = self.activity - _group_means(self.activity, labels)
+            z = z - self._smooth(z, 12)
+            points = z @ _whitening(z.T @ z / len(z))
+        if kind == "visits":
+            starts = np.diff(labels, prepend=-1) != 0
+            starts[self.cuts] = True
+            points = _group_means(points, np.cumsum(starts))
+        elif kind == "frames":
+            points = self._smooth(points, 2)
+        centres = k_means(points[inside & self.visible], 2, rng)
+        return inside & (_distances(points, centres).argmin(axis=1) == 1)
 
     def _smooth(self, values: FloatArray, reach: float) -> Any:
         """A moving average, over `reach` times the response's smoothness each way."""
@@ -183,9 +215,9 @@ class Starts:
         root = total @ whiten @ axes
         return root * np.clip(shares, 0.2, 0.9) @ root.T
 
-    def start(self, number: int, rng: np.random.Generator) -> Parameters:
+    def start(self, labels: Labels) -> Parameters:
+        """The parameters that these labels of the chosen runs' frames suggest."""
         problem, K = self.problem, self.problem.n_states
-        labels = self._labels(number, rng)
         members = np.eye(K)[labels]
         design = self._respond(members) * self.seen[:, None]
         means = np.linalg.solve(design.T @ design + np.eye(K), design.T @ self.y)
@@ -209,6 +241,7 @@ class Starts:
             np.full(K, 1 / K),
             self.baseline * problem.spread,
             None if regression is None else regression.typical,
+            None,
         )
 
     def _by_state(self, shared: FloatArray, members: FloatArray) -> Any:

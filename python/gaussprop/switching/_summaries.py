@@ -10,7 +10,7 @@ from gaussprop._arrays import FloatArray
 from gaussprop.switching._arguments import real_number
 from gaussprop.switching._model import SwitchingModel
 from gaussprop.switching._problem import as_matrices
-from gaussprop.switching._results import Posterior
+from gaussprop.switching._results import Parameters, Posterior
 
 
 class StateSummary(NamedTuple):
@@ -57,11 +57,23 @@ def summarise_states(posteriors: Posterior | Sequence[Posterior], tr: float = 1.
     return StateSummary(frames / frames.sum(), lifetimes, float(rate), transitions)
 
 
-def _sustained(model: SwitchingModel) -> tuple[FloatArray, FloatArray]:
+def _sustained(model: Parameters) -> tuple[FloatArray, FloatArray]:
     """The mean and covariance of a frame after a long stay in each state."""
     H = as_matrices(model.response, model.means.shape[1])
     covs = np.sum([h @ model.covs @ h.T for h in H], axis=0) + model.noise_cov
     return model.baseline + model.means @ H.sum(axis=0).T, covs
+
+
+def state_distances(first: Parameters, second: Parameters) -> FloatArray:
+    """The Bhattacharyya distance between the frames of each state of one and each of the other."""
+    (means, covs), (other_means, other_covs) = _sustained(first), _sustained(second)
+    sizes, other_sizes = np.linalg.slogdet(covs)[1], np.linalg.slogdet(other_covs)[1]
+    distances = np.empty((len(means), len(other_means)))
+    for k, (mean, cov) in enumerate(zip(means, covs, strict=True)):
+        average, gaps = (cov + other_covs) / 2, (mean - other_means)[:, :, None]
+        apart = np.sum(gaps * np.linalg.solve(average, gaps), axis=(1, 2)) / 8
+        distances[k] = apart + np.linalg.slogdet(average)[1] / 2 - (sizes[k] + other_sizes) / 4
+    return distances
 
 
 def _mixing(model: SwitchingModel) -> FloatArray | None:
@@ -85,12 +97,6 @@ def match_states(first: SwitchingModel, second: SwitchingModel) -> StateMatch:
     differ = own is not None and other is not None and not np.array_equal(own, other)
     if differ or first.means.shape[1] != second.means.shape[1]:
         raise ValueError("first and second must have the same features: share one preparation")
-    (means, covs), (other_means, other_covs) = _sustained(first), _sustained(second)
-    sizes, other_sizes = np.linalg.slogdet(covs)[1], np.linalg.slogdet(other_covs)[1]
-    distances = np.empty((len(means), len(other_means)))
-    for k, (mean, cov) in enumerate(zip(means, covs, strict=True)):
-        average, gaps = (cov + other_covs) / 2, (mean - other_means)[:, :, None]
-        apart = np.sum(gaps * np.linalg.solve(average, gaps), axis=(1, 2)) / 8
-        distances[k] = apart + np.linalg.slogdet(average)[1] / 2 - (sizes[k] + other_sizes) / 4
+    distances = state_distances(first._parameters, second._parameters)
     rows, columns = linear_sum_assignment(distances)
     return StateMatch(rows, columns, np.maximum(distances[rows, columns], 0))

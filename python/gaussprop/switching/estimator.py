@@ -54,6 +54,7 @@ class SwitchingHMM(BaseEstimator):  # type: ignore[misc]
         *,
         covariance_type: Literal["auto", "full", "diag", "tied"] = "auto",
         learn_response: bool | Literal["shared", "per_feature"] = False,
+        noise_order: int | None = None,
         n_init: int = 9,
         n_iter: int = 1000,
         tol: float = 1e-3,
@@ -65,6 +66,7 @@ class SwitchingHMM(BaseEstimator):  # type: ignore[misc]
         self.response = response
         self.covariance_type = covariance_type
         self.learn_response = learn_response
+        self.noise_order = noise_order
         self.n_init = n_init
         self.n_iter = n_iter
         self.tol = tol
@@ -84,6 +86,7 @@ class SwitchingHMM(BaseEstimator):  # type: ignore[misc]
             seed=_seed(self.random_state),
             covariance=self.covariance_type,
             learn_response=self.learn_response,
+            noise_order=self.noise_order,
             n_restarts=self.n_init,
             max_iter=self.n_iter,
             tol=self.tol,

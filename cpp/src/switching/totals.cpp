@@ -1,0 +1,179 @@
+#include "switching/totals.hpp"
+
+#include <algorithm>
+
+#include "switching/covariance.hpp"
+
+namespace gaussprop::switching {
+namespace {
+
+using dense::plain;
+using dense::transposed;
+
+Eigen::Map<Matrix> square(Array& stack, Index i) {
+  const Index side = stack.shape[1];
+  return {stack.data() + i * side * side, side, side};
+}
+
+}  // namespace
+
+Totals::Totals(const Sites& sites, const Learning& learning)
+    : split_(sites.split()),
+      whitening_(sites.whitening()),
+      observed_(sites.observed()),
+      K_(split_.parameters.states),
+      D_(split_.parameters.features),
+      L_(split_.parameters.response.shape[0]),
+      T_(static_cast<Index>(observed_.size())),
+      P_(learning.noise_order),
+      learn_response_(learning.response != ResponseLearning::none),
+      sums_{Array({K_}),
+            Array({K_, D_}),
+            Array({K_, D_, D_}),
+            Array({K_}),
+            Array({K_, K_}),
+            Array({L_, L_}),
+            Array({L_, D_}),
+            Array({D_, D_}),
+            Array({P_ + 1, P_ + 1}),
+
+            Array({learn_response_ ? D_ : 0, L_, L_}),
+            Array({learn_response_ ? D_ : 0, L_})},
+      sorted_(D_, T_),
+      noise_sum_(Matrix::Zero(D_, T_)) {
+  for (Index t = 0, first = 0; P_ > 0 && t <= T_; ++t) {
+    if (t < T_ && observed_[t]) continue;
+    if (t - first > P_) stretches_.emplace_back(first, t);
+    first = t + 1;
+  }
+}
+
+void Totals::add(const Eigen::Ref<const Eigen::VectorXi>& x, const Chains::Field& z,
+                 const Chains::Field& residual) {
+  ++draws_;
+  add_states(x, z);
+  noise_ = residual;
+  noise_sum_ += noise_;
+  dense::add_product(1, noise_, plain, noise_, transposed, square(sums_.noise_squares, 0));
+  if (learn_response_) add_lagged(z);
+  if (P_ > 0) add_noise_products();
+}
+
+void Totals::add_states(const Eigen::Ref<const Eigen::VectorXi>& x, const Chains::Field& z) {
+  std::vector<Index> ends(K_ + 1, 0);
+  sums_.first[x[0]] += 1;
+  for (Index t = 0; t < T_; ++t) {
+    ++ends[x[t] + 1];
+    if (t > 0) sums_.pairs[x[t - 1] * K_ + x[t]] += 1;
+  }
+  for (Index k = 0; k < K_; ++k) ends[k + 1] += ends[k];
+  for (Index t = 0; t < T_; ++t) sorted_.col(ends[x[t]]++) = z.col(t) - split_.means[0].col(x[t]);
+  for (Index k = 0, start = 0; k < K_; start = ends[k++]) {
+    if (ends[k] == start) continue;
+    const auto own = sorted_.middleCols(start, ends[k] - start);
+    sums_.counts[k] += static_cast<double>(own.cols());
+    columns(sums_.deviations).col(k) += own.rowwise().sum();
+    dense::add_product(1, own, plain, own, transposed, square(sums_.squares, k));
+  }
+}
+
+// Down a diagonal, each sum is the one before with a frame more at the start and one less at the
+// end.
+void Totals::add_noise_products() {
+  if (split_.parameters.noise_order() > 0) whitening_.colour(noise_);
+  auto products = square(sums_.noise_products, 0);
+  for (const auto& [first, end] : stretches_) {
+    const Index from = first + P_, count = end - from;
+
+    for (Index gap = 0; gap <= P_; ++gap) {
+      const auto of = [&](Index t, Index frames) {
+        using Flat = Eigen::Map<const Vector>;
+        return Flat(&noise_(0, t), D_ * frames).dot(Flat(&noise_(0, t - gap), D_ * frames));
+      };
+      double running = of(from, count);
+      for (Index l = 0; l + gap <= P_; ++l) {
+        if (l > 0) running += of(from - l, 1) - of(end - l, 1);
+        products(l + gap, l) = products(l, l + gap) += running;
+      }
+    }
+  }
+}
+
+// Under the usual filter, each diagonal of a a' is one running sum of products. The frames that
+// have another are taken out of it, and added one by one.
+void Totals::add_lagged(const Chains::Field& z) {
+  const Index p = split_.parameters.noise_order();
+  const Vector scales = split_.weigh.cwiseProduct(split_.from_basis.transpose()).rowwise().sum();
+  Matrix raw = Matrix::Zero(D_, p + L_ + T_);
+  raw.rightCols(T_) = (scales.asDiagonal() * z).colwise() + split_.weigh * split_.response.centre();
+  // The frames from `first`, which may be as early as -L.
+  const auto filtered = [&](Index kind, Index first, Index count) {
+    Matrix sum = Matrix::Zero(D_, count);
+    for (Index l = 0; l <= p; ++l) {
+      sum += whitening_.filters()[kind][l] * raw.middleCols(p + L_ + first - l, count);
+    }
+    return sum;
+  };
+  Eigen::Map<Matrix> pulls(sums_.lagged_noise.data(), L_, D_);
+  Matrix usual_noise = noise_;
+  std::vector<Index> unusual;
+  for (Index t = 0; t < T_; ++t) {
+    const Index kind = whitening_.kind(t);
+    if (kind == Whitening::kUsual) continue;
+    unusual.push_back(t);
+    usual_noise.col(t).setZero();
+    if (kind == Whitening::kMissing) continue;
+    const Matrix own = filtered(kind, t - L_ + 1, L_).rowwise().reverse().transpose();
+    pulls += own * noise_.col(t).asDiagonal();
+    for (Index d = 0; d < D_; ++d) {
+      square(sums_.lagged_squares, d).noalias() += own.col(d) * own.col(d).transpose();
+    }
+  }
+
+  const Matrix a = filtered(Whitening::kUsual, -L_, L_ + T_);
+  const auto lagged = [&](Index l) { return a.middleCols(L_ - l, T_); };
+  Vector running(D_), seen(D_);
+  for (Index gap = 0; gap < L_; ++gap) {
+    pulls.row(gap) += lagged(gap).cwiseProduct(usual_noise).rowwise().sum().transpose();
+    running = lagged(0).cwiseProduct(lagged(gap)).rowwise().sum();
+    for (Index l = 0; l + gap < L_; ++l) {
+      const auto products = lagged(l).cwiseProduct(lagged(l + gap));
+      seen = running;
+      for (const Index t : unusual) seen -= products.col(t);
+      for (Index d = 0; d < D_; ++d) {
+        auto sums = square(sums_.lagged_squares, d);
+        sums(l + gap, l) = sums(l, l + gap) += seen[d];
+      }
+      running -= products.col(T_ - 1);
+    }
+  }
+}
+
+void Totals::add_marks() {
+  auto marks = square(sums_.marks, 0);
+  for (Index t = 0; t < T_; ++t) {
+    const Vector& filter = whitening_.filters()[whitening_.kind(t)];
+    const Index lags = std::min(filter.size(), t + 1);
+    const auto mark = [&](Index l) { return std::min(t - l, L_ - 1); };
+    for (Index i = 0; i < lags; ++i) {
+      columns(sums_.noise).col(mark(i)) += filter[i] * noise_sum_.col(t);
+      for (Index j = 0; j < lags; ++j) marks(mark(i), mark(j)) += draws_ * filter[i] * filter[j];
+    }
+  }
+}
+
+SwitchingStatistics Totals::finish() {
+  add_marks();
+  columns(sums_.deviations) = split_.from_basis * columns(sums_.deviations);
+  for (Index k = 0; k < K_; ++k) {
+    square(sums_.squares, k) = transformed(split_.from_basis, square(sums_.squares, k));
+  }
+  columns(sums_.noise) = split_.unweigh * columns(sums_.noise);
+  columns(sums_.noise_squares) = transformed(split_.unweigh, columns(sums_.noise_squares));
+  for (Array* sum : sums_.all()) {
+    for (double& value : sum->values) value /= draws_;
+  }
+  return std::move(sums_);
+}
+
+}  // namespace gaussprop::switching

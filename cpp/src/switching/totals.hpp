@@ -1,0 +1,39 @@
+#pragma once
+
+#include "gaussprop/switching_statistics.hpp"
+#include "switching/chains.hpp"
+
+namespace gaussprop::switching {
+
+/// The statistics of one run, summed over draws from its posterior.
+class Totals {
+ public:
+  /// `sites` outlives this.
+  Totals(const Sites& sites, const Learning& learning);
+
+  /// A draw of the states, the activity and the noise's innovations, in the sampler's basis.
+  void add(const Eigen::Ref<const Eigen::VectorXi>& x, const Chains::Field& z,
+           const Chains::Field& residual);
+
+  /// The averages, in the model's units.
+  SwitchingStatistics finish();
+
+ private:
+  void add_states(const Eigen::Ref<const Eigen::VectorXi>& x, const Chains::Field& z);
+  void add_noise_products();
+  void add_lagged(const Chains::Field& z);
+  void add_marks();
+
+  const Split& split_;
+  const Whitening& whitening_;
+  const Observed& observed_;
+  const Index K_, D_, L_, T_, P_;
+  const bool learn_response_;
+  /// The first and the end of each stretch of more than P observed frames.
+  std::vector<std::pair<Index, Index>> stretches_;
+  SwitchingStatistics sums_;
+  Matrix sorted_, noise_, noise_sum_;
+  double draws_ = 0;
+};
+
+}  // namespace gaussprop::switching

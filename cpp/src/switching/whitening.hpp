@@ -1,0 +1,40 @@
+#pragma once
+
+#include <vector>
+
+#include "switching/parameters.hpp"
+
+namespace gaussprop::switching {
+
+/// Turns a run's noise into innovations, which are independent and have the noise's covariance.
+///
+/// A frame's filter takes from it what the observed ones among the p before it predict, and scales
+/// the rest. A missing frame's filter is zero. Series have a column for each frame.
+class Whitening {
+ public:
+  static constexpr Index kMissing = 0, kUsual = 1;
+
+  /// `autocorrelation` has been checked.
+  Whitening(const Array& autocorrelation, const Observed& observed);
+
+  /// The distinct filters, each with the weights of lags 0 to p. The usual one sees them all.
+  const std::vector<Vector>& filters() const { return filters_; }
+  /// Which of them frame t has. Frames past the end are missing.
+  Index kind(Index t) const { return t < static_cast<Index>(kinds_.size()) ? kinds_[t] : kMissing; }
+
+  /// The innovations of a series, which must be finite at missing frames too.
+  Matrix whiten(const dense::ConstRef& series) const;
+  /// The inverse, in place. It leaves missing frames zero.
+  void colour(dense::Ref innovations) const;
+  /// The log determinant of `whiten` on the observed frames of one feature.
+  double log_determinant() const;
+
+ private:
+  std::vector<Vector> filters_;
+  std::vector<Index> kinds_;
+};
+
+/// Throws unless a stationary series can have these correlations at lags 1 to p.
+void check_autocorrelation(const Array& autocorrelation);
+
+}  // namespace gaussprop::switching

@@ -1,0 +1,227 @@
+"""The search for the likeliest model: restarts compete, and the winner is challenged."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from itertools import cycle, islice, product
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gaussprop import _core
+from gaussprop._integers import integer
+from gaussprop.switching._arguments import real_number
+from gaussprop.switching._em import Restart, expect, fix_scale, rough_scores
+from gaussprop.switching._problem import Problem
+from gaussprop.switching._results import FitRecord, Parameters
+from gaussprop.switching._start import KINDS, MOST_FRAMES, SPLITS, Starts
+from gaussprop.switching._summaries import state_distances
+from gaussprop.switching._workers import Workers
+
+# Iterations between scores while restarts compete. The winner's rounds then grow, so that a slow
+# climb still shows above the scores' noise.
+ROUND, GROWTH = 16, 1.5
+
+
+class Schedule(NamedTuple):
+    """How long EM runs."""
+
+    n_restarts: int
+    max_iter: int
+    tol: float
+    seed: int
+
+    @classmethod
+    def checked(
+        cls, n_restarts: int = 9, max_iter: int = 1000, tol: float = 1e-3, seed: int = 0
+    ) -> "Schedule":
+        if not real_number(tol, "tol") >= 0:
+            raise ValueError(f"tol must be zero or more, got {tol}")
+        counts = integer(n_restarts, "n_restarts", 1), integer(max_iter, "max_iter", 1)
+        return cls(*counts, float(tol), integer(seed, "seed", 0))
+
+
+def _add_to_mean(mean: Parameters, count: int, new: Parameters) -> Parameters:
+    """The mean of `count` and one more. What does not change stays exact."""
+    pairs: Any = zip(mean, new, strict=True)
+    return Parameters._make(a if a is b else a + (b - a) / (count + 1) for a, b in pairs)
+
+
+def _require_room(problem: Problem, n_restarts: int) -> None:
+    """The restarts' parameters, statistics and labels, and what the starts compute with."""
+    K, D, L = problem.n_states, problem.n_features, len(problem.response)
+    lengths = [len(y) for y, _ in problem.runs]
+    statistics = (K + 1) * D * D + K * K + L * L * (1 + D * (problem.learning != "none"))
+    restart = (len(lengths) + 5) * statistics + 6 * sum(lengths)
+    starts = min(sum(lengths), 2 * MOST_FRAMES + max(lengths)) * (12 * D + 3 * K + 400)
+    way_out = "use fewer features, states or restarts, or shorter runs"
+    _core.require_memory(8.0 * (n_restarts * restart + starts), "the fit", way_out)
+
+
+@dataclass(eq=False)
+class Entrant:
+    """A restart, where it began, and its scores by the search's count of iterations."""
+
+    restart: Restart
+    starts: Starts
+    scores: dict[int, float] = field(default_factory=dict)
+    average: Any = None
+    """The parameters that were scored last."""
+
+    def copy(self) -> "Entrant":
+        return Entrant(self.restart.copy(), self.starts, self.scores.copy(), self.average)
+
+    @property
+    def merit(self) -> float:
+        """The last score, less what optional parameters must gain."""
+        problem, restart = self.restart.problem, self.restart
+        D, penalty = problem.n_features, np.log(problem.n_frames) / 2
+        merit = next(reversed(self.scores.values()))
+        merit -= bool(restart.colour) * problem.noise_order * penalty
+        if (problem.covariance, restart.covariance) == ("auto", "full"):
+            # Half of Schwarz's penalty, as their prior holds the covariances together.
+            merit -= (problem.n_states - 1) * D * (D + 1) / 2 * penalty / 2
+        return float(merit)
+
+
+class Search:
+    """One fit. Entrants iterate side by side, which counts once towards `max_iter`."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        schedule: Schedule,
+        workers: Workers,
+        tick: Callable[[], Any] = lambda: None,
+    ) -> None:
+        self.problem, self.schedule, self.workers, self.tick = problem, schedule, workers, tick
+        _require_room(problem, schedule.n_restarts)
+        self.done, self.entered = 0, 0
+        self.least_gain = schedule.tol * problem.n_frames
+        # EM cannot move a response by a whole frame, as the states would have to move with it.
+        delays, step = [0], max(1, round(problem.smoothness))
+        if problem.learning != "none":
+            peak = np.abs(problem.kernel).argmax()
+            delays += [delay for delay in (step, -step) if 0 <= peak + delay < len(problem.kernel)]
+        self.starts = [Starts(problem, delay) for delay in delays]
+
+    def run(self) -> tuple[Parameters, FitRecord]:
+        entrants = self._restarts()
+        best = self._race(entrants)
+        firsts = np.array([next(iter(entrant.scores.values())) for entrant in entrants])
+        best = self._regroup(self._colour(best))
+        # Sooner, the response would bend to explain drifts and wrong states.
+        best.restart.learning = self.problem.learning
+        best = self._untie(best)
+        converged = self._converge(best)
+        marks, scores = np.array(list(best.scores)), np.array(list(best.scores.values()))
+        return fix_scale(self.problem, best.average), FitRecord(
+            converged, marks, scores, firsts, None
+        )
+
+    def _has_room(self, rounds: int) -> bool:
+        """Whether that many rounds leave half of the iterations to converge in."""
+        return self.done + rounds * ROUND <= self.schedule.max_iter / 2
+
+    def _generator(self) -> np.random.Generator:
+        self.entered += 1
+        return np.random.default_rng([self.schedule.seed, self.entered - 1])
+
+    def _restarts(self) -> list[Entrant]:
+        entrants = []
+        for i in range(self.schedule.n_restarts):
+            number, which = divmod(i, len(self.starts))
+            starts, covariance, rng = self.starts[which], self.problem.covariance, self._generator()
+            if covariance == "auto":
+                covariance = "full" if KINDS[number % len(KINDS)] == "covariance" else "tied"
+            start = starts.start(starts.labels(number, rng))
+            entrants.append(Entrant(Restart(self.problem, start, covariance, rng), starts))
+        return entrants
+
+    def _round(self, live: Sequence[Entrant], length: int = ROUND) -> None:
+        """Iterates, and scores the average of the last half, which has less of the draws' noise."""
+        count = min(length, self.schedule.max_iter - self.done)
+        for done in range(count):
+            jobs = [entrant.restart.job() for entrant in live]
+            for entrant, results in zip(live, self.workers.map(expect, jobs), strict=True):
+                entrant.restart.maximise(results)
+                new, averaged = entrant.restart.parameters, done - count // 2
+                entrant.average = (
+                    _add_to_mean(entrant.average, averaged, new) if averaged > 0 else new
+                )
+            self.tick()
+        self.done += count
+        scores = self.workers.map(rough_scores, [(e.average, e.restart.chains) for e in live])
+        for entrant, of_runs in zip(live, scores, strict=True):
+            entrant.scores[self.done] = sum(of_runs)
+
+    def _race(self, live: list[Entrant]) -> Entrant:
+        """The best third survive each round."""
+        while True:
+            self._round(live)
+            live = sorted(live, key=lambda entrant: -entrant.merit)[: -(-len(live) // 3)]
+            if len(live) == 1 or self.done == self.schedule.max_iter:
+                return live[0]
+
+    def _colour(self, white: Entrant) -> Entrant:
+        """Drifts take up the states of a fit with white noise, so the restarts race again."""
+        if not (self.problem.noise_order and self._has_room(4)):
+            return white
+        coloured = white.copy()
+        coloured.restart.begin_colour()
+        self._round([coloured], 2 * ROUND)
+        if coloured.merit < white.merit:
+            return white
+        rivals = self._restarts()
+        for rival in rivals:
+            rival.restart.take_noise(coloured.restart)
+        return self._race([coloured, *rivals[:-1]])
+
+    def _regroup(self, best: Entrant) -> Entrant:
+        """Split and merge, after Ueda and others, for as long as it gains."""
+        K, count = self.problem.n_states, 2 * self.schedule.n_restarts // 3
+        for _ in range(K if K > 1 and count else 0):
+            if not self._has_room(2):
+                break
+            rival = self._race(self._regrouped(best, count))
+            if rival.merit < best.merit + 2 * self.least_gain:
+                break
+            best = rival
+        return best
+
+    def _regrouped(self, best: Entrant, count: int) -> list[Entrant]:
+        """The two closest states merge, and the one freed shares a large state's frames."""
+        K, starts, drawn = self.problem.n_states, best.starts, best.restart.labels()
+        labels = np.concatenate([drawn[i] for i in starts.chosen]).astype(np.intp)
+        rarity = 1 / (np.bincount(labels, minlength=K) + 1)
+        losses = state_distances(best.average, best.average) / np.add.outer(rarity, rarity)
+        np.fill_diagonal(losses, np.inf)
+        kept, freed = divmod(int(losses.argmin()), K)
+        labels[labels == freed] = kept
+        largest = np.argsort(-np.bincount(labels, minlength=K), kind="stable")[: K - 1]
+        rivals = []
+        for state, kind in islice(cycle(product(largest, SPLITS)), count):
+            rng = self._generator()
+            start = starts.start(np.where(starts.split(labels, state, kind, rng), freed, labels))
+            restart = Restart(self.problem, start, best.restart.covariance, rng)
+            if best.restart.colour:
+                restart.take_noise(best.restart)
+            rivals.append(Entrant(restart, starts))
+        return rivals
+
+    def _untie(self, best: Entrant) -> Entrant:
+        may = self.problem.covariance == "auto" and best.restart.covariance == "tied"
+        if not (may and self.problem.n_states > 1 and self._has_room(1)):
+            return best
+        untied = best.copy()
+        untied.restart.covariance = "full"
+        return self._race([best, untied])
+
+    def _converge(self, best: Entrant) -> bool:
+        length = float(ROUND)
+        while self.done < self.schedule.max_iter:
+            before, length = best.merit, length * GROWTH
+            whole = self.schedule.max_iter - self.done >= ROUND
+            self._round([best], int(length))
+            if whole and best.merit - before < self.least_gain:
+                return True
+        return False
