@@ -64,12 +64,12 @@ void time_loop(Index count, Index dims, int degree, bool diagonal) {
   const auto data = [](const std::vector<Vec>& v) {
     return reinterpret_cast<const double*>(v.data());
   };
-  const double reach = __builtin_sqrt(0.9 * kPolynomials[degree - 1].radius);
+  const double reach = __builtin_sqrt(0.9 * kWholePolynomials[degree - 1].radius);
   const auto points = filled(count * dims, reach / dims), ones = filled(panel_start(count), 1),
              reaches = filled(count, reach);
   const PairSide side{data(points), data(ones), data(reaches), nullptr};
-  const PairLoop loop{
-      PairForm::product, count, dims, 0, count, side, side, diagonal ? data(ones) : nullptr, true};
+  const PairLoop loop{PairForm::whole_product,         count, dims,    0,      count, side, side,
+                      diagonal ? data(ones) : nullptr, true,  nullptr, nullptr};
   const double terms = diagonal ? panel_start(count) : count * count;
   std::printf("loop %td %td %d %d %g\n", count, dims, degree, diagonal,
               best_seconds(100, [&] { return sum_terms(loop); }) / terms);

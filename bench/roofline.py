@@ -70,7 +70,7 @@ def main() -> None:
         # Eight rows share each column's coordinates and weight. The diagonal reads its matrix too.
         name = f"Pairs {'within' if diagonal else 'between'} outputs, n = {n}, D = {D}"
         footprint = 8 * n * (D + 1 + diagonal * n / 2)
-        row(name, D + degree + 3 + diagonal, D + 1 + 8 * diagonal, footprint, float(time))
+        row(name, D + degree + 2 + diagonal, D + 1 + 8 * diagonal, footprint, float(time))
     case = Case("alike", separation=0.01, spread=0.0)
     D, K = case.D, case.K
     # A state's matrix, its two transitions, and its share of the frame's 17 lags.

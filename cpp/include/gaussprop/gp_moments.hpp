@@ -63,8 +63,8 @@ class GpBatch {
            const ArrayView& cross_cotangent, MomentsView out, GradientView gradient) const;
 
  private:
-  template <class Call>
-  void for_each(bool derivatives, Call call) const;
+  template <class Finish>
+  void for_each(MomentOptions options, bool derivatives, Finish finish) const;
 
   const gp::Model& model_;
   const double *mean_, *cov_;

@@ -26,6 +26,12 @@ class Arena {
     return start;
   }
 
+  double* take_zeros(Index size) noexcept {
+    double* start = take(size);
+    if (start) std::fill_n(start, size, 0.0);
+    return start;
+  }
+
   /// Uninitialised.
   Index* take_indices(Index size) noexcept {
     static_assert(sizeof(Index) <= sizeof(double));

@@ -10,10 +10,15 @@ namespace gaussprop {
 class FlushDenormals {
 #ifdef __x86_64__
  public:
-  [[gnu::always_inline]] FlushDenormals() { __builtin_ia32_ldmxcsr(saved_ | 0x8040); }
-  [[gnu::always_inline]] ~FlushDenormals() { __builtin_ia32_ldmxcsr(saved_); }
+  [[gnu::always_inline]] FlushDenormals() {
+    if (~saved_ & kFlush) __builtin_ia32_ldmxcsr(saved_ | kFlush);
+  }
+  [[gnu::always_inline]] ~FlushDenormals() {
+    if (~saved_ & kFlush) __builtin_ia32_ldmxcsr(saved_);
+  }
 
  private:
+  static constexpr unsigned kFlush = 0x8040;
   unsigned saved_ = __builtin_ia32_stmxcsr();
 #else
  public:

@@ -4,13 +4,21 @@
 #include <cmath>
 #include <limits>
 
+#include "base/reflections.hpp"
+#include "base/sizes.hpp"
+
 namespace gaussprop::small {
 
-Index factor_semidefinite(Mat s, const double* unit, Mat f, double* work, Index* pivots) noexcept {
+namespace {
+
+template <class Count>
+Index factor_pivoted(Count size, double* __restrict entries, const double* unit,
+                     double* __restrict f, double* __restrict floor, Index* pivots) noexcept {
   constexpr double kUsed = std::numeric_limits<double>::infinity();
-  const Index size = s.rows();
-  Vec floor(work, size);
-  floor = size * std::numeric_limits<double>::epsilon() * s.diagonal().cwiseAbs();
+  const auto s = [&](Index row, Index col) -> double& { return entries[col * size + row]; };
+  for (Index d = 0; d < size; ++d) {
+    floor[d] = size * std::numeric_limits<double>::epsilon() * std::abs(s(d, d));
+  }
   for (Index rank = 0; rank < size; ++rank) {
     Index pivot = -1;
     double widest = 0;
@@ -32,46 +40,70 @@ Index factor_semidefinite(Mat s, const double* unit, Mat f, double* work, Index*
     for (Index d = 0; d < size; ++d) {
       // No entry of a valid s passes the limit. Rounding noise over a tiny pivot could.
       const double entry = std::clamp(s(d, pivot) / root, -limit * unit[d], limit * unit[d]);
-      f(d, rank) = floor[d] == kUsed ? 0 : entry;
+      f[rank * size + d] = floor[d] == kUsed ? 0 : entry;
     }
     floor[pivot] = kUsed;
-    for (Index d = 0; d < size; ++d) s.col(d) -= f(d, rank) * f.col(rank);
+    for (Index d = 0; d < size; ++d) {
+      reflections::subtract(size, f[rank * size + d], f + rank * size, &s(0, d));
+    }
   }
   return size;
 }
 
+}  // namespace
+
+Index factor_semidefinite(Mat s, const double* unit, Mat f, double* work, Index* pivots) noexcept {
+  Index rank = 0;
+  with_shape(s.rows(), s.cols(), [&](auto size, auto) {
+    rank = factor_pivoted(size, s.data(), unit, f.data(), work, pivots);
+  });
+  return rank;
+}
+
 double factor_identity_plus(Mat g, Mat l) noexcept {
-  // Householder's QR of [I; G]. `growth` is a running determinant less one, for log1p.
-  double log_det = 0, growth = 0;
-  for (Index k = 0; k < g.cols(); ++k) {
-    const double excess = g.col(k).squaredNorm(), root = std::sqrt(1 + excess);
-    const double reflect = 1 / (1 + root), inverse = 1 / root;
-    l(k, k) = root;
-    for (Index j = k + 1; j < g.cols(); ++j) {
-      l(j, k) = g.col(k).dot(g.col(j)) * inverse;
-      g.col(j) -= l(j, k) * reflect * g.col(k);
-    }
-    growth += excess + growth * excess;
-    if (growth > 1e100) {
-      log_det += std::log(growth);
-      growth = 0;
-    }
-  }
-  return log_det + std::log1p(growth);
+  reflections::LogProduct determinant{0, 0};
+  reflections::factor_identity_plus(g.rows(), g.cols(), g.data(), l.data(),
+                                    [&](Index, double excess) { determinant.include(excess); });
+  return determinant.value();
 }
 
 void divide_by_transposed(Mat b, const Mat& l) noexcept {
-  for (Index k = 0; k < b.cols(); ++k) {
-    for (Index j = 0; j < k; ++j) b.col(k) -= l(k, j) * b.col(j);
-    b.col(k) *= 1 / l(k, k);
-  }
+  reflections::divide_by_transposed(b.rows(), b.cols(), b.data(), l.data());
 }
 
 void divide(Mat b, const Mat& l) noexcept {
-  for (Index k = b.cols() - 1; k >= 0; --k) {
-    for (Index j = k + 1; j < b.cols(); ++j) b.col(k) -= l(j, k) * b.col(j);
-    b.col(k) *= 1 / l(k, k);
+  reflections::divide(b.rows(), b.cols(), b.data(), l.data());
+}
+
+namespace {
+
+template <bool kLeft, bool kRight>
+void multiply_as(const Operand& a, const Operand& b, Mat out) noexcept {
+  const auto run = [&](auto left, auto right, auto result) {
+    if constexpr (kLeft) {
+      result = left.transpose().lazyProduct(right);
+    } else if constexpr (kRight) {
+      result = left.lazyProduct(right.transpose());
+    } else {
+      result = left.lazyProduct(right);
+    }
+  };
+  const Index size = out.rows();
+  if (size < 1 || size > kMostUnrolled || out.cols() != size || a.rows != a.cols) {
+    return run(ConstMat(a.data, a.rows, a.cols), ConstMat(b.data, b.rows, b.cols), out);
   }
+  with_size<kMostUnrolled>(size, [&](auto fixed) {
+    using Square = Eigen::Matrix<double, decltype(fixed)::value, decltype(fixed)::value>;
+    run(Eigen::Map<const Square>(a.data), Eigen::Map<const Square>(b.data),
+        Eigen::Map<Square>(out.data()));
+  });
+}
+
+}  // namespace
+
+void multiply(Operand a, Operand b, Mat out) noexcept {
+  if (a.transposed) return multiply_as<true, false>(a, b, out);
+  b.transposed ? multiply_as<false, true>(a, b, out) : multiply_as<false, false>(a, b, out);
 }
 
 }  // namespace gaussprop::small

@@ -4,7 +4,7 @@
 
 #include "gaussprop/array.hpp"
 
-// Factorisations of matrices the size of a state, in the caller's memory. None allocates.
+// Algebra on matrices the size of a state, in the caller's memory. None allocates.
 namespace gaussprop::small {
 
 using Mat = Eigen::Map<Eigen::MatrixXd>;
@@ -28,5 +28,23 @@ void divide_by_transposed(Mat b, const Mat& l) noexcept;
 
 /// b = b L^-1, for the lower triangle l.
 void divide(Mat b, const Mat& l) noexcept;
+
+/// A matrix or its transpose, as a factor of a product.
+struct Operand {
+  template <class Matrix>
+  Operand(const Eigen::Map<Matrix>& matrix) noexcept
+      : data(matrix.data()), rows(matrix.rows()), cols(matrix.cols()) {}
+  template <class Map>
+  Operand(const Eigen::Transpose<Map>& matrix) noexcept : Operand(matrix.nestedExpression()) {
+    transposed = true;
+  }
+
+  const double* data;
+  Index rows, cols;
+  bool transposed = false;
+};
+
+/// out = a b, of which at most one is transposed, and neither is `out`.
+void multiply(Operand a, Operand b, Mat out) noexcept;
 
 }  // namespace gaussprop::small

@@ -38,6 +38,7 @@ void condition_output(Model& model, Index e, int threads) {
   }
   check_conditioning(parameters, e, inverse_trace, output.beta.squaredNorm()).require();
   measure_mean(model, e);
+  output.inverse_trace = inverse_trace;
   if (has_variance) output.pair_weights.set_pair_weights(output.beta.data(), a);
 }
 

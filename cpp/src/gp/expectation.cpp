@@ -6,19 +6,6 @@ using small::ConstVec;
 using small::Mat;
 using small::Vec;
 
-/// Below this log |I + G'G|, taking (I + G G')^-1 as I - G Z cancels less than one digit.
-constexpr double kNarrow = 2;
-
-void precision_root(const small::ConstMat& f, const double* scale, Mat root,
-                    double* work) noexcept {
-  const Index D = f.rows();
-  Mat g(work, f.cols(), D), l(work + D * D, D, D);
-  g = f.transpose() * ConstVec(scale, D).asDiagonal();
-  small::factor_identity_plus(g, l);
-  root.setIdentity();
-  small::divide_by_transposed(root, l);
-}
-
 Expectation::Expectation(const Model& model, Index output, bool derivatives, Arena& arena)
     : model_(&model),
       output_(&model.outputs[output]),
@@ -28,7 +15,6 @@ Expectation::Expectation(const Model& model, Index output, bool derivatives, Are
   const Index D = D_, extra = derivatives ? 1 : 0;
   points_ = {arena.take(count_ * (1 + D)), arena.take(count_ * D), arena.take(count_),
              arena.take(count_),           arena.take(count_),     arena.take(count_)};
-  z_ = arena.take(D * D);
   sums_ = arena.take(1 + D);
   whitened_ = arena.take(D);
   cross_ = arena.take(D);
@@ -40,56 +26,44 @@ Expectation::Expectation(const Model& model, Index output, bool derivatives, Are
   weights_ = arena.take(extra * count_);
 }
 
-void Expectation::compute(const GaussianInput& input, Cross cross) noexcept {
+void Expectation::compute(const GaussianInput& input, const Spread& spread, Cross cross) noexcept {
   const Index D = D_, r = rank_ = input.rank();
   // An online model's count changes between calls.
   count_ = model_->count;
   const auto& kernels = simd::kernels<simd::Points>();
-  Mat g(work_, D, r), spare(work_ + D * D, D, r), l(work_ + 2 * D * D, r, r), z(z_, r, D);
-  g = output_->inverse_lengthscales.asDiagonal() * input.factor();
-  spare = g;
-  log_det_ = small::factor_identity_plus(spare, l);
-  spare = g;
-  small::divide_by_transposed(spare, l);
-  small::divide(spare, l);
-  z = spare.transpose();
+  const small::ConstMat g = spread.g(), z = spread.whitening();
+  log_det_ = spread.log_det();
 
   kernels.sight(count_, D, r, output_->points->data(), output_->beta.data(), input.mean(),
-                output_->inverse_lengthscales.data(), g.data(), z_, log_det_, points_);
+                output_->inverse_lengthscales.data(), g.data(), z.data(), log_det_, points_);
   kernels.sum_outer(count_, points_.nu, 1 + D, points_.beta_q, 1, sums_);
   const ConstVec first_moment(sums_ + 1, D);
   Vec(whitened_, r) = z.lazyProduct(first_moment);
   if (cross == Cross::covariance) {
     Vec(cross_, D) = input.factor().lazyProduct(whitened_cross());
-  } else if (log_det_ < kNarrow) {
+  } else if (spread.narrow()) {
     Vec(cross_, D) = (first_moment - g.lazyProduct(whitened_cross()))
                          .cwiseProduct(output_->inverse_lengthscales);
   } else {
-    compute_slope_map(input);
+    compute_slope_map(spread);
     Vec(cross_, D) = Mat(slope_map_, D, D).lazyProduct(first_moment);
   }
 }
 
-void Expectation::compute_slope_map(const GaussianInput& input) noexcept {
-  Mat root(work_, D_, D_), slope_map(slope_map_, D_, D_);
-  if (log_det_ < kNarrow) {
-    slope_map = input.factor().lazyProduct(whitening());
-    slope_map = -(output_->inverse_lengthscales.asDiagonal() * slope_map);
-    slope_map.diagonal().array() += 1;
-  } else {
-    precision_root(input.factor(), output_->inverse_lengthscales.data(), root, work_ + D_ * D_);
-    slope_map = root.lazyProduct(root.transpose());
-  }
+void Expectation::compute_slope_map(const Spread& spread) noexcept {
+  Mat slope_map(slope_map_, D_, D_);
+  spread.precision(slope_map, work_);
   slope_map.array().colwise() *= output_->inverse_lengthscales.array();
 }
 
-void Expectation::prepare_derivatives(const GaussianInput& input, Cross cross) noexcept {
+void Expectation::prepare_derivatives(const GaussianInput& input, const Spread& spread,
+                                      Cross cross) noexcept {
   const Index D = D_;
   const auto scale = output_->inverse_lengthscales.array();
   Mat slope_map(slope_map_, D, D), cross_map(cross_map_, D, D), change(cross_map_change_, D, D);
-  compute_slope_map(input);
+  compute_slope_map(spread);
   if (cross == Cross::covariance) {
-    cross_map = input.factor().lazyProduct(Mat(z_, rank_, D));
+    small::multiply(input.factor(), spread.whitening(), cross_map);
     change = slope_map.transpose().array().colwise() / scale;
   } else {
     cross_map = slope_map;

@@ -1,16 +1,11 @@
 #pragma once
 
-#include "base/gaussian_input.hpp"
 #include "gaussprop/moments.hpp"
 #include "gp/adjoint.hpp"
+#include "gp/spread.hpp"
 #include "simd/points.hpp"
 
 namespace gaussprop::gp {
-
-/// Sets `root` (D x D) to an upper triangle R with R R' = (I + G G')^-1, for G = diag(scale) F.
-/// `work` holds 2 D^2 doubles.
-void precision_root(const small::ConstMat& f, const double* scale, small::Mat root,
-                    double* work) noexcept;
 
 /// What is linear in one output, with signal_std = 1: its mean and its covariance with the input.
 class alignas(64) Expectation {
@@ -18,10 +13,10 @@ class alignas(64) Expectation {
   Expectation() = default;
   Expectation(const Model& model, Index output, bool derivatives, Arena& arena);
 
-  void compute(const GaussianInput& input, Cross cross) noexcept;
+  void compute(const GaussianInput& input, const Spread& spread, Cross cross) noexcept;
 
   /// After compute, prepares for differentiate.
-  void prepare_derivatives(const GaussianInput& input, Cross cross) noexcept;
+  void prepare_derivatives(const GaussianInput& input, const Spread& spread, Cross cross) noexcept;
 
   /// Sets `out` to the gradient of weights' [mean(), cross()].
   /// If `adjoint` is given, adds the gradient by this output's parameters to it.
@@ -36,8 +31,6 @@ class alignas(64) Expectation {
   Index count() const noexcept { return count_; }
   const Output& output() const noexcept { return *output_; }
   const simd::Sighting& points() const noexcept { return points_; }
-  /// Z = (I + G'G)^-1 G'.
-  small::ConstMat whitening() const noexcept { return {z_, rank_, D_}; }
   /// After prepare_derivatives: (s + Lambda)^-1 Lambda^1/2, which maps nu to y, the gradient of
   /// log q by the mean.
   small::ConstMat slope_map() const noexcept { return {slope_map_, D_, D_}; }
@@ -45,14 +38,14 @@ class alignas(64) Expectation {
   double log_det() const noexcept { return log_det_; }
 
  private:
-  void compute_slope_map(const GaussianInput& input) noexcept;
+  void compute_slope_map(const Spread& spread) noexcept;
 
   const Model* model_;
   const Output* output_;
   Index index_, count_, D_, rank_;
   simd::Sighting points_;
   double log_det_;
-  double *z_, *sums_, *whitened_, *cross_, *work_;
+  double *sums_, *whitened_, *cross_, *work_;
   double* slope_map_;
   // For derivatives: a one and y for each point, the map from nu to a point's share of cross(),
   // and the derivative of that map by s.

@@ -65,6 +65,7 @@ void use_inputs_as_points(Model& model) {
 void measure_mean(Model& model, Index e) noexcept {
   const GpParameters& parameters = model.parameters;
   Output& output = model.outputs[e];
+  output.beta_squared = output.beta.head(parameters.targets.shape[0]).squaredNorm();
   output.squared_norm = 0;
   for (Index row = 0; row < parameters.targets.shape[0]; ++row) {
     // K beta is what the noise leaves of the targets.

@@ -24,6 +24,10 @@ struct Output {
   Vector beta;
   /// At least beta' K beta, the squared norm of the mean in the kernel's space.
   double squared_norm = std::numeric_limits<double>::infinity();
+  /// |beta|^2, and at least the trace of W where that is known. Rounding errors in a sum over the
+  /// pair weights are in proportion to the two.
+  double beta_squared = std::numeric_limits<double>::infinity();
+  double inverse_trace = std::numeric_limits<double>::infinity();
   /// L. Without it the output is its mean alone, and has no variance.
   Triangle factor;
   /// M, for a sparse model. Without it that term is absent.
@@ -72,7 +76,7 @@ void measure_inputs(Model& model) noexcept;
 /// Gives every output the model's inputs as its points and a zero beta, and sets the count.
 void use_inputs_as_points(Model& model);
 
-/// Sets an exact output's squared_norm from its beta.
+/// Sets an exact output's squared_norm and beta_squared from its beta.
 void measure_mean(Model& model, Index output) noexcept;
 
 /// (targets - prior_mean) / signal_std for one output.

@@ -23,6 +23,14 @@ GradientView item_of(GradientView all, Index item, const gp::Model& model) {
   return {all.mean + item * model.D, all.cov + item * model.D * model.D};
 }
 
+/// How many inputs of a batch take turns at each output. That pays where the caches of all the
+/// outputs outgrow the CPU's, and those of one do not.
+Index inputs_per_fetch(const gp::Model& model) {
+  const gp::Output& output = model.outputs[0];
+  const double bytes = 8.0 * (output.factor.size() + output.pair_weights.size());
+  return model.E * bytes > 24e6 && bytes < 16e6 ? 8 : 1;
+}
+
 }  // namespace
 
 GpWorkspace::GpWorkspace(const GaussianProcess& model, int threads)
@@ -57,17 +65,17 @@ GpBatch::GpBatch(const GaussianProcess& model, const ArrayView& mean, const Arra
       cov_shape_(leading_axes("cov", cov, {model_.D, model_.D}, model_.D)),
       shape_(broadcast_batches("mean", mean_shape_, "cov", cov_shape_)) {}
 
-/// Calls call(propagation, item, mean, cov) for each input.
-template <class Call>
-void GpBatch::for_each(bool derivatives, Call call) const {
+/// Starts a propagation at each input, and calls finish(propagation, item).
+template <class Finish>
+void GpBatch::for_each(MomentOptions options, bool derivatives, Finish finish) const {
   const Index items = shape_.size(), D = model_.D;
   const double work = gp::propagation_work(model_);
   const Index checks = work > 1e7 ? 1 : 32;
-  const auto run = [&](gp::Propagation& propagation, Index item) {
+  const auto start = [&](gp::Propagation& propagation, Index item) {
     if (item % checks == checks - 1) check_interrupt();
-    const Status status =
-        call(propagation, item, mean_ + broadcast_source(mean_shape_, shape_, item) * D,
-             cov_ + broadcast_source(cov_shape_, shape_, item) * D * D);
+    const Status status = propagation.start(
+        mean_ + broadcast_source(mean_shape_, shape_, item) * D,
+        cov_ + broadcast_source(cov_shape_, shape_, item) * D * D, options, derivatives);
     if (status.ok()) return;
     if (shape_.rank() == 0) status.raise();
     throw std::invalid_argument(std::string(status.message()) + " (at " +
@@ -78,31 +86,43 @@ void GpBatch::for_each(bool derivatives, Call call) const {
   const int threads = max_threads();
   if (items < 2 || (items < 4 * threads && work > 1e7) || items * work < 4e5) {
     const auto propagation = model_.spare.borrow(model_, threads, derivatives);
-    for (Index item = 0; item < items; ++item) run(*propagation, item);
+    for (Index item = 0; item < items; ++item) {
+      start(*propagation, item);
+      finish(*propagation, item);
+    }
     return;
   }
-  std::vector<std::optional<gp::Propagation>> propagations(threads);
   const Index block = std::clamp<Index>(items / (16 * threads), 1, 32);
+  const Index group = std::min(block, inputs_per_fetch(model_));
+  std::vector<std::optional<gp::Propagation>> propagations(threads * group);
   parallel_for((items + block - 1) / block, threads, [&](Index task, int thread) {
-    auto& propagation = propagations[thread];
-    if (!propagation) propagation.emplace(model_, 1, derivatives);
-    for (Index item = task * block; item < std::min(items, (task + 1) * block); ++item) {
-      run(*propagation, item);
+    std::optional<gp::Propagation>* own = &propagations[thread * group];
+    const Index last = std::min(items, (task + 1) * block);
+    for (Index first = task * block; first < last; first += group) {
+      const Index size = std::min(group, last - first);
+      for (Index k = 0; k < size; ++k) {
+        if (!own[k]) own[k].emplace(model_, 1, derivatives);
+        start(*own[k], first + k);
+      }
+      for (Index e = 0; size > 1 && e < model_.E; ++e) {
+        check_interrupt();
+        for (Index k = 0; k < size; ++k) own[k]->sum_output(e);
+      }
+      for (Index k = 0; k < size; ++k) finish(*own[k], first + k);
     }
   });
 }
 
 void GpBatch::propagate(MomentOptions options, MomentsView out) const {
-  for_each(false, [&](gp::Propagation& work, Index item, const double* mean, const double* cov) {
-    return work.propagate(mean, cov, options, item_of(out, item, model_));
-  });
+  for_each(options, false,
+           [&](gp::Propagation& work, Index item) { work.finish(item_of(out, item, model_)); });
 }
 
 void GpBatch::jacobians(MomentOptions options, MomentsView out, JacobiansView jacobians) const {
   const Index D = model_.D, E = model_.E;
-  for_each(true, [&](gp::Propagation& work, Index item, const double* mean, const double* cov) {
-    return work.jacobians(
-        mean, cov, options, item_of(out, item, model_),
+  for_each(options, true, [&](gp::Propagation& work, Index item) {
+    work.finish_jacobians(
+        item_of(out, item, model_),
         {item_of(jacobians.mean, item * E, model_), item_of(jacobians.cov, item * E * E, model_),
          item_of(jacobians.cross, item * D * E, model_)});
   });
@@ -122,9 +142,9 @@ void GpBatch::vjp(MomentOptions options, const ArrayView& mean_cotangent,
   const Cotangents cotangents{full("mean_cotangent", mean_cotangent, {E}, stretched[0]),
                               full("cov_cotangent", cov_cotangent, {E, E}, stretched[1]),
                               full("cross_cov_cotangent", cross_cotangent, {D, E}, stretched[2])};
-  for_each(true, [&](gp::Propagation& work, Index item, const double* mean, const double* cov) {
-    return work.vjp(mean, cov, options, item_of(cotangents, item, model_),
-                    item_of(out, item, model_), item_of(gradient, item, model_));
+  for_each(options, true, [&](gp::Propagation& work, Index item) {
+    work.finish_vjp(item_of(cotangents, item, model_), item_of(out, item, model_),
+                    item_of(gradient, item, model_));
   });
 }
 

@@ -2,7 +2,7 @@
 
 namespace gaussprop::gp {
 
-Monomials::Monomials(Index D, Index budget) : D_(D), counts_(D + 1, 1), factorials_{1} {
+Monomials::Monomials(Index D, Index budget) : D_(D), counts_(D + 2, 1), factorials_{1} {
   starts_[1] = 1;
   // Each monomial is an earlier one times its last variable, of which it has some power.
   struct Origin {
@@ -12,7 +12,7 @@ Monomials::Monomials(Index D, Index budget) : D_(D), counts_(D + 1, 1), factoria
   std::vector<std::vector<std::int32_t>> once(D);
   for (int k = 1; k <= simd::kMaxPower; ++k) {
     counts_.push_back(0);
-    for (Index v = 1; v <= D; ++v) counts_.push_back(counts_.back() + count(k - 1, v));
+    for (Index v = 1; v <= D + 1; ++v) counts_.push_back(counts_.back() + count(k - 1, v));
     if (start(k) + count(k, D) > budget) break;
     degree_ = k;
     starts_[k + 1] = start(k) + count(k, D);
@@ -35,21 +35,13 @@ Monomials::Monomials(Index D, Index budget) : D_(D), counts_(D + 1, 1), factoria
       }
     }
   }
-  for (Index d = 0; d < D && degree_ >= 2; ++d) {
-    once_.insert(once_.end(), once[d].begin(), once[d].end());
-    for (Index e = 0; e <= d; ++e) {
-      for (Index monomial = 0; monomial < start(degree_ - 1); ++monomial) {
-        twice_.push_back(once[d][once[e][monomial]]);
-      }
+  for (const auto& products : once) once_.insert(once_.end(), products.begin(), products.end());
+  for (Index monomial = 0; degree_ >= 2 && monomial < start(degree_ - 1); ++monomial) {
+    for (Index d = 0; d < D; ++d) {
+      for (Index e = 0; e <= d; ++e) twice_.push_back(once[d][once[e][monomial]]);
     }
   }
   for (double factorial : factorials_) inverse_factorials_.push_back(1 / factorial);
-}
-
-Index Monomials::total(int degree, Index variables) const noexcept {
-  Index sum = 0;
-  for (int k = 0; k <= degree; ++k) sum += count(k, variables);
-  return sum;
 }
 
 }  // namespace gaussprop::gp

@@ -22,22 +22,25 @@ class Monomials {
 
   /// The number of the first monomial of a degree, which may be one past degree().
   Index start(int degree) const noexcept { return starts_[degree]; }
-  const Index* starts() const noexcept { return starts_; }
 
   /// How many monomials of this degree use only the first `variables`.
   Index count(int degree, Index variables) const noexcept {
-    return counts_[degree * (D_ + 1) + variables];
+    return counts_[degree * counts_stride() + variables];
   }
+  /// The table of those, which goes to one variable more than there are.
+  const Index* counts() const noexcept { return counts_.data(); }
+  Index counts_stride() const noexcept { return D_ + 2; }
 
   /// How many of at most this degree do.
-  Index total(int degree, Index variables) const noexcept;
+  Index total(int degree, Index variables) const noexcept { return count(degree, variables + 1); }
 
   /// For each monomial below the highest degree, the number of its product with t_d.
   const std::int32_t* times(Index d) const noexcept { return once_.data() + d * start(degree_); }
 
-  /// Likewise with t_d t_e, e <= d, for each monomial below the two highest degrees.
-  const std::int32_t* times(Index d, Index e) const noexcept {
-    return twice_.data() + (d * (d + 1) / 2 + e) * start(degree_ - 1);
+  /// For a monomial below the two highest degrees, the numbers of its products with each one of
+  /// degree two, in their order.
+  const std::int32_t* times_quadratics(Index monomial) const noexcept {
+    return twice_.data() + monomial * count(2, D_);
   }
 
   /// alpha! and its reciprocal, for each monomial.

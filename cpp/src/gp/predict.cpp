@@ -8,6 +8,7 @@
 #include "base/denormals.hpp"
 #include "base/interrupt.hpp"
 #include "base/parallel.hpp"
+#include "base/signal.hpp"
 #include "base/small.hpp"
 #include "gp/variance.hpp"
 #include "simd/rbf.hpp"
@@ -16,9 +17,13 @@ namespace gaussprop {
 namespace {
 
 using small::Mat;
+using small::Vec;
 
 /// Points that share one pass over a factor.
 constexpr Index kBlock = 32;
+
+/// From this many of the model's points, threads share the solve for a lone point and output.
+constexpr Index kSharedSolve = 768;
 
 /// One thread's scratch. Matrices have a row for each point of a block.
 struct Scratch {
@@ -43,9 +48,21 @@ void write_slopes(const Task& task, const Mat& weights, const Scratch& scratch, 
       {scratch.x, task.used, D, stride}, {output.points->data(), weights.cols(), D, weights.cols()},
       {weights.data(), task.used, weights.cols(), stride}, {sums.data(), task.used, D, stride});
   for (Index k = 0; k < task.used; ++k) {
-    small::Vec(out + (k * task.model.E + task.output) * D, D) =
+    Vec(out + (k * task.model.E + task.output) * D, D) =
         factor * sums.row(k).transpose().cwiseProduct(output.inverse_lengthscales.cwiseAbs2());
   }
+}
+
+/// From the mean and variance with signal_std = 1.
+void write_moments(const Task& task, Index point, double mean, double variance, bool noise,
+                   PredictionView out) {
+  const GpParameters& parameters = task.model.parameters;
+  const double signal = parameters.signal_std[task.output];
+  const double noise_std = noise ? parameters.noise_std[task.output] : 0;
+  const Index at = point * task.model.E + task.output;
+  out.mean[at] = parameters.prior_mean[task.output] + signal * mean;
+  // Only rounding can take it below zero: worse models are refused when they are built.
+  out.variance[at] = signal * signal * std::max(variance, 0.0) + noise_std * noise_std;
 }
 
 void predict_block(const Task& task, bool noise, const Scratch& scratch, PredictionView out) {
@@ -54,7 +71,6 @@ void predict_block(const Task& task, bool noise, const Scratch& scratch, Predict
   const gp::Output& output = model.outputs[task.output];
   const Index count = model.count, D = model.D, used = task.used, stride = simd::padded(used);
   const double signal = model.parameters.signal_std[task.output];
-  const double noise_std = noise ? model.parameters.noise_std[task.output] : 0;
 
   Mat x(scratch.x, stride, D), kernel(scratch.kernel, stride, count);
   Mat solved(scratch.solved, stride, count);
@@ -73,12 +89,7 @@ void predict_block(const Task& task, bool noise, const Scratch& scratch, Predict
       variance -= sign * small::ConstMat(z, stride, count).rowwise().squaredNorm();
     });
   }
-  for (Index k = 0; k < used; ++k) {
-    const Index at = k * model.E + task.output;
-    out.mean[at] = model.parameters.prior_mean[task.output] + signal * mean[k];
-    // Only rounding can take it below zero: worse models are refused when they are built.
-    out.variance[at] = signal * signal * std::max(variance[k], 0.0) + noise_std * noise_std;
-  }
+  for (Index k = 0; k < used; ++k) write_moments(task, k, mean[k], variance[k], noise, out);
   if (!out.mean_wrt_x) return;
 
   if (output.factor.data()) {
@@ -92,6 +103,63 @@ void predict_block(const Task& task, bool noise, const Scratch& scratch, Predict
   write_slopes(task, kernel, scratch, signal, out.mean_wrt_x);
 }
 
+/// z = L^-1 z, in blocks of rows. A thread starts on its block's early columns while another
+/// finishes the block before, so that all of them read the factor at once.
+void solve_in_blocks(const double* factor, Index count, double* z) {
+  constexpr Index kRows = 64;
+  const auto solve_part = simd::kernels<simd::Triangles>().solve_part;
+  const Index blocks = (count + kRows - 1) / kRows;
+  std::vector<Signal> solved(blocks);
+  parallel_for(blocks, max_threads(), [&](Index block, int) {
+    const FlushDenormals flush;
+    const Index first = block * kRows, last = std::min(first + kRows, count);
+    const Index early = std::max<Index>(first - kRows, 0);
+    if (block >= 2) solved[block - 2].wait();
+    solve_part(factor, first, last, 0, early, z);
+    if (block >= 1) solved[block - 1].wait();
+    solve_part(factor, first, last, early, last, z);
+    solved[block].raise();
+  });
+}
+
+/// As predict_block for a lone point, with vectors along the model's points instead.
+void predict_point(const Task& task, bool noise, const Scratch& scratch, PredictionView out) {
+  const FlushDenormals flush;
+  const gp::Model& model = task.model;
+  const gp::Output& output = model.outputs[task.output];
+  const Index count = model.count, D = model.D;
+  const small::ConstMat points(output.points->data(), count, D);
+  const auto beta = output.beta.head(count);
+  const gp::Columns column{scratch.solved, scratch.spare, 1, 1};
+  Vec kernel(scratch.kernel, count), solved(scratch.solved, count);
+  simd::kernels<simd::Rbf>().matrix({points.data(), count, D, count}, {task.x, 1, D, 1},
+                                    output.inverse_lengthscales.data(),
+                                    {kernel.data(), count, 1, count});
+  solved = kernel;
+  double variance = 1;
+  if (!output.factor.data()) {
+    variance = 0;
+    solved.setZero();
+  } else if (model.E == 1 && count >= kSharedSolve && !output.correction.data()) {
+    solve_in_blocks(output.factor.data(), count, solved.data());
+    variance -= solved.squaredNorm();
+  } else {
+    variance -= gp::whitened_square(output, count, column);
+  }
+  write_moments(task, 0, kernel.dot(beta), variance, noise, out);
+  if (!out.mean_wrt_x) return;
+
+  if (output.factor.data()) gp::unwhiten(output, count, column);
+  const double signal = model.parameters.signal_std[task.output];
+  for (Index d = 0; d < D; ++d) {
+    const double scale = output.inverse_lengthscales[d];
+    const auto slopes = (points.col(d).array() - task.x[d]) * kernel.array() * scale;
+    out.mean_wrt_x[task.output * D + d] = signal * scale * (slopes * beta.array()).sum();
+    out.variance_wrt_x[task.output * D + d] =
+        -2 * signal * signal * scale * (slopes * solved.array()).sum();
+  }
+}
+
 }  // namespace
 
 Shape prediction_shape(const GaussianProcess& model, const ArrayView& x) {
@@ -103,7 +171,7 @@ void predict(const GaussianProcess& process, const ArrayView& x, bool noise, Pre
   const Index points = prediction_shape(process, x).size(), D = model.D, E = model.E;
   require_finite("x", x);
   const Index blocks = (points + kBlock - 1) / kBlock;
-  const Index stride = std::min(simd::padded(points), kBlock);
+  const Index stride = points == 1 ? 1 : std::min(simd::padded(points), kBlock);
   const double work = 0.5 * simd::padded(points) * E * model.count * (model.count + 4 * D + 40);
   const int threads = work < 5e5 ? 1 : static_cast<int>(std::min<Index>(max_threads(), blocks * E));
 
@@ -123,8 +191,9 @@ void predict(const GaussianProcess& process, const ArrayView& x, bool noise, Pre
       part.mean_wrt_x = out.mean_wrt_x + first * E * D;
       part.variance_wrt_x = out.variance_wrt_x + first * E * D;
     }
-    predict_block({model, task / blocks, x.data + first * D, std::min(kBlock, points - first)},
-                  noise, scratches[thread], part);
+    (points == 1 ? predict_point : predict_block)(
+        {model, task / blocks, x.data + first * D, std::min(kBlock, points - first)}, noise,
+        scratches[thread], part);
   });
 }
 

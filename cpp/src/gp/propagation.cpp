@@ -8,7 +8,6 @@
 
 namespace gaussprop::gp {
 
-using simd::kPanel;
 using small::ConstVec;
 using small::Mat;
 using small::Vec;
@@ -21,16 +20,8 @@ constexpr double kThreadWork = 4e5;
 /// Parts per pair: several only where there are too few pairs to share among threads. The count
 /// depends on the model alone, as the order of the sums must.
 Index parts_per_pair(const Model& model) {
-  const Index row_ranges = std::min(model.count / 192, 64 / (model.E * (model.E + 1)));
+  const Index row_ranges = std::min(model.room() / 192, 64 / (model.E * (model.E + 1)));
   return row_ranges > 1 ? row_ranges + 1 : 1;
-}
-
-/// Pairs go by their distance from the diagonal. With (i, i) first, a thread tends to meet the
-/// caches that it read last time.
-std::pair<Index, Index> pair_number(Index number, Index E) {
-  Index gap = 0;
-  for (; number >= E - gap; ++gap) number -= E - gap;
-  return {number + gap, number};
 }
 
 }  // namespace
@@ -47,12 +38,14 @@ Propagation::Propagation(const Model& model, int threads, bool derivatives)
       record_size_(simd::padded(derivatives ? 1 + model.D + model.D * model.D : 1)),
       expectations_(model.E),
       ready_(model.E),
-      pairs_(propagation_work(model) < kThreadWork ? 1 : std::max(threads, 1)) {
+      pairs_(propagation_work(model) < kThreadWork ? 1 : std::max(threads, 1)),
+      spreads_(pairs_.size()) {
   const Index D = model.D, E = model.E;
   memory_ = Arena::allocate([&](Arena& arena) {
     input_ = GaussianInput(D, arena);
     for (Index e = 0; e < E; ++e) expectations_[e] = Expectation(model, e, derivatives, arena);
     for (Pair& pair : pairs_) pair = Pair(model, derivatives, arena);
+    for (Spreads& spreads : spreads_) spreads = Spreads(model, arena);
     series_ = Series(model, static_cast<int>(pairs_.size()), derivatives, arena);
     records_ = arena.take(E * (E + 1) / 2 * parts_ * record_size_);
     work_ = arena.take(std::max({3 * E * E + 2 * E, (1 + D) * (1 + D), E * (1 + D)}));
@@ -65,55 +58,59 @@ int Propagation::threads_for(double work) const noexcept {
   return std::min(room, max_threads());
 }
 
-void Propagation::expect(Index output, Cross cross, bool derivatives, int thread) noexcept {
-  expectations_[output].compute(input_, cross);
-  if (derivatives) expectations_[output].prepare_derivatives(input_, cross);
-  if (series_degree_ > 0) series_.expand(input_, expectations_[output], thread);
+void Propagation::expect(Index output, int thread) noexcept {
+  const Spread spread = spreads_[thread].of_output(output);
+  expectations_[output].compute(input_, spread, options_.cross);
+  if (derivatives_) expectations_[output].prepare_derivatives(input_, spread, options_.cross);
+  if (series_degree_ > 0) series_.expand(spread, expectations_[output], thread);
+  ready_[output].raise();
 }
 
-void Propagation::sum_part(Index i, Index j, Index which, bool shortcuts, bool derivatives,
-                           int thread) noexcept {
-  const Expectation &left = expectations_[i], &right = expectations_[j];
+PairOf Propagation::pair_of(Index i, Index j, int thread) noexcept {
+  return {expectations_[i], expectations_[j], spreads_[thread].of_pair(i, j)};
+}
+
+void Propagation::sum_part(Index i, Index j, Index which, int thread) noexcept {
+  const PairOf pair = pair_of(i, j, thread);
   const auto edge = [&](Index range) {
     const double share = static_cast<double>(range) / static_cast<double>(parts_ - 1);
-    const bool triangle = i == j && left.output().factor.data();
+    const bool triangle = i == j && pair.i.output().factor.data();
     return simd::padded(static_cast<Index>((triangle ? std::sqrt(share) : share) * model_.count));
   };
-  PairPart part{0, parts_ == 1 ? model_.count : 0, true, shortcuts};
-  if (which > 0) part = {edge(which - 1), edge(which), false, shortcuts};
+  PairPart part{0, parts_ == 1 ? model_.count : 0, true, options_.shortcuts};
+  if (which > 0) part = {edge(which - 1), edge(which), false, options_.shortcuts};
   double* result = record(i, j, which);
-  *result = derivatives ? pairs_[thread].differentiate(input_, left, right, part,
-                                                       {result + 1, result + 1 + model_.D})
-                        : pairs_[thread].covariance(input_, left, right, part);
+  *result = derivatives_
+                ? pairs_[thread].differentiate(pair, part, {result + 1, result + 1 + model_.D})
+                : pairs_[thread].covariance(pair, part);
 }
 
 /// Fills the records, in one round of threads: the tasks of the pairs (i, i) come first, and
-/// prepare each output for the rest.
-void Propagation::sum_pairs(MomentOptions options, bool derivatives) noexcept {
+/// prepare each output for the rest. A thread then tends to meet the caches that it read last time.
+void Propagation::sum_pairs() noexcept {
   const Index D = model_.D, E = model_.E, pairs = E * (E + 1) / 2;
   const Index looped = series_degree_ > 0 ? E : pairs;
   // A series' value alone is too little work to hand out.
-  const Index expanded = derivatives ? pairs - looped : 0;
-  for (Signal& signal : ready_) signal.clear();
+  const Index expanded = derivatives_ ? pairs - looped : 0;
+  const FlushDenormals for_all;
   const auto run = [&](Index task, int thread) {
     const FlushDenormals flush;
+    spreads_[thread].start(input_, derivatives_, calls_);
     const bool loops = task < looped * parts_;
-    const auto [i, j] = pair_number(loops ? task % looped : task - looped * (parts_ - 1), E);
-    if (task < E) {
-      expect(i, options.cross, derivatives, thread);
-      ready_[i].raise();
-    }
+    const auto [i, j] = numbered_pair(loops ? task % looped : task - looped * (parts_ - 1), E);
+    if (i == j && outputs_summed_) return;
+    if (task < E) expect(i, thread);
     ready_[i].wait();
     ready_[j].wait();
     if (loops) {
-      sum_part(i, j, task / looped, options.shortcuts, derivatives, thread);
+      sum_part(i, j, task / looped, thread);
     } else {
       series_.differentiate(i, j, thread, {record(i, j) + 1, record(i, j) + 1 + D});
     }
   };
   parallel_for(looped * parts_ + expanded, threads_for(propagation_work(model_)), run);
 
-  const Index used = derivatives ? 1 + D + D * D : 1;
+  const Index used = derivatives_ ? 1 + D + D * D : 1;
   for (Index i = 0; i < E; ++i) {
     for (Index j = 0; j <= i; ++j) {
       if (series_degree_ > 0 && j < i) {
@@ -125,15 +122,31 @@ void Propagation::sum_pairs(MomentOptions options, bool derivatives) noexcept {
   }
 }
 
-Status Propagation::compute(const double* mean, const double* cov, MomentOptions options,
-                            bool derivatives, MomentsView out) noexcept {
-  const Index D = model_.D, E = model_.E;
+Status Propagation::start(const double* mean, const double* cov, MomentOptions options,
+                          bool derivatives) noexcept {
   if (Status status = input_.set(mean, cov, model_.shortest.data(), model_.magnitude.data());
       !status.ok()) {
     return status;
   }
+  options_ = options;
+  derivatives_ = derivatives;
+  outputs_summed_ = false;
   series_degree_ = options.shortcuts ? series_.choose(input_, derivatives) : 0;
-  sum_pairs(options, derivatives);
+  spreads_[0].start(input_, derivatives, ++calls_);
+  for (Signal& signal : ready_) signal.clear();
+  return {};
+}
+
+void Propagation::sum_output(Index output) noexcept {
+  const FlushDenormals flush;
+  expect(output, 0);
+  for (Index which = 0; which < parts_; ++which) sum_part(output, output, which, 0);
+  outputs_summed_ = true;
+}
+
+void Propagation::finish(MomentsView out) noexcept {
+  const Index D = model_.D, E = model_.E;
+  sum_pairs();
   Mat s(out.cov, E, E);
   for (Index i = 0; i < E; ++i) {
     for (Index j = 0; j <= i; ++j) s(i, j) = s(j, i) = *record(i, j);
@@ -146,9 +159,8 @@ Status Propagation::compute(const double* mean, const double* cov, MomentOptions
     out.mean[i] = parameters.prior_mean[i] + signal * expectations_[i].mean();
     for (Index d = 0; d < D; ++d) out.cross[d * E + i] = signal * expectations_[i].cross()[d];
     for (Index j = 0; j < E; ++j) s(j, i) *= signal * parameters.signal_std[j];
-    if (options.noise) s(i, i) += parameters.noise_std[i] * parameters.noise_std[i];
+    if (options_.noise) s(i, i) += parameters.noise_std[i] * parameters.noise_std[i];
   }
-  return {};
 }
 
 /// The joint covariance of input and output is positive semi-definite exactly when what is left
@@ -171,14 +183,8 @@ void Propagation::keep_semidefinite(Mat cov) noexcept {
   cov = linear + factor.leftCols(rank).lazyProduct(factor.leftCols(rank).transpose());
 }
 
-Status Propagation::propagate(const double* mean, const double* cov, MomentOptions options,
-                              MomentsView out) noexcept {
-  return compute(mean, cov, options, false, out);
-}
-
-Status Propagation::jacobians(const double* mean, const double* cov, MomentOptions options,
-                              MomentsView out, JacobiansView jacobians) noexcept {
-  if (Status status = compute(mean, cov, options, true, out); !status.ok()) return status;
+void Propagation::finish_jacobians(MomentsView out, JacobiansView jacobians) noexcept {
+  finish(out);
   const Index D = model_.D, E = model_.E;
   const Array& signal = model_.parameters.signal_std;
   const auto entry = [D](GradientView all, Index at) {
@@ -208,13 +214,11 @@ Status Propagation::jacobians(const double* mean, const double* cov, MomentOptio
   };
   centre(jacobians.cov.mean, jacobians.mean.mean, D, 1);
   centre(jacobians.cov.cov, jacobians.mean.cov, D * D, 1 + D);
-  return {};
 }
 
-Status Propagation::vjp(const double* mean, const double* cov, MomentOptions options,
-                        Cotangents cotangents, MomentsView out, GradientView gradient,
-                        Adjoint* adjoint) noexcept {
-  if (Status status = compute(mean, cov, options, true, out); !status.ok()) return status;
+void Propagation::finish_vjp(Cotangents cotangents, MomentsView out, GradientView gradient,
+                             Adjoint* adjoint) noexcept {
+  finish(out);
   const Index D = model_.D, E = model_.E;
   const Array& signal = model_.parameters.signal_std;
   Vec by_mean(gradient.mean, D), by_cov(gradient.cov, D * D), weights(work_ + D + D * D, 1 + D);
@@ -233,14 +237,35 @@ Status Propagation::vjp(const double* mean, const double* cov, MomentOptions opt
       weights[0] -= both * expectations_[j].mean();
       if (j <= i) add(j == i ? both / 2 : both, record(i, j) + 1);
       if (adjoint && both != 0) {
-        pairs_[0].add_adjoint(input_, expectations_[i], expectations_[j], both, *adjoint);
+        pairs_[0].add_adjoint(pair_of(i, j, 0), both, *adjoint);
       }
     }
     for (Index d = 0; d < D; ++d) weights[1 + d] = signal[i] * cotangents.cross[d * E + i];
     expectations_[i].differentiate(weights.data(), {work_, work_ + D}, adjoint);
     add(1, work_);
   }
-  return {};
+}
+
+Status Propagation::propagate(const double* mean, const double* cov, MomentOptions options,
+                              MomentsView out) noexcept {
+  const Status status = start(mean, cov, options, false);
+  if (status.ok()) finish(out);
+  return status;
+}
+
+Status Propagation::jacobians(const double* mean, const double* cov, MomentOptions options,
+                              MomentsView out, JacobiansView jacobians) noexcept {
+  const Status status = start(mean, cov, options, true);
+  if (status.ok()) finish_jacobians(out, jacobians);
+  return status;
+}
+
+Status Propagation::vjp(const double* mean, const double* cov, MomentOptions options,
+                        Cotangents cotangents, MomentsView out, GradientView gradient,
+                        Adjoint* adjoint) noexcept {
+  const Status status = start(mean, cov, options, true);
+  if (status.ok()) finish_vjp(cotangents, out, gradient, adjoint);
+  return status;
 }
 
 }  // namespace gaussprop::gp

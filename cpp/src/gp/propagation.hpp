@@ -25,18 +25,27 @@ class Propagation {
   Status vjp(const double* mean, const double* cov, MomentOptions options, Cotangents cotangents,
              MomentsView out, GradientView gradient, Adjoint* adjoint = nullptr) noexcept;
 
+  /// The steps of those calls, for a batch. After a start that succeeds, sum_output may be called
+  /// for each output in turn, and then comes one finish. Only sum_output reads the large caches, so
+  /// several inputs that take turns at it fetch them from memory once.
+  Status start(const double* mean, const double* cov, MomentOptions options,
+               bool derivatives) noexcept;
+  void sum_output(Index output) noexcept;
+  void finish(MomentsView out) noexcept;
+  void finish_jacobians(MomentsView out, JacobiansView jacobians) noexcept;
+  void finish_vjp(Cotangents cotangents, MomentsView out, GradientView gradient,
+                  Adjoint* adjoint = nullptr) noexcept;
+
   int threads() const noexcept { return threads_; }
 
   /// The degree of the series in the last call, or zero if that used the pair loop throughout.
   int series_degree() const noexcept { return series_degree_; }
 
  private:
-  Status compute(const double* mean, const double* cov, MomentOptions options, bool derivatives,
-                 MomentsView out) noexcept;
-  void sum_pairs(MomentOptions options, bool derivatives) noexcept;
-  void expect(Index output, Cross cross, bool derivatives, int thread) noexcept;
-  void sum_part(Index i, Index j, Index which, bool shortcuts, bool derivatives,
-                int thread) noexcept;
+  void sum_pairs() noexcept;
+  void expect(Index output, int thread) noexcept;
+  void sum_part(Index i, Index j, Index which, int thread) noexcept;
+  PairOf pair_of(Index i, Index j, int thread) noexcept;
   void keep_semidefinite(small::Mat cov) noexcept;
   int threads_for(double work) const noexcept;
 
@@ -48,12 +57,18 @@ class Propagation {
   const Model& model_;
   int threads_;
   Index parts_, record_size_;
+  /// Of the call in progress.
+  MomentOptions options_;
+  bool derivatives_, outputs_summed_;
   int series_degree_ = 0;
+  std::uint64_t calls_ = 0;
   Buffer memory_;
   GaussianInput input_;
   std::vector<Expectation> expectations_;
   std::vector<Signal> ready_;
+  /// For each thread.
   std::vector<Pair> pairs_;
+  std::vector<Spreads> spreads_;
   Series series_;
   double *records_, *work_;
 };

@@ -1,8 +1,6 @@
 #include "gp/series.hpp"
 
 #include <algorithm>
-#include <cmath>
-#include <limits>
 
 namespace gaussprop::gp {
 
@@ -12,22 +10,27 @@ using small::Vec;
 
 namespace {
 
-constexpr double kEpsilon = std::numeric_limits<double>::epsilon();
-
-/// What an output's tail may reach at worst, with signal_std = 1, given the variance `trace` that
-/// the input causes a priori. The bound is the squared norm times the tail of a typical function,
-/// and that tail is held to the typical rounding of the pair loop's sum of products of beta.
-double allowed_tail(const Output& output, double trace, bool derivatives) {
-  const double rounding = kEpsilon * output.beta.squaredNorm();
-  const double share = std::clamp(rounding * std::max(output.squared_norm, 1.0), 1e-13, 1e-9);
-  // A derivative by the covariance is of order one, in units of the length scales.
-  return derivatives ? std::min(10 * share, 1e-9) : 16 * kEpsilon + share * trace;
-}
-
 /// The multiply-adds that the pair loop would spend between different outputs.
 double direct_work(double points, double D, double E) {
   return 0.5 * E * (E - 1) *
          (points * (points * (D + 10) + 4 * D * D + 200) + 50 * D * D * D + 5000);
+}
+
+/// out[places[k]] -= value factors[k], for distinct places. Reads go ahead of writes in groups, as
+/// a CPU may not start a read until it knows where each earlier write goes.
+void subtract_scattered(Index count, double value, const double* factors,
+                        const std::int32_t* places, double* out) {
+  constexpr int kGroup = 5;
+  Index first = 0;
+  for (; first + kGroup <= count; first += kGroup) {
+    double results[kGroup], *targets[kGroup];
+    for (int k = 0; k < kGroup; ++k) {
+      targets[k] = out + places[first + k];
+      results[k] = *targets[k] - value * factors[first + k];
+    }
+    for (int k = 0; k < kGroup; ++k) *targets[k] = results[k];
+  }
+  for (; first < count; ++first) out[places[first]] -= value * factors[first];
 }
 
 }  // namespace
@@ -45,8 +48,11 @@ Series::Series(const Model& model, int threads, bool derivatives, Arena& arena)
   if (most < 2) return;
   const Index D = model.D;
   terms_ = simd::padded(monomials_->start(most + 1));
-  scratch_size_ = simd::padded(simd::power_work(D, most) + model.room() * D + 2 * terms_ +
-                               4 * (D + 1) * (D + 1));
+  power_size_ = simd::kPowerBlock *
+                (D + 1 + monomials_->total(most / 2, D) + monomials_->total((most - 1) / 2, D));
+  scratch_size_ = simd::padded(power_size_ + model.room() * D + terms_ + 4 * (D + 1) * (D + 1));
+  places_size_ = simd::padded(monomials_->total((most + 1) / 2, D));
+  places_ = arena.take_indices(threads * places_size_);
   slopes_size_ = derivatives ? monomials_->start(most) * simd::padded(D) : 0;
   slopes_ = arena.take(model.E * slopes_size_);
   basis_ = arena.take(D * D);
@@ -54,7 +60,7 @@ Series::Series(const Model& model, int threads, bool derivatives, Arena& arena)
   weights_ = arena.take(terms_);
   coefficients_ = arena.take(model.E * terms_);
   scratch_ = arena.take(threads * scratch_size_);
-  tails_ = arena.take(3 * model.E);
+  tails_ = SeriesTails(model, arena);
 }
 
 int Series::choose(const GaussianInput& input, bool derivatives) noexcept {
@@ -62,56 +68,12 @@ int Series::choose(const GaussianInput& input, bool derivatives) noexcept {
   rank_ = input.rank();
   derivatives_ = derivatives;
   variables_ = derivatives ? model_->D : rank_;
-  const int degree = lowest_degree(input, derivatives, monomials_->degree());
+  const int degree = tails_.lowest_degree(input, derivatives, monomials_->degree());
   const double direct = direct_work(model_->count, model_->D, model_->E) * (derivatives ? 2 : 1);
   if (degree == 0 || work(degree, derivatives) > direct) return 0;
   degree_ = degree;
   if (derivatives) set_basis(input);
   return degree;
-}
-
-/// Zero if no degree up to `most` will do.
-int Series::lowest_degree(const GaussianInput& input, bool derivatives, int most) noexcept {
-  const Index D = model_->D, E = model_->E;
-  // With H = G'G, the prior's variance e_k at degree k obeys e_0 <= 1 and
-  // (k + 1) e_(k+1) <= (tr H + k 2|H| / (1 + 2|H|)) e_k. A function's own is at most its squared
-  // norm times that.
-  Mat s(scratch_, D, D), state(tails_, 3, E);
-  s = input.factor().lazyProduct(input.factor().transpose());
-  for (Index e = 0; e < E; ++e) {
-    const Output& output = model_->outputs[e];
-    const Vector& scale = output.inverse_lengthscales;
-    double trace = 0, square = 0;
-    for (Index d = 0; d < D; ++d) {
-      trace += s(d, d) * scale[d] * scale[d];
-      square += (s.col(d).cwiseProduct(scale) * scale[d]).squaredNorm();
-    }
-    const double norm = 2 * std::sqrt(square);
-    state.col(e) << trace, norm / (1 + norm),
-        std::max(output.squared_norm, 1.0) / allowed_tail(output, trace, derivatives);
-  }
-  // Derivatives by the covariance reach two degrees beyond the terms that they sum.
-  const int beyond = derivatives ? 2 : 0;
-  for (int k = 0; k + beyond <= most; ++k) {
-    double worst = 0, second = 0;
-    for (Index e = 0; e < E; ++e) {
-      const double trace = state(0, e), norm = state(1, e);
-      state(2, e) *= (trace + norm * k) / (k + 1);
-      double ratio = std::max(norm, (trace + norm * (k + 1)) / (k + 2)), tail = state(2, e);
-      if (derivatives) {
-        // Two derivatives multiply the terms of degree k by at most 2 (2k + 3), in all.
-        ratio *= (2.0 * k + 7) / (2.0 * k + 5);
-        tail *= 2 * (2 * k + 5);
-      }
-
-      const double excess = ratio < 1 && std::isfinite(tail) ? tail / (1 - ratio) : 1e100;
-      second = std::max(second, std::min(worst, excess));
-      worst = std::max(worst, excess);
-    }
-    // By Cauchy and Schwarz, a pair's tail is at most the geometric mean of its outputs'.
-    if (k + beyond >= 2 && worst < 1e100 && worst * second <= 1) return k + beyond;
-  }
-  return 0;
 }
 
 /// In multiply-adds, of which a vector does about eight for the price of one scalar step.
@@ -120,7 +82,7 @@ double Series::work(int degree, bool derivatives) const noexcept {
   const double terms = static_cast<double>(monomials_->total(degree, variables_));
   const double inner = static_cast<double>(monomials_->total(degree - 2, variables_));
   const double each =
-      terms * (2.0 * model_->count + (derivatives ? 240 : 130)) + inner * 9 * v * (v + 1);
+      terms * (2.0 * model_->count + (derivatives ? 240 : 130)) + inner * 7 * v * (v + 1);
   return E * each + 0.5 * E * (E - 1) * (terms * 8 + (derivatives ? inner * 6 * v * (v + 8) : 0));
 }
 
@@ -163,12 +125,12 @@ void Series::set_basis(const GaussianInput& input) noexcept {
   for (Index k = 0; k < D; ++k) Mat(inverse_basis_, D, D).col(pivots[k]) = inverse.col(k);
 }
 
-void Series::expand(const GaussianInput& input, const Expectation& output, int thread) noexcept {
+void Series::expand(const Spread& spread, const Expectation& output, int thread) noexcept {
   const Index D = model_->D, v = variables_, count = model_->count;
   const Vector& scale = output.output().inverse_lengthscales;
   double* power_work = scratch_ + thread * scratch_size_;
-  double* z = power_work + simd::power_work(D, degree_);
-  double *raw = z + count * D, *spare = raw + terms_, *small = spare + terms_;
+  double* z = power_work + power_size_;
+  double *raw = z + count * D, *small = raw + terms_;
 
   // E[f(m + U t + noise)] = exp(-t' P t / 2) times the sum over points of beta q exp(z't).
   Mat scaled(small, D, v), curvature(small + D * D, v, v);
@@ -176,32 +138,21 @@ void Series::expand(const GaussianInput& input, const Expectation& output, int t
     Mat map(small + 2 * D * D, D, 1 + D);
     const Mat basis(basis_, D, D);
     map.col(0).setZero();
-    map.rightCols(D) = basis.transpose().lazyProduct(output.slope_map());
+    const Mat to_z(map.data() + D, D, D);
+    small::multiply(basis.transpose(), output.slope_map(), to_z);
     scaled = scale.asDiagonal() * basis;
-    curvature = map.rightCols(D).lazyProduct(scaled);
+    small::multiply(to_z, scaled, curvature);
     simd::kernels<simd::Points>().transform(count, map.data(), D, 1 + D, output.points().nu, z);
   } else {
-    scaled = scale.asDiagonal() * input.factor();
-    curvature = output.whitening().lazyProduct(scaled);
+    small::multiply(spread.whitening(), spread.g(), curvature);
   }
 
-  const auto each_degree = [&](auto use) {
-    for (int k = 0; k <= degree_; ++k) use(monomials_->start(k), monomials_->count(k, v));
-  };
-  each_degree([&](Index first, Index size) { Vec(raw + first, size).setZero(); });
+  std::fill_n(raw, monomials_->total(degree_, v), 0.0);
   simd::kernels<simd::Powers>().add_sums({count, v, degree_, derivatives_ ? z : output.points().z,
-                                          output.points().beta_q, monomials_->starts(), power_work,
-                                          raw});
-  each_degree([&](Index first, Index size) {
-    Vec(raw + first, size).array() *=
-        ConstVec(monomials_->inverse_factorials() + first, size).array();
-  });
-  smooth(curvature, raw, spare);
-  each_degree([&](Index first, Index size) {
-    Vec(coefficients(output.index()) + first, size) =
-        ConstVec(spare + first, size)
-            .cwiseProduct(ConstVec(monomials_->factorials() + first, size));
-  });
+                                          output.points().beta_q, monomials_->counts(),
+                                          monomials_->counts_stride(), power_work,
+                                          places_ + thread * places_size_, raw});
+  smooth(curvature, raw, coefficients(output.index()), small + 2 * D * D);
   if (!derivatives_) return;
   Mat shifted(slopes(output.index()), simd::padded(D), monomials_->start(degree_));
   const double* own = coefficients(output.index());
@@ -212,28 +163,37 @@ void Series::expand(const GaussianInput& input, const Expectation& output, int t
   }
 }
 
-/// out = exp(-t' P t / 2) raw, as polynomials cut at the chosen degree, by Horner's rule.
-void Series::smooth(const Mat& curvature, const double* raw, double* out) const noexcept {
-  const Index v = variables_;
+/// Sets `out` to the derivatives at zero of exp(-t' P t / 2) times the Taylor series whose own are
+/// `raw`, as simd::PowerSums leaves them. It is Horner's rule on polynomials cut at the degree.
+void Series::smooth(const Mat& curvature, const double* raw, double* out,
+                    double* factors) const noexcept {
+  const Index v = variables_, quadratics = monomials_->count(2, v);
   const auto reset = [&](int k) {
-    std::copy_n(raw + monomials_->start(k), monomials_->count(k, v), out + monomials_->start(k));
+    const Index first = monomials_->start(k), size = monomials_->count(k, v);
+    const double* from = raw + monomials_->total(degree_, v) - monomials_->total(k, v);
+    Vec(out + first, size) =
+        ConstVec(from, size).cwiseProduct(ConstVec(monomials_->inverse_factorials() + first, size));
   };
+  for (Index d = 0, q = 0; d < v; ++d) {
+    for (Index e = 0; e <= d; ++e) factors[q++] = (e == d ? 0.5 : 1) * curvature(e, d);
+  }
   reset(0);
   reset(1);
   for (int step = degree_ / 2; step > 0; --step) {
-    const double half = 0.5 / step;
+    const double share = 1.0 / step;
     // Downwards, so that each degree is read before it is overwritten.
     for (int k = degree_ - 2 * step; k >= 0; --k) {
       reset(k + 2);
       const Index first = monomials_->start(k), last = first + monomials_->count(k, v);
-      for (Index d = 0; d < v; ++d) {
-        for (Index e = 0; e <= d; ++e) {
-          const double factor = (e == d ? half : 2 * half) * curvature(e, d);
-          const std::int32_t* twice = monomials_->times(d, e);
-          for (Index alpha = first; alpha < last; ++alpha) out[twice[alpha]] -= factor * out[alpha];
-        }
+      for (Index alpha = first; alpha < last; ++alpha) {
+        subtract_scattered(quadratics, share * out[alpha], factors,
+                           monomials_->times_quadratics(alpha), out);
       }
     }
+  }
+  for (int k = 2; k <= degree_; ++k) {
+    const Index first = monomials_->start(k), size = monomials_->count(k, v);
+    Vec(out + first, size).array() *= ConstVec(monomials_->factorials() + first, size).array();
   }
 }
 
@@ -269,11 +229,12 @@ void Series::differentiate(Index i, Index j, int thread, GradientView out) noexc
   second = 0.5 * (hessian.topRows(D) + hessian.topRows(D).transpose());
   const Mat inverse(inverse_basis_, D, D);
 
-  half = second.lazyProduct(inverse);
+  small::multiply(second, inverse, half);
+  small::multiply(inverse.transpose(), half, second);
   for (Index d = 0; d < D; ++d) {
     out.mean[d] = inverse.col(d).dot(gradient.head(D));
     for (Index e = 0; e <= d; ++e) {
-      out.cov[d * D + e] = out.cov[e * D + d] = 0.5 * inverse.col(d).dot(half.col(e));
+      out.cov[d * D + e] = out.cov[e * D + d] = 0.5 * second(d, e);
     }
   }
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "gp/expectation.hpp"
+#include "gp/series_tails.hpp"
 
 namespace gaussprop::gp {
 
@@ -13,8 +14,7 @@ Monomials series_monomials(const Model& model);
 ///   cov(f_i, f_j) = the sum over alpha != 0 of c_i[alpha] c_j[alpha] v^alpha / alpha!,
 ///
 /// for c[alpha] = E[d^alpha f / dt^alpha]. U is the input's factor and v is one, unless
-/// derivatives need a basis that can be inverted. docs/gp-mathematics.md derives the bound on its
-/// tail.
+/// derivatives need a basis that can be inverted.
 class Series {
  public:
   Series() = default;
@@ -25,7 +25,7 @@ class Series {
   int choose(const GaussianInput& input, bool derivatives) noexcept;
 
   /// Finds one output's c. Threads may do so for different outputs at once.
-  void expand(const GaussianInput& input, const Expectation& output, int thread) noexcept;
+  void expand(const Spread& spread, const Expectation& output, int thread) noexcept;
 
   double covariance(Index i, Index j) const noexcept;
 
@@ -33,10 +33,10 @@ class Series {
   void differentiate(Index i, Index j, int thread, GradientView out) noexcept;
 
  private:
-  int lowest_degree(const GaussianInput& input, bool derivatives, int most) noexcept;
   double work(int degree, bool derivatives) const noexcept;
   void set_basis(const GaussianInput& input) noexcept;
-  void smooth(const small::Mat& curvature, const double* raw, double* out) const noexcept;
+  void smooth(const small::Mat& curvature, const double* raw, double* out,
+              double* factors) const noexcept;
 
   double* coefficients(Index output) const noexcept { return coefficients_ + output * terms_; }
   double* slopes(Index output) const noexcept { return slopes_ + output * slopes_size_; }
@@ -45,12 +45,16 @@ class Series {
   const Monomials* monomials_;
   /// The room for each table of coefficients and of their shifts, and for each thread's scratch.
   Index terms_, slopes_size_, scratch_size_;
+  /// The room that each thread has for simd::PowerSums.
+  Index power_size_, places_size_;
+  Index* places_;
   bool derivatives_;
   Index variables_, rank_;
   int degree_ = 0;
   /// For derivatives: U, its inverse, and v^alpha / alpha!.
   double *basis_, *inverse_basis_, *weights_;
-  double *coefficients_, *slopes_, *scratch_, *tails_;
+  double *coefficients_, *slopes_, *scratch_;
+  SeriesTails tails_;
 };
 
 }  // namespace gaussprop::gp

@@ -123,7 +123,9 @@ void condition_output(Model& model, const Matrix& points, Index m, Index e, int 
   dense::solve(summary.correction, transposed, beta);
   output.squared_norm = beta.squaredNorm();
   dense::solve(projection.factor, transposed, beta);
-  check_conditioning(parameters, e, 0, beta.squaredNorm()).require();
+  output.beta_squared = beta.squaredNorm();
+  output.inverse_trace = inverse_trace;
+  check_conditioning(parameters, e, 0, output.beta_squared).require();
   model.log_likelihood[e] =
       -0.5 * (summary.quadratic(0, 0) + summary.log_det + summary.penalty + n * kLogTwoPi) -
       n * std::log(signal);

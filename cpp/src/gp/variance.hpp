@@ -26,6 +26,15 @@ void whiten(const Output& output, Index count, const Columns& k, Use use) noexce
   use(-1.0, k.spare);
 }
 
+/// k' W k for a single right-hand side, by whiten.
+inline double whitened_square(const Output& output, Index count, const Columns& k) noexcept {
+  double total = 0;
+  whiten(output, count, k, [&](double sign, const double* z) {
+    total += sign * Eigen::Map<const Vector>(z, count).squaredNorm();
+  });
+  return total;
+}
+
 /// After whiten, leaves W k in `values`.
 inline void unwhiten(const Output& output, Index count, const Columns& k) noexcept {
   const auto& kernels = simd::kernels<simd::Triangles>();

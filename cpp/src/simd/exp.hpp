@@ -5,20 +5,23 @@
 // Vector exponentials, all built on h(x) = (exp(x) - 1 - x) / x^2. For kernel sources only.
 namespace gaussprop::simd::GAUSSPROP_ISA {
 
-/// A polynomial within 2^-52 of h, relatively, for |x| <= radius.
+/// A polynomial within 2^-52 of h, or of 1 + x h, relatively, for |x| <= radius.
 struct Polynomial {
   static constexpr int kMaxDegree = 16;
   int degree;
   double radius;
   double coefficients[kMaxDegree + 1];
+  /// Those over the leading one.
+  double monic[kMaxDegree + 1];
 };
 
-/// Chebyshev economisation: each term of h's Taylor series above `degree` is traded for the lower
-/// terms of the Chebyshev polynomial that has it as its leading term.
-constexpr Polynomial economise(int degree, double radius) {
+/// Chebyshev economisation: each term of a Taylor series above `degree` is traded for the lower
+/// terms of the Chebyshev polynomial that has it as its leading term. The series is exp's,
+/// less its first `skipped` terms, over x to that power.
+constexpr Polynomial economise(int degree, double radius, int skipped = 2) {
   constexpr int kTerms = 32;
-  long double series[kTerms] = {0.5L};
-  for (int k = 1; k < kTerms; ++k) series[k] = series[k - 1] / (k + 2);
+  long double series[kTerms] = {1.0L / skipped};
+  for (int k = 1; k < kTerms; ++k) series[k] = series[k - 1] / (k + skipped);
   for (int k = kTerms - 1; k > degree; --k) {
     long double term = series[k];
     for (int j = 1; 2 * j <= k; ++j) {
@@ -26,8 +29,11 @@ constexpr Polynomial economise(int degree, double radius) {
       series[k - 2 * j] -= term;
     }
   }
-  Polynomial result{degree, radius, {}};
-  for (int k = 0; k <= degree; ++k) result.coefficients[k] = static_cast<double>(series[k]);
+  Polynomial result{degree, radius, {}, {}};
+  for (int k = 0; k <= degree; ++k) {
+    result.coefficients[k] = static_cast<double>(series[k]);
+    result.monic[k] = static_cast<double>(series[k] / series[degree]);
+  }
   return result;
 }
 
@@ -38,9 +44,18 @@ constexpr Polynomial kPolynomials[] = {
     economise(9, 0.347), economise(10, 0.50),  economise(11, 0.70),  economise(12, 0.93),
     economise(13, 1.19), economise(14, 1.48),  economise(15, 1.8),   economise(16, 2.1)};
 
+/// For 1 + x h, where the equation has (d+2)!.
+constexpr Polynomial kWholePolynomials[] = {
+    economise(1, 3.6e-8, 1), economise(2, 2.2e-5, 1), economise(3, 0.00057, 1),
+    economise(4, 0.0041, 1), economise(5, 0.016, 1),  economise(6, 0.043, 1),
+    economise(7, 0.092, 1),  economise(8, 0.16, 1),   economise(9, 0.27, 1),
+    economise(10, 0.4, 1),   economise(11, 0.57, 1),  economise(12, 0.78, 1),
+    economise(13, 1, 1),     economise(14, 1.2, 1),   economise(15, 1.5, 1)};
+
 /// The cheapest polynomial that serves |x| <= bound, or null if none does.
-inline const Polynomial* polynomial_within(double bound) {
-  for (const Polynomial& polynomial : kPolynomials) {
+template <int kCount>
+inline const Polynomial* polynomial_within(const Polynomial (&all)[kCount], double bound) {
+  for (const Polynomial& polynomial : all) {
     if (bound <= polynomial.radius) return &polynomial;
   }
   return nullptr;

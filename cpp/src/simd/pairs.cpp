@@ -1,8 +1,8 @@
 #include "simd/pairs.hpp"
 
 #include "simd/exp.hpp"
-#include "simd/panels.hpp"
-#include "simd/triangles.hpp"
+#include "simd/shuffles.hpp"
+#include "simd/substitution.hpp"
 
 namespace gaussprop::simd {
 namespace GAUSSPROP_ISA {
@@ -31,36 +31,48 @@ constexpr Index kStrip = 64;
   }
 }
 
-// Each way to make a tile's terms sets g = g(x), and linear = exp(x) - 1 - g(x).
+// Each way to make a tile's terms sets g = g(x), and for the product form x too.
 
-/// The product form, where a bound on x lets a polynomial do without range reduction.
+/// Products, where a bound on x lets a polynomial do without range reduction. If it is
+/// `monic`, the terms lack its leading coefficient, and its first step is an addition, for which
+/// many CPUs have units to spare.
+template <PairForm form, bool monic>
 struct SmallProducts {
+  static constexpr PairForm kForm = form;
   const Polynomial& h;
 
   [[gnu::always_inline]] void operator()(const PairLoop& loop, Index row, Index col, Tile& g,
                                          Tile& x) const {
     dot_products(loop, row, col, x);
-    for (int k = 0; k < kTile; ++k) {
-      g[k] = x[k] * h.coefficients[h.degree] + h.coefficients[h.degree - 1];
-    }
+    const double* c = monic ? h.monic : h.coefficients;
+    for (int k = 0; k < kTile; ++k) g[k] = (monic ? x[k] : x[k] * c[h.degree]) + c[h.degree - 1];
     for (int power = h.degree - 2; power >= 0; --power) {
-      for (int k = 0; k < kTile; ++k) g[k] = g[k] * x[k] + h.coefficients[power];
+      for (int k = 0; k < kTile; ++k) g[k] = g[k] * x[k] + c[power];
     }
-    for (int k = 0; k < kTile; ++k) g[k] *= x[k] * x[k];
+    for (int k = 0; k < kTile; ++k) g[k] *= form == PairForm::product ? x[k] * x[k] : x[k];
   }
 };
 
+template <PairForm form>
 struct Products {
+  static constexpr PairForm kForm = form;
+
   [[gnu::always_inline]] void operator()(const PairLoop& loop, Index row, Index col, Tile& g,
                                          Tile& x) const {
     dot_products(loop, row, col, x);
-    for (int k = 0; k < kTile; ++k) g[k] = Exponential(x[k]).expm1_minus_x();
+#pragma GCC unroll 8
+    for (int k = 0; k < kTile; ++k) {
+      const Exponential e(x[k]);
+      g[k] = form == PairForm::product ? e.expm1_minus_x() : e.expm1();
+    }
   }
 };
 
 struct Distances {
+  static constexpr PairForm kForm = PairForm::distance;
+
   [[gnu::always_inline]] void operator()(const PairLoop& loop, Index row, Index col, Tile& g,
-                                         Tile& linear) const {
+                                         Tile&) const {
     const double* a = loop.rows.coordinates + row * loop.dims;
     const double* b = loop.cols.coordinates + locate(col, loop.dims);
     for (int k = 0; k < kTile; ++k) {
@@ -72,64 +84,75 @@ struct Distances {
         g[k] -= gap * gap;
       }
     }
-    for (int k = 0; k < kTile; ++k) {
-      g[k] = Exponential(g[k]).expm1();
-      linear[k] = Vec{};
-    }
+#pragma GCC unroll 8
+    for (int k = 0; k < kTile; ++k) g[k] = Exponential(g[k]).expm1();
   }
 };
 
-/// Adds a strip of terms, times their columns' features, to the margins of one panel of rows.
+/// Adds a strip of terms, times their columns' features after the first, to the margins of one
+/// panel of rows.
 void add_row_margins(const double* terms, Index first_col, Index cols, const PairMargins& margins,
                      Index row) {
   const Index dims = margins.dims;
   const double* row_weight = margins.row_weight + row;
-  for (Index part = 0; part < kPanel; part += kLanes) {
-    in_groups(dims, [&](auto size, Index first) {
-      constexpr int kSize = decltype(size)::value;
-      Vec sums[2][kSize] = {};
-      const double* features = margins.features + first_col * dims + first * kPanel;
-      for (Index col = 0; col < cols; col += kPanel, features += dims * kPanel) {
+  in_even_groups<12 / kVectors>(dims - 1, [&](auto size, Index first) {
+    // Two columns at a time, where one would leave too few sums to keep the arithmetic busy.
+    constexpr int kSize = decltype(size)::value, kWays = kSize * kVectors < 8 ? 2 : 1;
+    Vec sums[kWays][kVectors][kSize] = {};
+    const double* features = margins.features + first_col * dims + (1 + first) * kPanel;
+    for (Index col = 0; col < cols; col += kPanel, features += dims * kPanel) {
 #pragma GCC unroll 8
-        for (int c = 0; c < kPanel; ++c) {
-          const Vec term = load(terms + (col + c) * kPanel + part);
-          for (int k = 0; k < kSize; ++k) sums[c % 2][k] += term * features[k * kPanel + c];
+      for (int c = 0; c < kPanel; ++c) {
+        for (int v = 0; v < kVectors; ++v) {
+          const Vec term = load(terms + (col + c) * kPanel + v * kLanes);
+          for (int k = 0; k < kSize; ++k) sums[c % kWays][v][k] += term * features[k * kPanel + c];
         }
       }
-      double* out = margins.rows + row * dims + first * kPanel + part;
+    }
+    for (int v = 0; v < kVectors; ++v) {
+      double* out = margins.rows + row * dims + (1 + first) * kPanel + v * kLanes;
+#pragma GCC unroll 12
       for (int k = 0; k < kSize; ++k, out += kPanel) {
-        store(out, load(out) + (sums[0][k] + sums[1][k]) * load(row_weight + part));
+        const Vec total = kWays == 1 ? sums[0][v][k] : sums[0][v][k] + sums[kWays - 1][v][k];
+        store(out, load(out) + total * load(row_weight + v * kLanes));
       }
-    });
-  }
+    }
+  });
 }
 
 template <bool kMatrix, bool kMargins, class Terms>
-[[gnu::noinline]] Vec sum_panel(const PairLoop loop, const PairMargins* margins, Index row,
+[[gnu::noinline]] Vec sum_panel(const PairLoop& loop, const PairMargins* margins, Index row,
                                 Terms terms) {
+  constexpr bool kLinearApart = Terms::kForm == PairForm::product;
   const Index end = kMatrix ? row + kPanel : loop.count;
   const double* matrix = kMatrix ? loop.matrix + panel_start(row) : nullptr;
+  const double* next = kMatrix && loop.factor ? loop.factor + panel_start(end) : matrix;
   const double* row_weight = loop.rows.weight + row;
   double* col_sums = kMargins ? margins->work : nullptr;
   alignas(64) double strip[kMargins ? kStrip * kPanel : 1];
-  Vec sums[4] = {};
+  Vec sums[4] = {}, row_sums[kVectors] = {};
   for (Index first = 0, last; first < end; first = last) {
     last = kMargins && first + kStrip < end ? first + kStrip : end;
     for (Index col = first; col < last; col += kLanes) {
-      Tile g, linear;
-      terms(loop, row, col, g, linear);
+      Tile g, x;
+      terms(loop, row, col, g, x);
 #pragma GCC unroll 8
       for (int k = 0; k < kTile; ++k) {
         const Index c = col + k / kVectors;
         Vec weight = splat(loop.cols.weight[c]);
         if (kMatrix) {
-          if (k % kVectors == 0) __builtin_prefetch(matrix + c * kPanel + kAhead);
+          if (k % kVectors == 0) {
+            __builtin_prefetch(matrix + c * kPanel + kAhead);
+            __builtin_prefetch(next + c * kPanel, 0, 2);
+          }
           weight *= row_part(matrix + c * kPanel, k);
         }
-        sums[k % 4] += g[k] * weight;
+        if (!kMargins || kLinearApart) sums[k % 4] += g[k] * weight;
         if (kMargins) {
-          const Vec term = (g[k] + linear[k]) * weight;
-          store(strip + (col - first) * kPanel + k * kLanes, term);
+          const Vec term = (kLinearApart ? g[k] + x[k] : g[k]) * weight;
+          (kLinearApart ? row_sums[k % kVectors] : sums[k % 4]) += term;
+          store(strip + (col - first) * kPanel + k * kLanes,
+                Terms::kForm == PairForm::whole_product ? term + weight : term);
           double* col_sum = col_sums + c * kLanes;
           store(col_sum, load(col_sum) + term * row_part(row_weight, k));
         }
@@ -138,43 +161,69 @@ template <bool kMatrix, bool kMargins, class Terms>
     if (kMargins) add_row_margins(strip, first, last - first, *margins, row);
   }
   Vec total{};
-  for (int k = 0; k < 4; ++k) total += sums[k] * row_part(row_weight, k);
+#pragma GCC unroll 4
+  for (int k = 0; k < 4; ++k) {
+    total += sums[k] * row_part(row_weight, k);
+    if (!kLinearApart) row_sums[k % kVectors] += sums[k];
+  }
+  for (int v = 0; kMargins && v < kVectors; ++v) {
+    double* out = margins->rows + row * margins->dims + v * kLanes;
+    store(out, load(out) + row_sums[v] * row_part(margins->row_weight + row, v));
+  }
   return total;
 }
 
-template <bool kMatrix, bool kMargins>
+template <bool kMatrix, bool kMargins, PairForm form>
 double sum_panels(const PairLoop& loop, const PairMargins* margins) {
   Vec total{};
   double col_reach = 0;
   Index reached = 0;
   for (Index row = loop.first_row; row < loop.last_row; row += kPanel) {
-    if (loop.form == PairForm::distance) {
+    if (kMatrix && loop.factor) substitute<false>(loop.factor, row, 0, loop.count, loop.solved);
+    if constexpr (form == PairForm::distance) {
       total += sum_panel<kMatrix, kMargins>(loop, margins, row, Distances{});
-      continue;
+    } else {
+      for (; reached <= (kMatrix ? row : loop.count - 1) / kPanel; ++reached) {
+        if (loop.cols.reach[reached] > col_reach) col_reach = loop.cols.reach[reached];
+      }
+      const double bound = loop.rows.reach[row / kPanel] * col_reach;
+      const bool sums_constant = kMargins && form == PairForm::whole_product;
+      if (loop.dims == 0 || (bound == 0 && loop.shortcuts && !sums_constant)) continue;
+      const Polynomial* h = form == PairForm::product ? polynomial_within(kPolynomials, bound)
+                                                      : polynomial_within(kWholePolynomials, bound);
+      if (h && loop.shortcuts) {
+        total +=
+            (kMargins ? 1 : h->coefficients[h->degree]) *
+            sum_panel<kMatrix, kMargins>(loop, margins, row, SmallProducts<form, !kMargins>{*h});
+      } else {
+        total += sum_panel<kMatrix, kMargins>(loop, margins, row, Products<form>{});
+      }
     }
-    for (; reached <= (kMatrix ? row : loop.count - 1) / kPanel; ++reached) {
-      if (loop.cols.reach[reached] > col_reach) col_reach = loop.cols.reach[reached];
-    }
-    const double bound = loop.rows.reach[row / kPanel] * col_reach;
-    if (loop.dims == 0 || (bound == 0 && loop.shortcuts)) continue;
-    const Polynomial* h = loop.shortcuts ? polynomial_within(bound) : nullptr;
-    total += h ? sum_panel<kMatrix, kMargins>(loop, margins, row, SmallProducts{*h})
-               : sum_panel<kMatrix, kMargins>(loop, margins, row, Products{});
   }
   return sum(total);
 }
 
-double sum_terms(const PairLoop& loop) {
-  return loop.matrix ? sum_panels<true, false>(loop, nullptr)
-                     : sum_panels<false, false>(loop, nullptr);
+template <bool kMargins, PairForm form>
+double sum_form(const PairLoop& loop, const PairMargins* margins) {
+  return loop.matrix ? sum_panels<true, kMargins, form>(loop, margins)
+                     : sum_panels<false, kMargins, form>(loop, margins);
 }
 
+template <bool kMargins>
+double sum_loop(const PairLoop& loop, const PairMargins* margins) {
+  if (loop.form == PairForm::product) return sum_form<kMargins, PairForm::product>(loop, margins);
+  if (loop.form == PairForm::distance) return sum_form<kMargins, PairForm::distance>(loop, margins);
+  return sum_form<kMargins, PairForm::whole_product>(loop, margins);
+}
+
+double sum_terms(const PairLoop& loop) { return sum_loop<false>(loop, nullptr); }
+
 double sum_with_margins(const PairLoop& loop, const PairMargins& margins) {
-  for (Index col = 0; col < loop.count; ++col) store(margins.work + col * kLanes, Vec{});
-  const double total = loop.matrix ? sum_panels<true, true>(loop, &margins)
-                                   : sum_panels<false, true>(loop, &margins);
-  for (Index col = 0; col < loop.count; ++col) {
-    margins.cols[col] += sum(load(margins.work + col * kLanes));
+  Vec* col_sums = reinterpret_cast<Vec*>(margins.work);
+  for (Index col = 0; col < loop.count; ++col) col_sums[col] = Vec{};
+  const double total = sum_loop<true>(loop, &margins);
+  for (Index col = 0; col < loop.count; col += kLanes) {
+    store(margins.cols + col, load(margins.cols + col) + sum_each<kLanes>(col_sums + col));
   }
   return total;
 }

@@ -1,7 +1,6 @@
 #pragma once
 
-#include <type_traits>
-
+#include "base/sizes.hpp"
 #include "simd/points.hpp"
 #include "simd/vec.hpp"
 
@@ -10,9 +9,6 @@ namespace gaussprop::simd::GAUSSPROP_ISA {
 
 /// Vectors to a panel.
 constexpr Index kVectors = kPanel / kLanes;
-
-template <int size>
-using Size = std::integral_constant<int, size>;
 
 /// Covers [0, count) by calls use(Size<n>, first) with n <= 4, so that each call can keep a
 /// fixed number of sums in registers.
@@ -28,18 +24,35 @@ template <class Use>
   if (count - first == 1) use(Size<1>{}, first);
 }
 
+/// Covers [0, count) by as few calls use(Size<n>, first) with n <= kMost as it can, of like sizes.
+template <int kMost, class Use>
+[[gnu::always_inline]] inline void in_even_groups(Index count, Use use) {
+  for (Index first = 0, size; first < count; first += size) {
+    const Index left = count - first;
+    size = left <= kMost ? left : left < 2 * kMost ? left / 2 : kMost;
+    with_size<kMost>(size, [&](auto fixed) { use(fixed, first); });
+  }
+}
+
+template <int kMost, int kCount, class Use>
+[[gnu::always_inline]] inline void in_even_groups(Size<kCount> count, Use use) {
+  static_assert(kCount <= kMost);
+  use(count, 0);
+}
+
 /// Multiplies a column-major matrix into one vector of points, and hands each row of the product
-/// to use(row, value).
-template <class Use>
-[[gnu::always_inline]] inline void multiply(const double* matrix, Index rows, Index cols,
+/// to use(row, value). Either size may be a Size.
+template <class Rows, class Cols, class Use>
+[[gnu::always_inline]] inline void multiply(const double* matrix, Rows rows, Cols cols,
                                             const double* points, Use use) {
-  in_groups(rows, [&](auto size, Index first) {
+  in_even_groups<kMostUnrolled>(rows, [&](auto size, Index first) {
     constexpr int kSize = decltype(size)::value;
     Vec sums[kSize] = {};
     for (Index col = 0; col < cols; ++col) {
       const Vec x = load(points + col * kPanel);
       for (int k = 0; k < kSize; ++k) sums[k] += x * matrix[col * rows + first + k];
     }
+#pragma GCC unroll 8
     for (int k = 0; k < kSize; ++k) use(first + k, sums[k]);
   });
 }

@@ -1,17 +1,17 @@
 #include "simd/points.hpp"
 
-#include <utility>
-
 #include "simd/exp.hpp"
 #include "simd/panels.hpp"
+#include "simd/shuffles.hpp"
 
 namespace gaussprop::simd {
 namespace GAUSSPROP_ISA {
 namespace {
 
-void sight(Index count, Index dims, Index rank, const double* x, const double* beta,
-           const double* mean, const double* inverse_lengthscales, const double* g, const double* z,
-           double log_det, const Sighting& out) {
+template <class Dims, class Rank>
+[[gnu::noinline]] void place(Index count, Dims dims, Rank rank, const double* x, const double* mean,
+                             const double* inverse_lengthscales, const double* g, const double* z,
+                             double log_det, const Sighting out) {
   for (Index at = 0; at < count; at += kLanes) {
     double* nu = out.nu + locate(at, 1 + dims) + kPanel;
     double* whitened = out.z + locate(at, rank);
@@ -40,6 +40,14 @@ void sight(Index count, Index dims, Index rank, const double* x, const double* b
     store(out.kappa + at, kept ? kappa : Vec{});
     store(out.q + at, log_q);
   }
+}
+
+void sight(Index count, Index dims, Index rank, const double* x, const double* beta,
+           const double* mean, const double* inverse_lengthscales, const double* g, const double* z,
+           double log_det, const Sighting& out) {
+  with_shape(dims, rank, [&](auto rows, auto cols) {
+    place(count, rows, cols, x, mean, inverse_lengthscales, g, z, log_det, out);
+  });
   for (Index at = 0; at < count; at += kLanes) {
     const Vec q = exp_above(load(out.q + at), -kNegligible);
     store(out.q + at, q);
@@ -47,8 +55,10 @@ void sight(Index count, Index dims, Index rank, const double* x, const double* b
   }
 }
 
-double tilt(Index count, Index dims, Index rank, const Sighting& in, const double* beta,
-            const double* b, double shift, const ProductSide& out) {
+/// Leaves u in w, and |a|^2 in beta_w.
+template <class Dims, class Rank>
+[[gnu::noinline]] void project(Index count, Dims dims, Rank rank, const Sighting in,
+                               const double* b, double shift, const ProductSide out) {
   for (Index panel = 0; panel < count; panel += kPanel) {
     Vec longest{};
     for (Index at = panel; at < panel + kPanel; at += kLanes) {
@@ -59,95 +69,105 @@ double tilt(Index count, Index dims, Index rank, const Sighting& in, const doubl
         square += value * value;
       });
       longest = max(longest, square);
+      store(out.beta_w + at, square);
       store(out.w + at, 0.5 * (square - load(in.kappa + at)) + shift);
     }
     out.reach[panel / kPanel] = __builtin_sqrt(largest(longest));
   }
-  Vec gain{};
+}
+
+Tilted tilt(Index count, Index dims, Index rank, const Sighting& in, const double* beta,
+            const double* b, double shift, const ProductSide& out) {
+  with_shape(dims, rank,
+             [&](auto rows, auto cols) { project(count, rows, cols, in, b, shift, out); });
+  Vec gain{}, heaviest{};
   for (Index at = 0; at < count; at += kLanes) {
     // w <= 1, so only a dropped point can meet this bound.
     const Exponential e(min(load(out.w + at), splat(2 * kNegligible)));
     const Vec w = load(in.q + at) * e.exp();
+    heaviest = max(heaviest, w * w * load(out.beta_w + at));
     store(out.w + at, w);
     store(out.beta_w + at, w * load(beta + at));
     gain += load(in.beta_q + at) * e.expm1();
   }
-  return sum(gain);
+  return {sum(gain), largest(heaviest)};
 }
 
 void transform(Index count, const double* matrix, Index rows, Index cols, const double* in,
                double* out) {
-  for (Index at = 0; at < count; at += kLanes) {
-    double* to = out + locate(at, rows);
-    multiply(matrix, rows, cols, in + locate(at, cols),
-             [&](Index row, Vec value) { store(to + row * kPanel, value); });
-  }
-}
-
-/// Lanes from `first` on of a and of b, in turn.
-template <int first, int... lane>
-Vec interleave(Vec a, Vec b, std::integer_sequence<int, lane...>) {
-#ifdef __clang__
-  return __builtin_shufflevector(a, b, (lane % 2 * kLanes + first + lane / 2)...);
-#else
-  return __builtin_shuffle(a, b, Bits{(lane % 2 * kLanes + first + lane / 2)...});
-#endif
+  const auto apply = [&](auto height, auto width) {
+    for (Index at = 0; at < count; at += kLanes) {
+      double* to = out + locate(at, height);
+      multiply(matrix, height, width, in + locate(at, width),
+               [&](Index row, Vec value) { store(to + row * kPanel, value); });
+    }
+  };
+  rows == 1 ? apply(Size<1>{}, cols) : with_shape(rows, cols, apply);
 }
 
 void weighted_rows(Index count, const double* x, Index dims, const double* weight, double* out) {
-  constexpr auto kEach = std::make_integer_sequence<int, kLanes>();
   const Index stride = padded(dims);
   for (Index at = 0; at < count; at += kLanes) {
     for (Index first = 0; first < stride; first += kLanes) {
-      Vec square[kLanes], shuffled[kLanes];
+      Vec square[kLanes];
       for (Index k = 0; k < kLanes; ++k) {
         square[k] =
             first + k < dims ? load(x + locate(at, dims, first + k)) * load(weight + at) : Vec{};
       }
-      // Enough perfect shuffles make a transpose.
-#pragma GCC unroll 3
-      for (Index round = 1; round < kLanes; round *= 2) {
-        for (Index k = 0; k < kLanes / 2; ++k) {
-          shuffled[2 * k] = interleave<0>(square[k], square[k + kLanes / 2], kEach);
-          shuffled[2 * k + 1] = interleave<kLanes / 2>(square[k], square[k + kLanes / 2], kEach);
-        }
-        for (Index k = 0; k < kLanes; ++k) square[k] = shuffled[k];
-      }
+      transpose(square);
       for (Index k = 0; k < kLanes; ++k) store(out + (at + k) * stride + first, square[k]);
     }
   }
 }
 
-/// out[k] = the sum over points of x[k] factor(point), for the first `used` of x's numbers.
-template <class Factor>
-void sum_products(Index count, const double* x, Index dims, Index used, Factor factor,
-                  double* out) {
-  in_groups(used, [&](auto size, Index first) {
-    constexpr int kSize = decltype(size)::value;
-    Vec sums[kSize] = {};
-    for (Index at = 0; at < count; at += kLanes) {
-      const Vec common = factor(at);
-      const double* own = x + locate(at, dims) + first * kPanel;
-      for (int k = 0; k < kSize; ++k) sums[k] += common * load(own + k * kPanel);
+/// A kRows by kCols block of the sum over points of x y', times `weight` if kWeighted. x and y
+/// point to their first numbers in it.
+template <int kRows, int kCols, bool kWeighted>
+[[gnu::noinline]] void sum_block(Index count, const double* x, Index x_dims, const double* y,
+                                 Index y_dims, const double* weight, double* out) {
+  Vec sums[kCols][kRows] = {};
+  for (Index at = 0; at < count; at += kLanes) {
+    Vec factors[kCols];
+#pragma GCC unroll 3
+    for (int col = 0; col < kCols; ++col) {
+      factors[col] = load(y + locate(at, y_dims, col));
+      if (kWeighted) factors[col] *= load(weight + at);
     }
-    for (int k = 0; k < kSize; ++k) out[first + k] = sum(sums[k]);
+#pragma GCC unroll 8
+    for (int row = 0; row < kRows; ++row) {
+      const Vec own = held(load(x + locate(at, x_dims, row)));
+#pragma GCC unroll 3
+      for (int col = 0; col < kCols; ++col) sums[col][row] += own * factors[col];
+    }
+  }
+#pragma GCC unroll 3
+  for (int col = 0; col < kCols; ++col) {
+    const Vec totals = sum_each<kRows>(sums[col]);
+    __builtin_memcpy(out + col * x_dims, &totals, kRows * sizeof(double));
+  }
+}
+
+/// With kSquares, the sum is weighted, and blocks below the diagonal are left out.
+template <bool kSquares>
+void sum_blocks(Index count, const double* x, Index x_dims, const double* y, Index y_dims,
+                const double* weight, double* out) {
+  in_even_groups<3>(y_dims, [&](auto cols, Index col) {
+    in_even_groups<kLanes>(kSquares ? col + cols : x_dims, [&](auto rows, Index row) {
+      sum_block<decltype(rows)::value, decltype(cols)::value, kSquares>(
+          count, x + row * kPanel, x_dims, y + col * kPanel, y_dims, weight,
+          out + col * x_dims + row);
+    });
   });
 }
 
 void sum_outer(Index count, const double* x, Index x_dims, const double* y, Index y_dims,
                double* out) {
-  for (Index col = 0; col < y_dims; ++col) {
-    const auto factor = [&](Index at) { return load(y + locate(at, y_dims) + col * kPanel); };
-    sum_products(count, x, x_dims, x_dims, factor, out + col * x_dims);
-  }
+  sum_blocks<false>(count, x, x_dims, y, y_dims, nullptr, out);
 }
 
 void sum_squares(Index count, const double* x, Index dims, const double* weight, double* out) {
+  sum_blocks<true>(count, x, dims, x, dims, weight, out);
   for (Index col = 0; col < dims; ++col) {
-    const auto factor = [&](Index at) {
-      return load(x + locate(at, dims) + col * kPanel) * load(weight + at);
-    };
-    sum_products(count, x, dims, col + 1, factor, out + col * dims);
     for (Index row = 0; row < col; ++row) out[row * dims + col] = out[col * dims + row];
   }
 }

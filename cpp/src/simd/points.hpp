@@ -32,6 +32,12 @@ struct ProductSide {
   double* beta_w;
 };
 
+/// What tilting one side gives, over all its points.
+struct Tilted {
+  double gain;      ///< The sum of beta (w - q).
+  double heaviest;  ///< The largest |w a|^2.
+};
+
 /// Work that is linear in the number of points. `count` is padded. Small matrices are
 /// column-major.
 struct Points {
@@ -40,9 +46,8 @@ struct Points {
                 const double* mean, const double* inverse_lengthscales, const double* g,
                 const double* z, double log_det, const Sighting& out);
 
-  /// a = b nu and u = (|a|^2 - kappa) / 2 + shift, for `b` of rank x D. Returns the sum of
-  /// beta (w - q).
-  double (*tilt)(Index count, Index dims, Index rank, const Sighting& in, const double* beta,
+  /// a = b nu and u = (|a|^2 - kappa) / 2 + shift, for `b` of rank x D.
+  Tilted (*tilt)(Index count, Index dims, Index rank, const Sighting& in, const double* beta,
                  const double* b, double shift, const ProductSide& out);
 
   /// out = matrix in, for each point of the panel arrays.

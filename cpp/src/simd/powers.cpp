@@ -1,103 +1,117 @@
 #include "simd/powers.hpp"
 
 #include "simd/panels.hpp"
+#include "simd/shuffles.hpp"
 
 namespace gaussprop::simd {
 namespace GAUSSPROP_ISA {
 namespace {
 
-/// As many vectors of points as stay in registers.
-constexpr int kMostVectors = kLanes == 8 ? 16 : 12;
+/// One number for each point of a block.
+using Row = Vec[kPowerBlock / kLanes];
 
-/// The sums over kSize vectors of points. Every monomial is a quadratic one in its first two
-/// variables, from a table, times a tail. Walking the tails depth first meets each degree's
-/// monomials in their order, at the cost of little more than one multiply-add apiece.
-template <int kSize>
-class Walk {
+/// As many sums as stay in registers.
+constexpr int kMostHeads = kLanes, kMostTails = 3;
+
+/// out[places[t] + h] += the sum over points of heads[h] middle tails[t].
+template <int kHeads, int kTails>
+[[gnu::noinline]] void add_tile(Index vectors, const Row* heads, const Row& middle,
+                                const Row* tails, const Index* places, double* out) {
+  Vec sums[kTails][kHeads] = {};
+  for (Index at = 0; at < vectors; ++at) {
+    Vec rest[kTails];
+    for (int t = 0; t < kTails; ++t) rest[t] = middle[at] * tails[t][at];
+#pragma GCC unroll 8
+    for (int h = 0; h < kHeads; ++h) {
+      const Vec head = held(heads[h][at]);
+      for (int t = 0; t < kTails; ++t) sums[t][h] += head * rest[t];
+    }
+  }
+#pragma GCC unroll 3
+  for (int t = 0; t < kTails; ++t) add_lanes<kHeads>(out + places[t], sum_each<kHeads>(sums[t]));
+}
+
+/// With a last variable that is always one, every monomial has the full degree. Written with its
+/// variables in order, it is a head, a middle variable and a tail. For each middle variable, the
+/// heads that may go before it and the tails that may follow are the first rows of two tables, and
+/// their sums over points are a product of matrices.
+class Tables {
  public:
-  Walk(const PowerSums& sums, Index first)
-      : degree_(sums.degree),
-        linear_(reinterpret_cast<Row*>(sums.work)),
-        quadratic_(linear_ + sums.variables),
-        powers_(quadratic_ + sums.variables * (sums.variables + 1) / 2),
-        tails_(powers_ + degree_) {
-    Row* quadratic = quadratic_;
-    for (Index d = 0; d < sums.variables; ++d) {
-      for (int k = 0; k < kSize; ++k) {
-        linear_[d][k] = load(sums.z + locate(first + k * kLanes, sums.variables, d));
-      }
-      for (Index e = 0; e <= d; ++e, ++quadratic) {
-        for (int k = 0; k < kSize; ++k) (*quadratic)[k] = linear_[d][k] * linear_[e][k];
-      }
+  explicit Tables(const PowerSums& job)
+      : job_(job),
+        last_(job.variables),
+        head_degree_(job.degree / 2),
+        tail_degree_(job.degree - 1 - head_degree_),
+        variables_(reinterpret_cast<Row*>(job.work)),
+        heads_(variables_ + last_ + 1),
+        tails_(heads_ + count(head_degree_, last_ + 1)) {
+    // A monomial's number is the sum of count(k, d) over its variables d, where d is the k-th.
+    Index* places = job.places;
+    places[0] = 0;
+    for (int k = 1; k <= tail_degree_ + 1; ++k) {
+      extend(k, [&](Index to, Index from, Index d) {
+        places[to] = places[from] + count(job.degree + 1 - k, last_ - d);
+      });
     }
-    for (int k = 0; k <= degree_; ++k) next_[k] = sums.out + sums.starts[k];
+  }
 
-    Row& weight = tails_[0];
-    Vec total{};
-    for (int k = 0; k < kSize; ++k) total += weight[k] = load(sums.weight + first + k * kLanes);
-    *next_[0] += sum(total);
-    add_products(weight, linear_, sums.variables, next_[1]);
-    add_products(weight, quadratic_, quadratic - quadratic_, next_[2]);
-    if (degree_ == 2 || sums.variables == 0) return;
-    for (int power = 0; power < degree_ - 2; ++power) {
-      const Row& lower = power == 0 ? quadratic_[0] : powers_[power - 1];
-      for (int k = 0; k < kSize; ++k) powers_[power][k] = lower[k] * linear_[0][k];
+  void add_block(Index first, Index vectors) {
+    for (Index at = 0; at < vectors; ++at) {
+      const Index point = first + at * kLanes;
+      for (Index d = 0; d < last_; ++d) variables_[d][at] = load(job_.z + locate(point, last_, d));
+      variables_[last_][at] = heads_[0][at] = splat(1);
+      tails_[0][at] = load(job_.weight + point);
     }
-    extend(1, sums.variables);
+    const auto tabulate = [&](Row* table, int degree, bool reversed) {
+      for (int k = 1; k <= degree; ++k) {
+        extend(k, [&](Index to, Index from, Index d) {
+          const Row& factor = variables_[reversed ? last_ - d : d];
+          for (Index at = 0; at < vectors; ++at) table[to][at] = table[from][at] * factor[at];
+        });
+      }
+    };
+    tabulate(heads_, head_degree_, false);
+    tabulate(tails_, tail_degree_, true);
+
+    for (Index d = 0; d <= last_; ++d) {
+      const Index* places = job_.places + count(tail_degree_ + 1, last_ - d);
+      in_even_groups<kMostHeads>(count(head_degree_, d + 1), [&](auto heads, Index head) {
+        in_even_groups<kMostTails>(count(tail_degree_, last_ + 1 - d), [&](auto tails, Index tail) {
+          add_tile<decltype(heads)::value, decltype(tails)::value>(
+              vectors, heads_ + head, variables_[d], tails_ + tail, places + tail, job_.out + head);
+        });
+      });
+    }
   }
 
  private:
-  using Row = Vec[kSize];
+  Index count(int degree, Index variables) const {
+    return job_.counts[degree * job_.counts_stride + variables];
+  }
 
-  [[gnu::always_inline]] static void add_products(const Row& tail, const Row* heads, Index count,
-                                                  double* out) {
-    for (Index head = 0; head < count; ++head) {
-      Vec halves[2] = {tail[0] * heads[head][0],
-                       kSize > 1 ? tail[1 % kSize] * heads[head][1 % kSize] : Vec{}};
-      for (int k = 2; k < kSize; ++k) halves[k % 2] += tail[k] * heads[head][k];
-      out[head] += sum(halves[0] + halves[1]);
+  /// Calls use(to, from, d) where monomial `to` of this degree is monomial `from` of the one below,
+  /// times variable d. It goes downwards, so that a table can be extended in place.
+  template <class Use>
+  [[gnu::always_inline]] void extend(int degree, Use use) const {
+    for (Index d = last_; d >= 0; --d) {
+      const Index first = count(degree, d);
+      for (Index from = count(degree - 1, d + 1) - 1; from >= 0; --from) use(first + from, from, d);
     }
   }
 
-  /// Visits the tails of this length that put one of the first `variables` before the last one.
-  void extend(int length, Index variables) {
-    const Row& last = tails_[length - 1];
-    // Only the first variable can come before itself, so that branch needs just its powers.
-    for (int degree = length + 2; degree <= degree_; ++degree) {
-      add_products(last, powers_ + (degree - length - 2), 1, next_[degree]++);
-    }
-    for (Index d = 1; d < variables; ++d) {
-      Row tail;
-      for (int k = 0; k < kSize; ++k) tail[k] = last[k] * linear_[d][k];
-      const Index heads = (d + 1) * (d + 2) / 2;
-      add_products(tail, quadratic_, heads, next_[length + 2]);
-      next_[length + 2] += heads;
-      if (length + 2 == degree_) continue;
-      for (int k = 0; k < kSize; ++k) tails_[length][k] = tail[k];
-      extend(length + 1, d + 1);
-    }
-  }
-
-  int degree_;
-  /// `powers_` are those of the first variable, from its cube on.
-  Row *linear_, *quadratic_, *powers_, *tails_;
-  double* next_[kMaxPower + 1];
+  const PowerSums job_;
+  Index last_;
+  int head_degree_, tail_degree_;
+  /// The tails take the variables in reverse, and include the weight.
+  Row *variables_, *heads_, *tails_;
 };
 
-template <int kSize>
-void walk(const PowerSums& sums, Index first, Index vectors) {
-  if (vectors == kSize) {
-    Walk<kSize>(sums, first);
-  } else if constexpr (kSize > 1) {
-    walk<kSize - 1>(sums, first, vectors);
-  }
-}
-
-void add_sums(const PowerSums& sums) {
-  const Index vectors = sums.count / kLanes, blocks = (vectors + kMostVectors - 1) / kMostVectors;
-  for (Index block = 0; block < blocks; ++block) {
-    const Index first = vectors * block / blocks, last = vectors * (block + 1) / blocks;
-    walk<kMostVectors>(sums, first * kLanes, last - first);
+void add_sums(const PowerSums& job) {
+  Tables tables(job);
+  const Index blocks = (job.count + kPowerBlock - 1) / kPowerBlock, vectors = job.count / kLanes;
+  const Index each = (vectors + blocks - 1) / blocks;
+  for (Index first = 0; first < vectors; first += each) {
+    tables.add_block(first * kLanes, first + each < vectors ? each : vectors - first);
   }
 }
 

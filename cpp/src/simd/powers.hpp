@@ -14,15 +14,20 @@ struct PowerSums {
   int degree;
   const double* z;  ///< Panel array of `variables`.
   const double* weight;
-  /// Where each degree starts in `out`. Within it the order is that of gp::Monomials.
-  const Index* starts;
-  double* work;  ///< power_work(variables, degree) doubles.
-  double* out;   ///< The sums are added to this.
+  /// counts[k counts_stride + v] monomials have degree k in v variables, for v <= variables + 1.
+  const Index* counts;
+  Index counts_stride;
+  /// Room for (variables + 1 + heads + tails) kPowerBlock doubles and for `splits` indices. These
+  /// are how many monomials there are up to degree / 2, (degree - 1) / 2 and (degree + 1) / 2.
+  double* work;
+  Index* places;
+  /// The sums are added to this. Degrees go from the highest down, each in the order of
+  /// gp::Monomials.
+  double* out;
 };
 
-[[gnu::always_inline]] constexpr Index power_work(Index variables, int degree) {
-  return 16 * kPanel * (variables * (variables + 3) / 2 + 2 * degree);
-}
+/// How many points are tabulated at a time.
+constexpr Index kPowerBlock = 104;
 
 /// The coefficients c of one function's series.
 struct Coefficients {

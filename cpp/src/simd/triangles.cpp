@@ -1,6 +1,7 @@
 #include "simd/triangles.hpp"
 
-#include "simd/panels.hpp"
+#include "simd/shuffles.hpp"
+#include "simd/substitution.hpp"
 
 namespace gaussprop::simd {
 namespace GAUSSPROP_ISA {
@@ -30,7 +31,15 @@ void solve_panel(const double* panel, Index row, double* z, Index stride) {
   }
 }
 
+void solve_part(const double* factor, Index first_row, Index last_row, Index first_col,
+                Index last_col, double* z) {
+  for (Index row = first_row; row < last_row; row += kPanel) {
+    substitute<true>(factor, row, first_col, last_col, z);
+  }
+}
+
 void solve(const double* factor, Index count, double* z, Index used, Index stride) {
+  if (stride == 1) return solve_part(factor, 0, count, 0, count, z);
   for (Index row = 0; row < count; row += kPanel) {
     const double* panel = factor + panel_start(row);
     Index first = 0;
@@ -44,33 +53,36 @@ void solve(const double* factor, Index count, double* z, Index used, Index strid
   }
 }
 
-/// For one right-hand side. The spare lanes of each row hold partial sums of its entry, so that a
-/// whole column of a panel takes one step.
-void solve_transposed_one(const double* factor, Index count, double* z, Index stride) {
-  for (double* entry = z; entry < z + count * stride; entry += stride) store(entry, Vec{*entry});
+void solve_transposed_one(const double* factor, Index count, double* z) {
   for (Index row = count - kPanel; row >= 0; row -= kPanel) {
     const double* panel = factor + panel_start(row);
-    alignas(64) double known[kPanel];
+    double known[kPanel];
 #pragma GCC unroll 8
     for (int k = kPanel - 1; k >= 0; --k) {
       const double* entries = panel + (row + k) * kPanel;
-      double rest = sum(load(z + (row + k) * stride));
+      double rest = z[row + k];
+#pragma GCC unroll 8
       for (int below = kPanel - 1; below > k; --below) rest -= known[below] * entries[below];
-      z[(row + k) * stride] = known[k] = rest * entries[k];
+      z[row + k] = known[k] = rest * entries[k];
     }
-    for (Index col = row - 1; col >= 0; --col) {
-      __builtin_prefetch(panel + col * kPanel - kAhead);
-      Vec rest = load(z + col * stride);
-      for (Index part = 0; part < kPanel; part += kLanes) {
-        rest -= load(known + part) * load(panel + col * kPanel + part);
+    Vec parts[kVectors];
+    for (int v = 0; v < kVectors; ++v) parts[v] = load(z + row + v * kLanes);
+    for (Index col = row - kLanes; col >= 0; col -= kLanes) {
+      Vec products[kLanes];
+#pragma GCC unroll 8
+      for (int k = 0; k < kLanes; ++k) {
+        const double* column = panel + (col + k) * kPanel;
+        __builtin_prefetch(column - kAhead);
+        products[k] = parts[0] * load(column);
+        for (int v = 1; v < kVectors; ++v) products[k] += parts[v] * load(column + v * kLanes);
       }
-      store(z + col * stride, rest);
+      store(z + col, load(z + col) - sum_each<kLanes>(products));
     }
   }
 }
 
 void solve_transposed(const double* factor, Index count, double* z, Index used, Index stride) {
-  if (used == 1) return solve_transposed_one(factor, count, z, stride);
+  if (stride == 1) return solve_transposed_one(factor, count, z);
   for (Index row = count - kPanel; row >= 0; row -= kPanel) {
     const double* panel = factor + panel_start(row);
     for (double* column = z; column < z + used; column += kLanes) {
@@ -117,7 +129,7 @@ void add_gram(double sign, const double* z, Index count, Index used, Index strid
 template <>
 const Triangles& table<Triangles, Isa::GAUSSPROP_ISA>() noexcept {
   using namespace GAUSSPROP_ISA;
-  static constexpr Triangles kTable{solve, solve_transposed, add_gram};
+  static constexpr Triangles kTable{solve, solve_part, solve_transposed, add_gram};
   return kTable;
 }
 

@@ -14,10 +14,16 @@ constexpr Index kAhead = 512;
 
 /// Algebra with a Cholesky factor held as a panel triangle, with reciprocals on its diagonal.
 /// Right-hand sides are count x used, row-major, with `stride` (a multiple of 8) between rows.
-/// Columns up to padded(used) may be read and written.
+/// Columns up to padded(used) may be read and written. The solves also take a stride of one, for a
+/// single right-hand side.
 struct Triangles {
   /// z = L^-1 z.
   void (*solve)(const double* factor, Index count, double* z, Index used, Index stride);
+  /// The share of that solve, for a single right-hand side, in some rows and columns of L. They
+  /// begin and end on panels. A row is solved with the share that holds its diagonal, which comes
+  /// last.
+  void (*solve_part)(const double* factor, Index first_row, Index last_row, Index first_col,
+                     Index last_col, double* z);
   /// z = L'^-1 z.
   void (*solve_transposed)(const double* factor, Index count, double* z, Index used, Index stride);
   /// out (used x stride, row-major) += sign z' z.

@@ -27,6 +27,14 @@ inline Vec splat(double value) { return value - Vec{}; }
 inline Vec max(Vec a, Vec b) { return a > b ? a : b; }
 inline Vec min(Vec a, Vec b) { return a < b ? a : b; }
 
+/// `value`, held in a register. GCC would read it from memory again for each use.
+inline Vec held(Vec value) {
+#ifdef __x86_64__
+  asm("" : "+v"(value));
+#endif
+  return value;
+}
+
 /// Combines each lane with the one half the vector away, until one is left.
 template <class Combine>
 inline double reduce(Vec value, Combine combine) {
