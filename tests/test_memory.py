@@ -43,6 +43,7 @@ TOO_LARGE = {
     "gaussprop.OnlineGaussianProcess(gp, 3000)": "smaller",
     "gp.propagate(x[:100, None], np.tile(s, (100_000, 1, 1)))": "split",
     "gp.jacobians(x[:20, None], np.tile(s, (100_000, 1, 1)))": "split",
+    "gp.predict(np.broadcast_to(m, (10**8, 2)))": "split",
     "wide.predict(x)": "split",
     "gaussprop.rollout(gp, x, s, np.zeros((100, 0)))": "split",
     "gaussprop.sample_rollouts(gp, m, s, np.zeros((100, 0)), particles=400_000)": "particles",

@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from gaussprop import _core
+
 FloatArray = NDArray[np.float64]
 
 
@@ -23,6 +25,8 @@ def real_array(value: ArrayLike, name: str) -> FloatArray:
     if value is None or array.dtype.kind not in "fiubO":
         arrived = f"an array of {array.dtype}" if array.ndim else type(value).__name__
         raise TypeError(f"{name} must hold real numbers, got {arrived}")
+    if array.dtype != np.float64 or not array.flags.c_contiguous:
+        _core.require_memory(8.0 * array.size, f"a float64 copy of {name}", "split it")
     if (missing := _missing(value, array)) is not None:
         array = np.where(missing, np.nan, array)
     try:
