@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from threadpoolctl import threadpool_limits
 
 import gaussprop
 from gaussprop import GaussianProcess
@@ -158,6 +159,18 @@ def test_predictions_match_the_textbook_formulas(points):
     np.testing.assert_allclose(gp.predict(x).mean, mean, atol=1e-11)
     np.testing.assert_allclose(gp.predict(x, noise=False).variance, variance, atol=1e-11)
     np.testing.assert_allclose(gp.predict(x).variance, variance + gp.noise_std**2, atol=1e-11)
+
+
+@pytest.mark.parametrize("size", [(45, 3, 2), (801, 3, 1)])
+def test_a_lone_prediction_matches_that_in_a_batch_on_any_number_of_threads(size):
+    gp = GaussianProcess(*problem(*size))
+    x = np.random.default_rng(0).standard_normal((2, 3))
+    alone, batch = gp.predict_jacobians(x[0]), gp.predict_jacobians(x)
+    for own, both in zip(alone, batch, strict=True):
+        np.testing.assert_allclose(own, both[0], rtol=0, atol=1e-11)
+    for threads in 1, 3:
+        with threadpool_limits(threads):
+            np.testing.assert_array_equal(gp.predict(x[0]), alone[:2])
 
 
 @pytest.mark.parametrize("n", [1, 17, 150])

@@ -56,6 +56,18 @@ def test_jacobians_match_finite_differences_where_the_textbook_formulas_fail(
         assert np.abs(gap).max() <= tolerance * np.abs(slope).max()
 
 
+def test_inputs_that_nothing_depends_on_leave_the_jacobians_alone():
+    # With this many inputs, the small matrices are worked one at a time rather than side by side.
+    inputs, targets, lengthscales, *scales = problem(30, 3, 3)
+    (mean,), (cov,) = queries(inputs, [0.1])
+    few = GaussianProcess(inputs, targets, lengthscales, *scales).jacobians(mean, cov)
+    idle = (0, 0), (0, 24)
+    gp = GaussianProcess(np.pad(inputs, idle), targets, np.pad(lengthscales, idle, "edge"), *scales)
+    many = gp.jacobians(np.pad(mean, idle[1]), np.pad(cov, idle[1]))
+    for ours, theirs in zip(many[1:], few[1:], strict=True):
+        np.testing.assert_allclose(ours[tuple(map(slice, theirs.shape))], theirs, atol=1e-10)
+
+
 @given(
     n=st.integers(1, 40),
     D=st.integers(1, 6),

@@ -1,9 +1,10 @@
-"""The series and the short polynomials, against the plain loop over all pairs of points."""
+"""The ways to spare work, against the plain loop over all pairs of points."""
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from threadpoolctl import threadpool_limits
 
 from gaussprop import GaussianProcess, _core
 from reference.gp_problems import errors, problem, queries
@@ -69,6 +70,32 @@ def test_every_short_polynomial_agrees_with_the_full_exponential():
     for mean, cov in zip(*queries(gp.inputs, np.geomspace(1e-9, 30, 300)), strict=True):
         fast, plain = run(gp, mean, cov)[1], run(gp, mean, cov, shortcuts=False)[1]
         assert fast[1] == pytest.approx(plain[1], rel=1e-13, abs=0)
+
+
+@pytest.mark.parametrize("snr", [3, 30, 100, 300, 1000])
+@pytest.mark.parametrize("slope", [0, 1e-3, 0.03, 1])
+def test_linear_terms_go_through_the_weights_only_where_they_keep_their_digits(snr, slope):
+    # The flatter the function and the lower its noise, the less variance there is to hide in.
+    inputs = problem(100, 2, 1)[0]
+    gp = GaussianProcess(inputs, 1 + slope * np.sin(inputs[:, 0]), 2.0, 1.0, 1 / snr)
+    for mean, cov in zip(*queries(inputs, np.geomspace(1e-9, 1e-1, 17)), strict=True):
+        fast, plain = run(gp, mean, cov)[1], run(gp, mean, cov, shortcuts=False)[1]
+        # Both round what they take from one, and the terms of second order in the weights.
+        floor = 1e-14 + 1e-16 * (snr * np.trace(cov) / 2.0**2) ** 2
+        assert fast[1] == pytest.approx(plain[1], rel=2e-11, abs=floor)
+
+
+def test_inputs_that_take_turns_at_a_large_model_get_their_own_results():
+    rng = np.random.default_rng(0)
+    inputs, targets = rng.standard_normal((720, 2)), rng.standard_normal((720, 6))
+    gp = GaussianProcess(inputs, targets, rng.uniform(1, 2, (6, 2)), 1.0, 0.5)
+    mean, cov = queries(inputs, np.resize([0, 1e-4, 1e-2, 1.0, 1e-3], 101))
+    with threadpool_limits(1):
+        moments, jacobians = gp.propagate(mean, cov), gp.jacobians(mean, cov)
+    for k in 0, 1, 2, 3, 4, 5, 100:
+        alone = (*gp.propagate(mean[k], cov[k]), *gp.jacobians(mean[k], cov[k])[1:])
+        for batch, own in zip((*moments, *jacobians[1:]), alone, strict=True):
+            np.testing.assert_array_equal(batch[k], own)
 
 
 def test_the_series_serves_narrow_inputs_and_the_loop_wide_ones():

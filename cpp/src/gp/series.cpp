@@ -82,7 +82,7 @@ double Series::work(int degree, bool derivatives) const noexcept {
   const double terms = static_cast<double>(monomials_->total(degree, variables_));
   const double inner = static_cast<double>(monomials_->total(degree - 2, variables_));
   const double each =
-      terms * (2.0 * model_->count + (derivatives ? 240 : 130)) + inner * 7 * v * (v + 1);
+      8000 + terms * (2.2 * model_->count + (derivatives ? 260 : 150)) + inner * 7 * v * (v + 1);
   return E * each + 0.5 * E * (E - 1) * (terms * 8 + (derivatives ? inner * 6 * v * (v + 8) : 0));
 }
 
