@@ -1,4 +1,4 @@
-"""Time every operation through every interface, beside its fastest peer, on one core and on two.
+"""Time every operation through every interface, on two cores beside its fastest peer, then on one.
 
     python bench/all.py [DATA] [--originals FOLDER] [--write]
 
@@ -12,6 +12,7 @@ import os
 import re
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 from results import Row, duration
@@ -31,6 +32,7 @@ def commands(data: list[str], originals: str | None) -> list[list[str]]:
         ["gp_fit.py", "online"],
         ["gp_fit.py", "sparse"],
         ["rollout.py"],
+        ["operations.py"],
         ["switching.py"],
         ["switching_fit.py", "posterior"],
         ["switching_fit.py", "em"],
@@ -40,15 +42,18 @@ def commands(data: list[str], originals: str | None) -> list[list[str]]:
     ]
 
 
-def run(command: list[str], cores: int, rows: Path) -> None:
+def run(command: list[str], cores: int, peers: bool, rows: Path) -> None:
     """The peers are held to the same cores."""
     allowed = sorted(os.sched_getaffinity(0))[:cores]
+    settings = {"OMP_NUM_THREADS": cores, "BENCH_PEERS": int(peers), "BENCH_ROWS": rows}
+    start = time.perf_counter()
     subprocess.run(
         [sys.executable, HERE / command[0], *command[1:]],
-        env={**os.environ, "OMP_NUM_THREADS": str(cores), "BENCH_ROWS": str(rows)},
+        env=os.environ | {name: str(value) for name, value in settings.items()},
         preexec_fn=lambda: os.sched_setaffinity(0, allowed),
         check=True,
     )
+    print(f"{' '.join(command)} took {time.perf_counter() - start:.0f} s\n", flush=True)
 
 
 def table(rows: list[Row]) -> str:
@@ -56,17 +61,19 @@ def table(rows: list[Row]) -> str:
     cases: dict[tuple[str, ...], dict[int, Row]] = {}
     for row in rows:
         cases.setdefault(row[:3], {})[row.threads] = row
-    lines = ["| Operation | From | Case | Time | Memory | Fastest peer | Ratio | On one core | |"]
+    lines = [
+        "| Operation | From | Case | Time | Memory | Fastest peer | Ratio | Time on one core | |"
+    ]
     lines.append("|---" * 9 + "|")
     for _, by_threads in sorted(cases.items(), key=lambda item: list_order(rows, item[0])):
         row, alone = by_threads[max(by_threads)], by_threads.get(1)
         cells = [
             *row[:3],
-            duration(row.seconds),
+            duration(row.seconds) if row.threads > 1 else "",
             "" if row.peak_bytes is None else f"{row.peak_bytes / 1e6:.1f} MB",
             row.peer or "",
-            ratio(row) if row.threads > 1 else "",
-            ratio(alone),
+            ratio(row),
+            duration(alone.seconds) if alone else "",
             row.note or (alone.note if alone else ""),
         ]
         lines.append("| " + " | ".join(cells) + " |")
@@ -77,8 +84,8 @@ def list_order(rows: list[Row], case: tuple[str, ...]) -> int:
     return [row[:2] for row in rows].index(case[:2])
 
 
-def ratio(row: Row | None) -> str:
-    if row is None or row.ratio is None:
+def ratio(row: Row) -> str:
+    if row.ratio is None:
         return ""
     return f"{row.ratio:.1f}" if row.ratio < 100 else f"{row.ratio:.0f}"
 
@@ -124,7 +131,7 @@ def main() -> None:
     for cores in options.cores:
         for command in commands([options.data] if options.data else [], options.originals):
             if re.search(options.only, " ".join(command)):
-                run(command, cores, options.rows.resolve())
+                run(command, cores, cores == max(options.cores), options.rows.resolve())
 
     every = [Row(*json.loads(line)) for line in options.rows.read_text().splitlines()]
     rows = list({row[:4]: row for row in every}.values())

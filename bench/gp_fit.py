@@ -11,6 +11,7 @@ import runpy
 import time
 import warnings
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ import numpy as np
 
 import gaussprop
 from results import peak_bytes, report
-from timing import machine, seconds
+from timing import WITH_PEERS, machine, seconds
 
 Data = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 INDUCING = 100
@@ -57,6 +58,9 @@ def exact(name: str, data: Data) -> None:
     ours = gaussprop.fit_gp(x, y, progress=False)
     memory = peak_bytes(lambda: gaussprop.fit_gp(x, y, progress=False))
     own = seconds(lambda: gaussprop.fit_gp(x, y, progress=False))
+    if not WITH_PEERS:
+        report("fit_gp", name, own, memory=memory)
+        return
     times = []
     fit_sklearn(x[:20], y[:20])
     for threads in 1, None:
@@ -137,6 +141,12 @@ def sparse(rows: int, all_rows: bool, limit: float) -> None:
     own, losses = time.perf_counter() - start, log_loss(*ours.predict(test), truth)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
     print(f"gaussprop: {own:.2f} s, peak {peak:.0f} MB, log loss {losses.round(3)}", flush=True)
+    ours_took = partial(
+        report, "fit_gp, 100 inducing points", (rows, 6, 4), own, memory=int(1e6 * peak)
+    )
+    if not WITH_PEERS:
+        ours_took()
+        return
 
     next(gpytorch_steps(x[:200], y[:200, 0], [200]))
     total, short = 0.0, 0
@@ -152,14 +162,7 @@ def sparse(rows: int, all_rows: bool, limit: float) -> None:
         print(f"GPyTorch, output {e}: {spent:.1f} s, log loss {found:.3f}, {outcome}", flush=True)
         total, short = total + spent, short + (outcome != "matched")
     note = f"peer stopped short on {short} of 4 outputs" if short else "at equal log loss"
-    report(
-        "fit_gp, 100 inducing points",
-        (rows, 6, 4),
-        own,
-        {"GPyTorch": total},
-        memory=int(1e6 * peak),
-        note=note,
-    )
+    ours_took({"GPyTorch": total}, note=note)
 
 
 def online(n: int) -> None:
@@ -167,7 +170,8 @@ def online(n: int) -> None:
     model = gaussprop.OnlineGaussianProcess(gaussprop.GaussianProcess(x, y, 2, 1, 0.05), n)
     own = seconds(model.add, list(zip(*new, strict=True))[:50])
     rebuild = seconds(lambda: gaussprop.GaussianProcess(x, y, 2, 1, 0.05))
-    report("online add and drop", (n, 6, 4), own, {"our own rebuild": rebuild})
+    memory = peak_bytes(model.add, new[0][0], new[1][0])
+    report("online add and drop", (n, 6, 4), own, {"our own rebuild": rebuild}, memory=memory)
 
 
 def main() -> None:

@@ -3,6 +3,8 @@
 The peer does the same job: a model for propagation needs the inverse as well as the factor.
 """
 
+import sys
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,10 +12,12 @@ from scipy.linalg import blas, lapack
 from threadpoolctl import threadpool_limits
 
 import gaussprop
-from gp_propagate import SIZES
-from reference.gp_problems import problem
 from results import peak_bytes, report
-from timing import machine, seconds
+from sizes import SIZES
+from timing import WITH_PEERS, machine, seconds
+
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+from reference.gp_problems import problem
 
 
 def kernel(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -50,10 +54,12 @@ def predict(outputs: list[Any], x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def compare(operation: str, size: Any, ours: Any, peer: Any) -> None:
-    memory, own = peak_bytes(ours), seconds(ours, budget=0.3)
-    with threadpool_limits(1, "blas"):
-        alone = seconds(peer, budget=0.1)
-    report(operation, size, own, {"SciPy": min(alone, seconds(peer, budget=0.1))}, memory=memory)
+    memory, own, peers = peak_bytes(ours), seconds(ours, budget=0.15), {}
+    if WITH_PEERS:
+        with threadpool_limits(1, "blas"):
+            alone = seconds(peer, budget=0.1)
+        peers["SciPy"] = min(alone, seconds(peer, budget=0.1))
+    report(operation, size, own, peers, memory=memory)
 
 
 def time_size(size: tuple[int, int, int]) -> None:

@@ -19,8 +19,8 @@ from threadpoolctl import threadpool_limits
 import gaussprop
 from gp_peers import NumpyPeer, compiled, jax_moments
 from reference.gp_problems import problem, queries
-from results import report
-from timing import machine, seconds
+from results import peak_bytes, report
+from timing import WITH_PEERS, machine, seconds
 
 SIZES = [(20, 3, 2), (100, 3, 2), (100, 6, 4), (300, 6, 4)]
 # The peers take long to compile or to build, so the default run leaves the larger sizes out.
@@ -41,10 +41,12 @@ def peer_seconds(peer: Any, inputs: list[Any]) -> float:
 def compare(host: str, size: Any, ours: Any, peers: dict[str, Any], inputs: list[Any]) -> None:
     """Each takes a mean and a covariance, and gives a value and its two gradients."""
     expected = np.asarray(ours(*inputs[-1])[1][0])
+    peers = peers if WITH_PEERS else {}
     for peer in peers.values():
         np.testing.assert_allclose(np.asarray(peer(*inputs[-1])[1][0]), expected, atol=1e-5)
     times = {f"{host}, {name}": peer_seconds(peer, inputs) for name, peer in peers.items()}
-    report("value and gradient", size, seconds(ours, inputs), times, interface=host)
+    own, memory = seconds(ours, inputs), peak_bytes(ours, *inputs[0])
+    report("value and gradient", size, own, times, interface=host, memory=memory)
 
 
 def gaussians(inputs: Any, convert: Callable[[Any], Any]) -> list[Any]:
@@ -138,15 +140,16 @@ def in_casadi(size: Any, options: argparse.Namespace) -> None:
 
     example = runpy.run_path(str(Path(__file__).parents[1] / "examples/casadi_mpc.py"))
     gp = example["learn"](size[0])
-    times, costs = [], []
-    for moments in propagate_function(gp), example["symbolic_moments"](gp):
-        solvers = {h: example["controller"](moments, 10, h) for h in ("limited-memory", "exact")}
-        costs += [float(solve()["f"]) for solve in solvers.values()]
-        times.append({hessian: seconds(solve) for hessian, solve in solvers.items()})
-    np.testing.assert_allclose(costs, costs[0], rtol=1e-5)
-    for hessian, own in times[0].items():
-        peers = {"CasADi, symbolic": times[1][hessian]}
-        report(f"IPOPT, {hessian} Hessian", f"{size[0]} points", own, peers, interface="CasADi")
+    ours = propagate_function(gp)
+    symbolic = example["symbolic_moments"](gp) if WITH_PEERS else None
+    for hessian in "limited-memory", "exact":
+        solve, peers = example["controller"](ours, 10, hessian), {}
+        if symbolic is not None:
+            peer = example["controller"](symbolic, 10, hessian)
+            np.testing.assert_allclose(float(peer()["f"]), float(solve()["f"]), rtol=1e-5)
+            peers["CasADi, symbolic"] = seconds(peer)
+        operation, case = f"IPOPT, {hessian} Hessian", f"{size[0]} points"
+        report(operation, case, seconds(solve), peers, interface="CasADi", memory=peak_bytes(solve))
 
 
 def main() -> None:

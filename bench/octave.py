@@ -16,18 +16,18 @@ from scipy.io import loadmat, savemat
 
 from builds import last_built
 from results import report
-from timing import machine
+from sizes import SIZES
+from timing import WITH_PEERS, machine
 
 ROOT = Path(__file__).parents[1]
 sys.path.append(str(ROOT / "tests"))
 from reference.gp_problems import problem, queries  # noqa: E402
 
-SIZES = [(50, 4, 3), (100, 6, 4), (300, 6, 4), (1000, 10, 6)]
 # Both keep their factorisations, so the first call is not timed. The best pass counts.
 SCRIPT = """
 load('problem.mat'); [M, S, V] = gpPo(X, input, target, m(:, 1), s(:, :, 1));
 best = inf; whole = tic;
-while toc(whole) < 1
+while toc(whole) < 0.3
   pass = tic;
   for k = 1:columns(m), [M, S, V] = gpPo(X, input, target, m(:, k), s(:, :, k)); end
   best = min(best, toc(pass) / columns(m));
@@ -50,15 +50,16 @@ def main() -> None:
         results = []
         with tempfile.TemporaryDirectory() as folder:
             savemat(Path(folder, "problem.mat"), {**arguments, "input": inputs, "target": targets})
-            for path in mex, options.originals:
+            for path in [mex, options.originals] if WITH_PEERS else [mex]:
                 command = ["octave-cli", "-fH", "--path", str(path.resolve()), "--eval", SCRIPT]
                 subprocess.run(command, cwd=folder, check=True)
                 results.append(loadmat(Path(folder, "result.mat"), squeeze_me=True))
-        ours, theirs = results
-        np.testing.assert_allclose(ours["S"], theirs["S"], atol=1e-4 * ours["S"].max())
-        peers = {"gpPo.m in Octave": theirs["best"]}
+        ours, peers = results[0], {}
+        for theirs in results[1:]:
+            np.testing.assert_allclose(ours["S"], theirs["S"], atol=1e-4 * ours["S"].max())
+            peers["gpPo.m in Octave"] = theirs["best"]
         report("gpPo", size, ours["best"], peers, interface="MEX")
-    print("Octave's BLAS:", theirs["blas"])
+    print("Octave's BLAS:", ours["blas"])
 
 
 if __name__ == "__main__":

@@ -15,14 +15,14 @@ import gaussprop
 from gp_peers import NumpyPeer, compiled, jax_moments
 from reference.loops_problems import gaussian, gentle_problem
 from results import peak_bytes, report
-from timing import machine, seconds
+from timing import WITH_PEERS, machine, seconds
 
 STEPS, BATCH, SENSOR_STD = 40, 32, 0.1
 SIZES = (20, 3, 2), (100, 6, 4), (300, 6, 4), (200, 10, 8)
 # Compiling and running JAX's loops for larger models would take most of the time.
 MOST_PEER_POINTS = 100
 
-timed = partial(seconds, budget=0.15)
+timed = partial(seconds, budget=0.1)
 
 
 class JaxLoops:
@@ -87,7 +87,7 @@ def compare(n: int, D: int, E: int) -> None:
     def row(name: str, call: Any, inputs: Any, peer: Any, pick: Any, base: Any = None) -> float:
         """`pick` takes the same array from our result and from the peer's."""
         memory, own, peers = peak_bytes(call, *inputs), timed(call, [inputs]), {}
-        if peer and n <= MOST_PEER_POINTS:
+        if WITH_PEERS and peer and n <= MOST_PEER_POINTS:
             peer = compiled(peer, loops.caches)
             ours, theirs = pick(call(*inputs), peer(*inputs))
             np.testing.assert_allclose(theirs, ours, atol=1e-5 * np.abs(ours).max())

@@ -1,5 +1,6 @@
 """How the benchmarks time a call, and name the machine."""
 
+import os
 import platform
 import time
 from collections.abc import Callable, Sequence
@@ -8,8 +9,11 @@ from typing import Any
 
 import gaussprop
 
+# all.py leaves the peers out when it repeats a benchmark on fewer cores.
+WITH_PEERS = os.environ.get("BENCH_PEERS") != "0"
 
-def seconds(call: Callable[..., Any], inputs: Sequence[Any] = ((),), budget: float = 0.4) -> float:
+
+def seconds(call: Callable[..., Any], inputs: Sequence[Any] = ((),), budget: float = 0.25) -> float:
     """The time per call in the best of several passes, each over every tuple of `inputs`."""
     call(*inputs[0])
     best, stop = float("inf"), time.perf_counter() + budget
