@@ -14,9 +14,6 @@ namespace {
 
 using Mask = decltype(Vec{} < Vec{});
 
-/// A state whose log probability is this far below the best is lost in rounding.
-constexpr double kNegligible = 40;
-
 inline Index least(Index a, Index b) { return a < b ? a : b; }
 inline Vec* vectors(double* memory) { return reinterpret_cast<Vec*>(memory); }
 

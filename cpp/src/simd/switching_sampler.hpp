@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "simd/switching.hpp"
+#include "simd/switching_markov.hpp"
 
 // The hot loops of the switching model's sampler, in the symbols of docs/switching-mathematics.md.
 // Each lane of a vector is one Markov chain, so that all chains share every table that they read.

@@ -92,7 +92,7 @@ void Chains::choose_labels() {
   for (Index lane = 0; lane < count_; ++lane) {
     Stack own(1, K, T, simd::kForbidden);
     own[0] = Field(scores.data() + lane, K, T, {K * count_, count_});
-    simd::kernels<simd::Switching>().best_path(problem_.chain, own.data(), path.data());
+    simd::kernels<simd::Markov>().best_path(problem_.chain, own.data(), path.data());
     for (Index t = 0; t < T; ++t) labels()(lane, t) = path[t].state;
   }
 }

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "simd/switching.hpp"
+#include "simd/switching_field.hpp"
 #include "switching/response.hpp"
 
 namespace gaussprop::switching {

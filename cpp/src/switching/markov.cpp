@@ -129,7 +129,7 @@ PairChain::PairChain(const Posterior& posterior) {
 Path PairChain::best_path() const {
   Stack scores(1, chain_.states, chain_.frames);
   std::vector<simd::Mode> modes(chain_.frames);
-  simd::kernels<simd::Switching>().best_path(chain_, scores.data(), modes.data());
+  simd::kernels<simd::Markov>().best_path(chain_, scores.data(), modes.data());
   Path path;
   for (const simd::Mode& mode : modes) path.push_back(mode.state);
   return path;

@@ -40,7 +40,7 @@ int count_threads(const Model& model, Index frames, Index blocks, int most) {
 
 MeanField::MeanField(const Model& model, const Run& run, int threads)
     : model_(model),
-      kernels_(simd::kernels<simd::Switching>()),
+      kernels_(simd::kernels<simd::MeanField>()),
       frames_(run.y.shape[0]),
       features_(model.parameters.features),
       states_(model.parameters.states),
@@ -136,7 +136,7 @@ void MeanField::start(const ArrayView& y) {
   visit_all([&](Index, Index first, Index last, double* scratch) {
     kernels_.measure(field_, first, last, scratch);
   });
-  kernels_.best_path(field_.chain, field_.probs, field_.modes);
+  simd::kernels<simd::Markov>().best_path(field_.chain, field_.probs, field_.modes);
   std::fill_n(field_.probs, frames_ * slots, 0.0);
   for (Index t = 0; t < frames_; ++t) field_.probs[t * slots + modes_[t].state] = 1;
 }

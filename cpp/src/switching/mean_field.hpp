@@ -45,7 +45,7 @@ class MeanField {
   }
 
   const Model& model_;
-  const simd::Switching& kernels_;
+  const simd::MeanField& kernels_;
   const Index frames_, features_, states_, blocks_;
   const int threads_;
   TransitionTables transitions_;

@@ -56,7 +56,7 @@ void Transitions::tabulate_known(const dense::ConstRef& stimulus, double* tables
     dense::add_product(1, weights_, dense::plain, stimulus, dense::plain,
                        Eigen::Map<Matrix>(tables, size, count));
   }
-  if (!simd::kernels<simd::Switching>().log_softmax(tables, count * states_, states_)) {
+  if (!simd::kernels<simd::Markov>().log_softmax(tables, count * states_, states_)) {
     Status::invalid("stimulus is too large: its product with stimulus_weights overflows").raise();
   }
 }

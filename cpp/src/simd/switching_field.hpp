@@ -1,22 +1,9 @@
 #pragma once
 
-#include "simd/dispatch.hpp"
+#include "simd/switching_markov.hpp"
 
-// The switching model's hot loops, in the symbols of docs/switching-mathematics.md. Every vector,
-// and every column of a column-major matrix, is padded to a multiple of kPanel: with kForbidden if
-// it holds logarithms of probabilities, and otherwise with zeros.
+// The hot loops of the switching model's mean field.
 namespace gaussprop::simd {
-
-/// Stands for log 0. It is finite, so that a probability of zero cancels it.
-constexpr double kForbidden = -1e300;
-
-/// The hidden chain of one run.
-struct Chain {
-  Index frames, states;
-  const double* log_initial;
-  /// For each frame but the first, K vectors: vector i is log P_t(i, .).
-  const double* const* log_transitions;
-};
 
 /// How the features mix on their way from activity to residual.
 enum class Coupling {
@@ -57,12 +44,6 @@ struct Conditional {
   double slope;
 };
 
-/// The most probable state of a frame, and whether every other has probability zero.
-struct Mode {
-  int state;
-  bool certain;
-};
-
 /// The mean field of one run. Each array has a vector for each frame.
 struct Field {
   Chain chain;
@@ -84,7 +65,7 @@ struct Field {
 
 /// Those that take frames visit [first, last) in order, and touch nothing more than L - 1 frames
 /// after them, nor more than one before. `scratch` holds `sweep_scratch` doubles.
-struct Switching {
+struct MeanField {
   /// Updates q(x_t) and q(z_t | x_t). Returns the largest change, as InferenceSettings defines it.
   double (*sweep)(const Field&, Index first, Index last, double* scratch);
   /// Updates the activity alone, under the Gaussian that pools all states.
@@ -93,10 +74,6 @@ struct Switching {
   void (*measure)(const Field&, Index first, Index last, double* scratch);
   /// These frames' terms of the evidence bound, but for the residual's density.
   double (*bound)(const Field&, Index first, Index last, double* scratch);
-  /// Viterbi's most probable path. Overwrites the log likelihoods, a vector for each frame.
-  void (*best_path)(const Chain&, double* log_likelihoods, Mode* path);
-  /// Turns `count` vectors of logits into log probabilities. False if any has overflowed.
-  bool (*log_softmax)(double* logits, Index count, Index states);
 };
 
 [[gnu::always_inline]] constexpr Index sweep_scratch(Index features, Index states) {
