@@ -150,10 +150,14 @@ def repeat(rounds):
         for call in calls:
             call()
 repeat(200)
-before = held()
-repeat(-(-int(os.environ.get("GAUSSPROP_TEST_CALLS", 30_000)) // len(calls)))
-print(held() - before)
+for third in range(3):
+    before = held()
+    repeat(-(-int(os.environ.get("GAUSSPROP_TEST_CALLS", 30_000)) // (3 * len(calls))))
+    print(held() - before)
 """
     printed = run_python("-c", PRELUDE + HEAP + script, PYTHONMALLOC="malloc", OMP_NUM_THREADS="1")
-    # The smallest block, lost by just one of the calls each time, would come to 74,000 bytes.
-    assert int(printed) < 30_000
+    # The smallest block, lost by just one of the calls each time, would add 24,000 bytes to every
+    # third. Under Python 3.15 the heap also grows at first, and levels off below 100,000.
+    growth = list(map(int, printed.split()))
+    assert min(growth) < 10_000
+    assert sum(growth) < 150_000
