@@ -1,5 +1,6 @@
 """Refusals past the memory at hand, and leaks. Each test has a process of its own."""
 
+import os
 import re
 import sys
 
@@ -123,8 +124,8 @@ print(held() - before)
 
 def test_repeated_calls_leak_nothing(run_python):
     """GAUSSPROP_TEST_CALLS sets how many calls there are in all."""
+    count = int(os.environ.get("GAUSSPROP_TEST_CALLS", 30_000))
     script = """
-import os
 chain, online = switching(), gaussprop.OnlineGaussianProcess(gp, 8)
 stream, policy = chain.stream(), gaussprop.pieces.LinearPolicy(np.eye(2))
 def refused():
@@ -152,12 +153,14 @@ def repeat(rounds):
 repeat(200)
 for third in range(3):
     before = held()
-    repeat(-(-int(os.environ.get("GAUSSPROP_TEST_CALLS", 30_000)) // (3 * len(calls))))
+    repeat(-(-int(sys.argv[1]) // (3 * len(calls))))
     print(held() - before)
 """
-    printed = run_python("-c", PRELUDE + HEAP + script, PYTHONMALLOC="malloc", OMP_NUM_THREADS="1")
-    # The smallest block, lost by just one of the calls each time, would add 24,000 bytes to every
-    # third. Under Python 3.15 the heap also grows at first, and levels off below 100,000.
+    printed = run_python(
+        "-c", PRELUDE + HEAP + script, count, PYTHONMALLOC="malloc", OMP_NUM_THREADS="1"
+    )
+    # The smallest block, lost by just one of the calls each time, would cost 2.5 bytes a call in
+    # every third. A sound heap also grows at first, but levels off below 100,000 bytes.
     growth = list(map(int, printed.split()))
-    assert min(growth) < 10_000
+    assert min(growth) < count / 3
     assert sum(growth) < 150_000
