@@ -10,6 +10,13 @@ namespace gaussprop {
 template <int size>
 using Size = std::integral_constant<int, size>;
 
+/// The value of a Size, and `otherwise` for any other type.
+template <class Number>
+constexpr int fixed_size(int otherwise) {
+  if constexpr (std::is_class_v<Number>) return Number::value;
+  return otherwise;
+}
+
 /// Calls use(Size<size>) for a size from 1 to kMost, and does nothing for any other.
 template <int kMost, class Use>
 [[gnu::always_inline]] inline void with_size(std::ptrdiff_t size, Use use) {

@@ -23,6 +23,7 @@ Expectation::Expectation(const Model& model, Index output, bool derivatives, Are
   y_ = arena.take(extra * count_ * (1 + D));
   cross_map_ = arena.take(extra * D * D);
   cross_map_change_ = arena.take(extra * D * D);
+  slope_ = arena.take(extra * D);
   weights_ = arena.take(extra * count_);
 }
 
@@ -69,6 +70,7 @@ void Expectation::prepare_derivatives(const GaussianInput& input, const Spread& 
     cross_map = slope_map;
     change = -(slope_map.array().rowwise() * scale.transpose());
   }
+  Vec(slope_, D) = slope_map.lazyProduct(ConstVec(sums_ + 1, D));
   Mat to_y(work_, 1 + D, 1 + D);
   to_y.setIdentity();
   to_y.bottomRightCorner(D, D) = slope_map;
@@ -80,13 +82,21 @@ void Expectation::differentiate(const double* weights, GradientView out,
   const Index D = D_;
   const auto& kernels = simd::kernels<simd::Points>();
   const ConstVec given(weights + 1, D), scale(output_->inverse_lengthscales.data(), D);
+  const ConstVec slope(slope_, D);
   const Mat slope_map(slope_map_, D, D);
-  Vec share(work_, 1 + D), slope(work_ + 1 + D, D), change(work_ + 1 + 2 * D, D);
-  Mat moments(work_ + 1 + 3 * D, 1 + D, 1 + D);
+  Vec share(work_, 1 + D), change(work_ + 1 + D, D);
+  Mat moments(work_ + 1 + 2 * D, 1 + D, 1 + D);
 
   // The number is the sum of beta q (share' [1, nu]). First with only q varying...
   share[0] = weights[0];
-  share.tail(D) = Mat(cross_map_, D, D).transpose().lazyProduct(given);
+  share.tail(D).setZero();
+  change.setZero();
+  for (Index d = 0; d < D; ++d) {
+    // For a Jacobian, all but one are zero.
+    if (given[d] == 0) continue;
+    share.tail(D) += given[d] * Mat(cross_map_, D, D).row(d).transpose();
+    change += given[d] * Mat(cross_map_change_, D, D).row(d).transpose();
+  }
   kernels.transform(count_, share.data(), 1, 1 + D, points_.nu, weights_);
   if (adjoint) {
     adjoint->beta.col(index_) += Vec(weights_, count_).cwiseProduct(ConstVec(points_.q, count_));
@@ -95,15 +105,15 @@ void Expectation::differentiate(const double* weights, GradientView out,
   kernels.sum_squares(count_, y_, 1 + D, weights_, moments.data());
 
   // ...then with nu moved by the mean, and the share by the covariance.
-  slope = slope_map.lazyProduct(ConstVec(sums_ + 1, D));
-  change = Mat(cross_map_change_, D, D).transpose().lazyProduct(given);
   for (Index a = 0; a < D; ++a) {
     out.mean[a] = moments(1 + a, 0) - mean() * share[1 + a] * scale[a];
-    for (Index b = 0; b <= a; ++b) {
-      out.cov[a * D + b] = out.cov[b * D + a] =
-          0.5 * (moments(1 + a, 1 + b) - moments(0, 0) * slope_map(a, b) * scale[b] +
-                 change[a] * slope[b] + change[b] * slope[a]);
-    }
+    // Row a, to the diagonal.
+    const Index size = a + 1;
+    Vec(out.cov + a * D, size) =
+        0.5 * (moments.col(1 + a).segment(1, size) -
+               moments(0, 0) * scale[a] * slope_map.col(a).head(size) +
+               change[a] * slope.head(size) + slope[a] * change.head(size));
+    for (Index b = 0; b < a; ++b) out.cov[b * D + a] = out.cov[a * D + b];
   }
   if (!adjoint) return;
   for (Index d = 0; d < D; ++d) {

@@ -48,8 +48,8 @@ class alignas(64) Expectation {
   double *sums_, *whitened_, *cross_, *work_;
   double* slope_map_;
   // For derivatives: a one and y for each point, the map from nu to a point's share of cross(),
-  // and the derivative of that map by s.
-  double *y_, *cross_map_, *cross_map_change_, *weights_;
+  // the derivative of that map by s, and the gradient of mean() by the mean.
+  double *y_, *cross_map_, *cross_map_change_, *slope_, *weights_;
 };
 
 }  // namespace gaussprop::gp

@@ -29,7 +29,7 @@ Pair::Pair(const Model& model, bool derivatives, Arena& arena) : count_(model.ro
     side.sums = arena.take(1 + D);
   }
   root_ = arena.take(D * D);
-  work_ = arena.take(5 * (1 + D) * (1 + D));
+  work_ = arena.take(6 * (1 + D) * (1 + D));
   solved_ = arena.take(count_ * stride);
   corrected_ = arena.take(model.outputs[0].correction.data() ? count_ * stride : 0);
   gram_ = arena.take((1 + D) * stride);

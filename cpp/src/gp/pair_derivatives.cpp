@@ -1,6 +1,7 @@
 // The derivatives of a pair's covariance, from the margins of the pair loop's terms.
 #include <algorithm>
 
+#include "base/sizes.hpp"
 #include "gp/pair.hpp"
 #include "gp/variance.hpp"
 
@@ -13,6 +14,47 @@ using small::Mat;
 using small::Vec;
 using Panel = Eigen::Map<Eigen::Matrix<double, kPanel, 1>>;
 using ConstPanel = Eigen::Map<const Eigen::Matrix<double, kPanel, 1>>;
+
+namespace {
+
+/// The gradient, from the three matrices of moments at the start of `work`, times `share`. D may be
+/// a Size.
+template <class Dims>
+void combine_moments(Dims D, const double* own, const double* other, const double* scale,
+                     const double* precision, double share, double* work, GradientView out) {
+  constexpr int kFixed = fixed_size<Dims>(Eigen::Dynamic);
+  using Square = Eigen::Matrix<double, kFixed, kFixed>;
+  using Column = Eigen::Matrix<double, kFixed, 1>;
+  const Index H = 1 + D;
+  const Mat aa(work, H, H), bb(work + H * H, H, H), ab(work + 2 * H * H, H, H);
+  const Eigen::Map<const Square> P(precision, D, D);
+
+  // The terms' moments of p = (p_a + p_b) / scale. The gradient of a term's log by the mean is
+  // y = scale P p, and by the covariance it is (y y' - scale P scale) / 2.
+  Eigen::Map<Column> u(work + 3 * H * H, D), v(u.data() + D, D), first(v.data() + D, D);
+  Eigen::Map<Square> second(work + 4 * H * H, D, D), half(work, D, D);
+  for (Index a = 0; a < D; ++a) {
+    u[a] = own[a] / scale[a];
+    v[a] = other[a] / scale[a];
+    first[a] = u[a] * aa(1 + a, 0) + v[a] * bb(1 + a, 0);
+    for (Index b = 0; b <= a; ++b) {
+      second(a, b) = second(b, a) = u[a] * (u[b] * aa(1 + b, 1 + a) + v[b] * ab(1 + a, 1 + b)) +
+                                    v[a] * (v[b] * bb(1 + b, 1 + a) + u[b] * ab(1 + b, 1 + a));
+    }
+  }
+  const double total = aa(0, 0);
+  half = second.lazyProduct(P);
+  half.diagonal().array() -= total;
+  for (Index a = 0; a < D; ++a) {
+    out.mean[a] = share * scale[a] * P.col(a).dot(first);
+    for (Index b = 0; b <= a; ++b) {
+      out.cov[a * D + b] = out.cov[b * D + a] =
+          0.5 * share * scale[a] * scale[b] * P.col(a).dot(half.col(b));
+    }
+  }
+}
+
+}  // namespace
 
 double Pair::differentiate(const PairOf& pair, const PairPart& part, GradientView out) noexcept {
   const double total = sum_with_margins(prepare(pair, part, true), part.low_rank, false);
@@ -141,36 +183,14 @@ void Pair::sum_moments(bool low_rank) noexcept {
 }
 
 void Pair::gradient_from_moments(GradientView out) noexcept {
-  const Index D = D_, H = 1 + D;
-  const Expectation &i = *rows().source, &j = *cols().source;
-  Mat aa(work_, H, H), bb(work_ + H * H, H, H), ab(work_ + 2 * H * H, H, H);
-
-  // The terms' moments of p = (p_a + p_b) / scale. The gradient of a term's log by the mean is
-  // y = scale P p, and by the covariance it is (y y' - scale P scale) / 2.
-  Vec u(work_ + 3 * H * H, D), v(u.data() + D, D), first(v.data() + D, D);
-  Mat second(work_ + 4 * H * H, D, D);
-  const ConstVec scale = spread_.scale();
-  u = i.output().inverse_lengthscales.cwiseQuotient(scale);
-  v = j.output().inverse_lengthscales.cwiseQuotient(scale);
-  const double total = aa(0, 0), whole = has_variance_ ? 2 : 1;
-  for (Index a = 0; a < D; ++a) {
-    first[a] = u[a] * aa(1 + a, 0) + v[a] * bb(1 + a, 0);
-    for (Index b = 0; b < D; ++b) {
-      second(b, a) = u[a] * (u[b] * aa(1 + b, 1 + a) + v[b] * ab(1 + a, 1 + b)) +
-                     v[a] * (v[b] * bb(1 + b, 1 + a) + u[b] * ab(1 + b, 1 + a));
-    }
-  }
-  Mat precision(root_, D, D), half(work_, D, D), both(work_ + H * H, D, D);
-  spread_.precision(precision, work_);
-  small::multiply(second, precision, half);
-  half.diagonal().array() -= total;
-  small::multiply(precision, half, both);
-  for (Index a = 0; a < D; ++a) {
-    out.mean[a] = whole * scale[a] * precision.col(a).dot(first);
-    for (Index b = 0; b <= a; ++b) {
-      out.cov[a * D + b] = out.cov[b * D + a] = 0.5 * whole * scale[a] * scale[b] * both(a, b);
-    }
-  }
+  const Index H = 1 + D_;
+  spread_.precision({root_, D_, D_}, work_ + 3 * H * H);
+  const double *own = rows().source->output().inverse_lengthscales.data(),
+               *other = cols().source->output().inverse_lengthscales.data();
+  with_shape(D_, D_, [&](auto D, auto) {
+    combine_moments(D, own, other, spread_.scale().data(), root_, has_variance_ ? 2 : 1, work_,
+                    out);
+  });
 }
 
 }  // namespace gaussprop::gp
