@@ -59,9 +59,9 @@ simd::PairLoop Pair::prepare(const PairOf& pair, const PairPart& part, bool deri
   }
 
   const bool products = prepare_products(rows()) && (diagonal_ || prepare_products(cols()));
-  // At a known input there is no loop to sum the margins in.
-  const bool whole = part.shortcuts && products && allows_whole(rows()) && allows_whole(cols()) &&
-                     (r > 0 || !derivatives);
+  // A known input has no linear terms, but no loop to sum the margins in either.
+  const bool whole = part.shortcuts && products &&
+                     (r == 0 ? !derivatives : allows_whole(rows()) && allows_whole(cols()));
   form_ = !products ? PairForm::distance : whole ? PairForm::whole_product : PairForm::product;
   if (!products) {
     spread_.precision_root({root_, D, D}, work_);
@@ -107,7 +107,7 @@ bool Pair::prepare_products(Side& side) noexcept {
 bool Pair::allows_whole(const Side& side) const noexcept {
   const Output& output = side.source->output();
   const double weights = output.beta_squared + (has_variance_ ? output.inverse_trace : 0);
-  return std::numeric_limits<double>::epsilon() * weights * side.tilted.heaviest <=
+  return std::numeric_limits<double>::epsilon() * weights * side.tilted.heaviest <
          kLinearRounding * side.source->whitened_cross().squaredNorm();
 }
 
