@@ -101,6 +101,11 @@ def test_infer_names_the_argument_at_fault(change, message):
         MODEL.infer(**{"y": Y, "stimulus": STIMULUS, **change})
 
 
+def test_the_posteriors_of_several_runs_are_not_taken_for_one():
+    with pytest.raises(TypeError, match="for one run, got a list"):
+        MODEL.estimate_stimulus(MODEL.infer([Y], [STIMULUS]), STIMULUS)
+
+
 def test_a_stimulus_needs_weights_that_it_does_not_overflow():
     with pytest.raises(ValueError, match="no stimulus_weights"):
         SwitchingModel(**{**ARGUMENTS, "stimulus_weights": None}).infer(Y, STIMULUS)

@@ -8,6 +8,7 @@ import time
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.signal import butter, sosfiltfilt
 from scipy.special import softmax
 from threadpoolctl import threadpool_limits
 
@@ -136,6 +137,39 @@ def test_drifting_noise_is_found_and_takes_up_no_state(censored, learn):
         true.score(held) - m.score([y + 50 for y in held]) for m in (fitted, white)
     )
     assert lost < 0.25 * lost_if_white
+
+
+@pytest.mark.parametrize("censored", [slice(0), slice(0, None, 2)], ids=["none", "every other"])
+def test_a_drift_is_found_in_few_iterations_and_across_gaps(censored):
+    true = truth(0.9, 4, 3, noise_cov=np.eye(4), noise_autocorrelation=[0.95])
+    runs = draw(true, 4)
+    for y in runs:
+        y[censored] = np.nan
+    fitted = fit_switching(runs, 3, RESPONSE, n_restarts=3, max_iter=150, tol=0.02)
+    assert fitted.noise_autocorrelation[1] == pytest.approx(0.95**2, abs=0.06)
+
+
+def test_low_pass_filtered_runs_keep_their_states():
+    true = truth(0.9, 3, 3, means=2 * np.eye(3))
+
+    def filtered(y):
+        return sosfiltfilt(butter(5, 0.1, fs=0.5, output="sos"), y, axis=0)
+
+    fitted = fit_switching([filtered(y) for y in draw(true, 4)], 3, RESPONSE, n_restarts=3)
+    known, found = accuracies(true, fitted, filtered)
+    assert found > known - 0.1
+
+
+@pytest.mark.parametrize("offset", [0, 1000])
+def test_runs_whose_first_frames_are_censored_get_no_fanciful_baseline(offset):
+    true = truth(baseline=np.full(8, offset))
+    runs = draw(true, 4)
+    for y in runs:
+        y[:10] = np.nan
+    fitted = fit_switching(runs, 4, RESPONSE, n_restarts=3)
+    assert_allclose(fitted.baseline, np.nanmean(runs, axis=(0, 1)) if offset else 0)
+    expected = offset + true.means * RESPONSE.sum()
+    assert_allclose(fitted.frame_means[match_states(true, fitted).second], expected, atol=0.5)
 
 
 def test_a_score_that_falls_gives_a_warning(monkeypatch):

@@ -117,6 +117,14 @@ def test_one_state_over_a_long_censored_run_is_the_gaussian_posterior(coupling):
     assert model.score(y) == pytest.approx(exact.log_evidence, abs=1e-7)
 
 
+def test_a_drift_is_followed_exactly_across_short_gaps():
+    model = SwitchingModel(**random_problem(1, 2, 1, 3)[0], noise_autocorrelation=[0.95])
+    y = model.simulate(60).y
+    y[np.arange(60) % 7 > 1] = np.nan
+    exact, _ = assert_near_exact(model, y, None, 1e-6)
+    assert model.score(y) == pytest.approx(exact.log_evidence, abs=1e-7)
+
+
 def recorded(cases, case):
     with np.load(cases / "switching_posterior.npz") as stored:
         fields = {key.split("/")[1]: stored[key] for key in stored if key.startswith(case + "/")}

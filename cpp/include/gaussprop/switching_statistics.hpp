@@ -31,17 +31,17 @@ struct SwitchingStatistics {
   /// With e the noise's innovations, and c those of the L series that mark frame l (the last marks
   /// all later frames too): the sums of c c', c e' and e e', (L, L), (L, D) and (D, D).
   Array marks, noise, noise_squares;
-  /// Of the products of the noise i and j frames back, in units of its covariance, over the frames
-  /// for which all those were observed: (P + 1, P + 1).
-  Array noise_products;
+  /// For lags 0 to P, in units of the noise's covariance: of its squared change over that many
+  /// frames, or at lag 0 of its square, and of 1, over the pairs of frames that were observed.
+  Array variogram, variogram_pairs;
   /// With a the innovations of the last L values of one feature of z, in units of the noise: the
   /// sums of a a' and of a e, (D, L, L) and (D, L). If the response is shared, only the sums over D
   /// count.
   Array lagged_squares, lagged_noise;
 
-  std::array<Array*, 11> all() {
-    return {&counts, &deviations,    &squares,        &first,          &pairs,       &marks,
-            &noise,  &noise_squares, &noise_products, &lagged_squares, &lagged_noise};
+  std::array<Array*, 12> all() {
+    return {&counts, &deviations,    &squares,   &first,           &pairs,          &marks,
+            &noise,  &noise_squares, &variogram, &variogram_pairs, &lagged_squares, &lagged_noise};
   }
 };
 

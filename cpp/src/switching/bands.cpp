@@ -52,7 +52,7 @@ Bands::Bands(const Split& split, const Whitening& whitening, Index frames)
     : split_(split),
       kernels_(simd::kernels<simd::Sampler>()),
       frames_(frames),
-      lags_(split.lags()),
+      lags_(split.response.lags() + whitening.memory()),
       features_(split.parameters.features),
       width_(simd::padded(features_)),
       columns_(split.block_columns()),

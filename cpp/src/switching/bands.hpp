@@ -42,6 +42,7 @@ class Bands {
   const double* const* taps() const { return taps_.data(); }
   const Rows& eliminated() const { return eliminated_; }
   const Rows& couplings() const { return couplings_; }
+  Index lags() const { return lags_; }
   Index reach() const { return reach_; }
 
   /// log |I + B Sigma_0|.

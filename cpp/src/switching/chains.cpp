@@ -32,7 +32,7 @@ CollapsedRun::CollapsedRun(const Sites& sites, const Run& run, const double* log
   if (!(data_[0].squaredNorm() < -1e-30 * simd::kForbidden)) refuse_distance();
   problem_ = {transitions_.fill(tables_.data(), 1),
               D,
-              split.lags(),
+              sites.bands().lags(),
               sites.bands().reach(),
               split.mixing,
               split.tied,

@@ -48,14 +48,16 @@ double estimate_evidence(const CollapsedRun& run, const Sampler& sampler, Index 
   std::sort(paths.begin(), paths.end());
   std::vector<Path> distinct;
   std::unique_copy(paths.begin(), paths.end(), std::back_inserter(distinct));
-  const std::vector<double> likelihoods = path_log_likelihoods(run, distinct, threads);
+  std::vector<double> joints = path_log_likelihoods(run, distinct, threads);
+  for (std::size_t i = 0; i < joints.size(); ++i)
+    joints[i] += log_probability(run.problem().chain, distinct[i]);
   std::vector<double> ratios;
   for (const Path& path : paths) {
     const auto which = std::lower_bound(distinct.begin(), distinct.end(), path) - distinct.begin();
-    ratios.push_back(likelihoods[which] + log_probability(run.problem().chain, path) -
-                     log_probability(approximation.chain(), path));
+    ratios.push_back(joints[which] - log_probability(approximation.chain(), path));
   }
-  return bridge(std::move(ratios));
+  // Where the noise is tiny, chains can stick at poor paths. No path is likelier than all together.
+  return std::max(bridge(std::move(ratios)), *std::max_element(joints.begin(), joints.end()));
 }
 
 }  // namespace gaussprop::switching

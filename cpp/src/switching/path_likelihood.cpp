@@ -62,8 +62,9 @@ std::vector<double> by_filter(const CollapsedRun& run, const std::vector<Path>& 
                               int threads) {
   const Split& split = run.sites().split();
   const Index D = split.parameters.features;
-  require_memory(sizeof(double) * std::pow(static_cast<double>(split.lags() * D), 2) * threads,
-                 "the score", "use fewer features or a shorter response");
+  require_memory(
+      sizeof(double) * std::pow(static_cast<double>(run.problem().lags * D), 2) * threads,
+      "the score", "use fewer features or a shorter response");
   std::vector<Matrix> moments;
   for (Index k = 0; k < split.parameters.states; ++k) {
     Matrix& own = moments.emplace_back(D, D + 1);

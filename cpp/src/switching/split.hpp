@@ -19,9 +19,6 @@ struct Split {
   /// The columns of a block: see simd/switching_sampler.hpp.
   Index block_columns() const { return mixing ? simd::padded(parameters.features) : 1; }
 
-  /// The response's, and those that whitening adds.
-  Index lags() const { return response.lags() + parameters.noise_order(); }
-
   const Parameters& parameters;
   const Transitions transitions;
   const Response response;

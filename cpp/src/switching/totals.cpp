@@ -35,18 +35,13 @@ Totals::Totals(const Sites& sites, const Learning& learning)
             Array({L_, L_}),
             Array({L_, D_}),
             Array({D_, D_}),
-            Array({P_ + 1, P_ + 1}),
+            Array({P_ + 1}),
+            Array({P_ + 1}),
 
             Array({learn_response_ ? D_ : 0, L_, L_}),
             Array({learn_response_ ? D_ : 0, L_})},
       sorted_(D_, T_),
-      noise_sum_(Matrix::Zero(D_, T_)) {
-  for (Index t = 0, first = 0; P_ > 0 && t <= T_; ++t) {
-    if (t < T_ && observed_[t]) continue;
-    if (t - first > P_) stretches_.emplace_back(first, t);
-    first = t + 1;
-  }
-}
+      noise_sum_(Matrix::Zero(D_, T_)) {}
 
 void Totals::add(const Eigen::Ref<const Eigen::VectorXi>& x, const Chains::Field& z,
                  const Chains::Field& residual) {
@@ -56,7 +51,7 @@ void Totals::add(const Eigen::Ref<const Eigen::VectorXi>& x, const Chains::Field
   noise_sum_ += noise_;
   dense::add_product(1, noise_, plain, noise_, transposed, square(sums_.noise_squares, 0));
   if (learn_response_) add_lagged(z);
-  if (P_ > 0) add_noise_products();
+  if (P_ > 0) add_variogram();
 }
 
 void Totals::add_states(const Eigen::Ref<const Eigen::VectorXi>& x, const Chains::Field& z) {
@@ -77,24 +72,14 @@ void Totals::add_states(const Eigen::Ref<const Eigen::VectorXi>& x, const Chains
   }
 }
 
-// Down a diagonal, each sum is the one before with a frame more at the start and one less at the
-// end.
-void Totals::add_noise_products() {
-  if (split_.parameters.noise_order() > 0) whitening_.colour(noise_);
-  auto products = square(sums_.noise_products, 0);
-  for (const auto& [first, end] : stretches_) {
-    const Index from = first + P_, count = end - from;
-
-    for (Index gap = 0; gap <= P_; ++gap) {
-      const auto of = [&](Index t, Index frames) {
-        using Flat = Eigen::Map<const Vector>;
-        return Flat(&noise_(0, t), D_ * frames).dot(Flat(&noise_(0, t - gap), D_ * frames));
-      };
-      double running = of(from, count);
-      for (Index l = 0; l + gap <= P_; ++l) {
-        if (l > 0) running += of(from - l, 1) - of(end - l, 1);
-        products(l + gap, l) = products(l, l + gap) += running;
-      }
+void Totals::add_variogram() {
+  whitening_.colour(noise_);
+  sums_.variogram[0] += noise_.squaredNorm();
+  for (Index t = 0; t < T_; ++t) {
+    for (Index l = 0; observed_[t] && l <= std::min(P_, t); ++l) {
+      if (!observed_[t - l]) continue;
+      sums_.variogram[l] += (noise_.col(t) - noise_.col(t - l)).squaredNorm();
+      sums_.variogram_pairs[l] += static_cast<double>(D_);
     }
   }
 }
@@ -102,7 +87,7 @@ void Totals::add_noise_products() {
 // Under the usual filter, each diagonal of a a' is one running sum of products. The frames that
 // have another are taken out of it, and added one by one.
 void Totals::add_lagged(const Chains::Field& z) {
-  const Index p = split_.parameters.noise_order();
+  const Index p = whitening_.memory();
   const Vector scales = split_.weigh.cwiseProduct(split_.from_basis.transpose()).rowwise().sum();
   Matrix raw = Matrix::Zero(D_, p + L_ + T_);
   raw.rightCols(T_) = (scales.asDiagonal() * z).colwise() + split_.weigh * split_.response.centre();

@@ -20,7 +20,7 @@ class Totals {
 
  private:
   void add_states(const Eigen::Ref<const Eigen::VectorXi>& x, const Chains::Field& z);
-  void add_noise_products();
+  void add_variogram();
   void add_lagged(const Chains::Field& z);
   void add_marks();
 
@@ -29,8 +29,6 @@ class Totals {
   const Observed& observed_;
   const Index K_, D_, L_, T_, P_;
   const bool learn_response_;
-  /// The first and the end of each stretch of more than P observed frames.
-  std::vector<std::pair<Index, Index>> stretches_;
   SwitchingStatistics sums_;
   Matrix sorted_, noise_, noise_sum_;
   double draws_ = 0;

@@ -1,5 +1,6 @@
 #include "switching/whitening.hpp"
 
+#include <algorithm>
 #include <cmath>
 #include <cstdint>
 #include <map>
@@ -11,46 +12,74 @@ namespace {
 
 /// Bit l is set if the frame l before is used.
 using Window = std::uint64_t;
-static_assert(SwitchingLimits::noise_order < 63);
+/// How many frames more than p a filter may look back, across gaps.
+constexpr Index kBridge = 10;
+static_assert(SwitchingLimits::noise_order + kBridge < 63);
 
 /// Below this share of new variance in a frame, the filters lose half of their digits.
 constexpr double kLeastInnovation = 1e-8;
 
-Window full_window(const Array& autocorrelation) {
-  return (Window{2} << autocorrelation.values.size()) - 1;
-}
+Window lags_up_to(Index lag) { return (Window{2} << lag) - 1; }
 
 /// The last row of the inverse Cholesky factor of the window's correlations, or NaN if it has none.
-Vector find_filter(const Array& autocorrelation, Window window) {
-  const Index p = static_cast<Index>(autocorrelation.values.size());
+Vector find_filter(const std::vector<double>& correlations, Window window) {
+  const Index memory = static_cast<Index>(correlations.size());
   std::vector<Index> lags;
-  for (Index l = p; l >= 0; --l) {
+  for (Index l = memory; l >= 0; --l) {
     if (window >> l & 1) lags.push_back(l);
   }
   const Index n = static_cast<Index>(lags.size());
   Matrix factor = Matrix::Identity(n, n), last = factor.rightCols(1);
   for (Index i = 0; i < n; ++i) {
-    for (Index j = 0; j < i; ++j) factor(i, j) = autocorrelation.values[lags[j] - lags[i] - 1];
+    for (Index j = 0; j < i; ++j) factor(i, j) = correlations[lags[j] - lags[i] - 1];
   }
-  if (!dense::cholesky(factor)) return Vector::Constant(p + 1, NAN);
+  if (!dense::cholesky(factor)) return Vector::Constant(memory + 1, NAN);
   dense::solve(factor, dense::transposed, last);
-  Vector filter = Vector::Zero(p + 1);
+  Vector filter = Vector::Zero(memory + 1);
   for (Index i = 0; i < n; ++i) filter[lags[i]] = last(i);
   return filter;
+}
+
+/// The correlations, with `more` lags that follow from the autoregression.
+std::vector<double> extended(const Array& autocorrelation, Index more) {
+  std::vector<double> correlations(autocorrelation.values.begin(), autocorrelation.values.end());
+  const Index p = static_cast<Index>(correlations.size());
+  const Vector filter = find_filter(correlations, lags_up_to(p));
+  for (Index added = 0; added < more; ++added) {
+    const Eigen::Map<const Vector> latest(correlations.data() + added, p);
+    correlations.push_back(-filter.tail(p).dot(latest.reverse()) / filter[0]);
+  }
+  return correlations;
+}
+
+/// Frames before p successive ones tell no more.
+Window screened(Window window, Index p) {
+  const Window successive = lags_up_to(p) - 1;
+  for (Index l = 0; window >> l >= successive && l < kBridge; ++l) {
+    if ((window >> l & successive) == successive) return window & lags_up_to(l + p);
+  }
+  return window;
+}
+
+bool has_gap(const Observed& observed) {
+  const auto missing =
+      std::find(std::find(observed.begin(), observed.end(), true), observed.end(), false);
+  return std::find(missing, observed.end(), true) != observed.end();
 }
 
 }  // namespace
 
 Whitening::Whitening(const Array& autocorrelation, const Observed& observed) {
-  const Window full = full_window(autocorrelation);
-  const Vector usual = find_filter(autocorrelation, full);
-  filters_ = {Vector::Zero(usual.size()), usual};
-  std::map<Window, Index> known{{0, kMissing}, {full, kUsual}};
+  const Index p = static_cast<Index>(autocorrelation.values.size());
+  const Index bridge = p > 0 && has_gap(observed) ? kBridge : 0;
+  const std::vector<double> correlations = extended(autocorrelation, bridge);
+  filters_ = {Vector::Zero(p + bridge + 1), find_filter(correlations, lags_up_to(p))};
+  std::map<Window, Index> known{{0, kMissing}, {lags_up_to(p), kUsual}};
   Window window = 0;
   for (const char seen : observed) {
-    window = (window << 1 | (seen != 0)) & full;
-    const auto [entry, is_new] = known.try_emplace(seen ? window : 0, filters_.size());
-    if (is_new) filters_.push_back(find_filter(autocorrelation, window));
+    window = (window << 1 | (seen != 0)) & lags_up_to(p + bridge);
+    const auto [entry, is_new] = known.try_emplace(seen ? screened(window, p) : 0, filters_.size());
+    if (is_new) filters_.push_back(find_filter(correlations, entry->first));
     kinds_.push_back(entry->second);
   }
 }
@@ -84,7 +113,7 @@ double Whitening::log_determinant() const {
 }
 
 void check_autocorrelation(const Array& autocorrelation) {
-  const double gain = find_filter(autocorrelation, full_window(autocorrelation))[0];
+  const double gain = Whitening(autocorrelation, {}).filters()[Whitening::kUsual][0];
   if (gain * gain * kLeastInnovation < 1) return;
   Status::invalid(
       "noise_autocorrelation cannot be that of any noise: the correlation matrix of successive "

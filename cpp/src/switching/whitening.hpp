@@ -8,8 +8,9 @@ namespace gaussprop::switching {
 
 /// Turns a run's noise into innovations, which are independent and have the noise's covariance.
 ///
-/// A frame's filter takes from it what the observed ones among the p before it predict, and scales
-/// the rest. A missing frame's filter is zero. Series have a column for each frame.
+/// A frame's filter takes from it what the observed ones before it predict, and scales the rest. It
+/// looks back p frames, or further in a run with gaps. A missing frame's filter is zero. Series
+/// have a column for each frame.
 class Whitening {
  public:
   static constexpr Index kMissing = 0, kUsual = 1;
@@ -17,7 +18,10 @@ class Whitening {
   /// `autocorrelation` has been checked.
   Whitening(const Array& autocorrelation, const Observed& observed);
 
-  /// The distinct filters, each with the weights of lags 0 to p. The usual one sees them all.
+  /// The most frames that a filter looks back.
+  Index memory() const { return filters_[kUsual].size() - 1; }
+  /// The distinct filters, each with the weights from lag 0. The usual one follows p observed
+  /// frames.
   const std::vector<Vector>& filters() const { return filters_; }
   /// Which of them frame t has. Frames past the end are missing.
   Index kind(Index t) const { return t < static_cast<Index>(kinds_.size()) ? kinds_[t] : kMissing; }

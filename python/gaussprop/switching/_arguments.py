@@ -6,7 +6,7 @@ import numpy as np
 
 from gaussprop import _core
 from gaussprop._arrays import FloatArray, real_array
-from gaussprop.switching._results import Stimulus
+from gaussprop.switching._results import Posterior, Stimulus
 
 Run = tuple[FloatArray, FloatArray | None]
 """The frames of a run, and its stimulus."""
@@ -32,6 +32,14 @@ def is_list_of_runs(y: Any) -> bool:
 def matrix_of(stimulus: Any) -> Any:
     """What `stimulus_from_events` returns stands for its matrix."""
     return stimulus.matrix if isinstance(stimulus, Stimulus) else stimulus
+
+
+def one_posterior(posterior: Any) -> Posterior:
+    """Refuses anything else, such as the list that several runs give."""
+    if not isinstance(posterior, Posterior):
+        kind = type(posterior).__name__
+        raise TypeError(f"posterior must be the result of infer for one run, got a {kind}")
+    return posterior
 
 
 def pair_runs(y: Any, stimulus: Any) -> list[tuple[Any, Any]]:

@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 from gaussprop import _core
 from gaussprop._arrays import FloatArray
 from gaussprop.switching._arguments import Run
-from gaussprop.switching._noise import Autoregression
-from gaussprop.switching._problem import Problem, as_matrices, baseline_threshold
+from gaussprop.switching._noise import Drift
+from gaussprop.switching._problem import Problem, baseline_threshold
 from gaussprop.switching._results import Parameters
+from gaussprop.switching._series import as_matrices
 from gaussprop.switching._transitions import prior_counts
 from gaussprop.switching._workers import Job
 
@@ -35,7 +36,8 @@ class Statistics(NamedTuple):
     marks: FloatArray
     noise: FloatArray
     noise_squares: FloatArray
-    noise_products: FloatArray
+    variogram: FloatArray
+    variogram_pairs: FloatArray
     lagged_squares: FloatArray
     lagged_noise: FloatArray
 
@@ -73,7 +75,7 @@ class Restart:
         self.chains: list[Chains] = [(int(seed), np.empty(0, np.uint8)) for seed in seeds]
         self.ridge = problem.shrinkage or 1.0
         self.iterations, self.learning = 0, "none"
-        self.colour: Autoregression | None = None
+        self.colour: Drift | None = None
         self.activity_floor = problem.floor(start.covs.mean(axis=0), of_activity=True)
         self.noise_floor = problem.floor(start.noise_cov)
         self.expected_response = start.response
@@ -85,7 +87,7 @@ class Restart:
 
     def begin_colour(self) -> None:
         """Lets the noise be correlated. It starts with a drift, as EM is slow to leave white."""
-        self.colour = colour = Autoregression.drifting(self.problem.noise_order)
+        self.colour = colour = Drift.guess(self.problem.noise_order)
         self.parameters = self.parameters._replace(
             noise_cov=self.parameters.noise_cov * colour.filter[0] ** 2,
             noise_autocorrelation=colour.autocorrelation,
@@ -145,8 +147,8 @@ class Restart:
     def _noise(self, new: Parameters, sums: Statistics) -> Parameters:
         noise = (sums.noise_squares + self.noise_floor) / self.problem.n_frames
         if self.colour:
-            old, self.colour = self.colour, Autoregression.fitted(sums.noise_products)
-            noise *= self.colour.misfit(sums.noise_products) / old.misfit(sums.noise_products)
+            self.colour, factor = self.colour.updated(sums.variogram, sums.variogram_pairs)
+            noise *= factor
             new = new._replace(noise_autocorrelation=self.colour.autocorrelation)
         independent = self.problem.learning == "per_feature"
         return new._replace(
@@ -185,7 +187,8 @@ class Restart:
         shift, coupling = solved[:, 0], solved[:, 1:]
         pull = noise.sum(axis=0) - cross @ shift
         change = np.linalg.solve((n.sum() + 1) * np.eye(D) - cross @ coupling, pull)
-        if not new.baseline.any() and change @ pull < self.threshold:
+        stays_zero = not new.baseline.any() and change @ pull < self.threshold
+        if stays_zero or not self.problem.tells_baseline:
             return new._replace(means=new.means + shift)
         return new._replace(
             means=new.means + shift - coupling @ change,

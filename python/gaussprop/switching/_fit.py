@@ -81,7 +81,7 @@ def fit_switching(
         preparation: From `fit_preparation`, if `runs` are raw. The model keeps it. Runs whose
             baselines lie far apart get one that keeps their features and units.
         n_restarts: How many starts compete.
-        max_iter: The most iterations. Reaching it gives a `ConvergenceWarning`.
+        max_iter: The most iterations of one restart. Reaching it gives a `ConvergenceWarning`.
         tol: EM stops once a round of iterations adds less log likelihood than this for each frame.
         n_jobs: How many of joblib's workers share the runs, or -1 for all. By default the work
             stays on this process's threads. The result is the same.

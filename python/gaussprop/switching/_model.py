@@ -11,9 +11,16 @@ from gaussprop._arrays import FloatArray, real_array
 from gaussprop._integers import integer
 from gaussprop._storage import Storable, restore
 from gaussprop._warnings import ConvergenceWarning
-from gaussprop.switching._arguments import is_list_of_runs, matrix_of, pair_runs, real_number
+from gaussprop.switching._arguments import (
+    is_list_of_runs,
+    matrix_of,
+    one_posterior,
+    pair_runs,
+    real_number,
+)
 from gaussprop.switching._preparation import Preparation, checked_preparation
 from gaussprop.switching._results import FitRecord, Parameters, Posterior, Simulation
+from gaussprop.switching._series import sustained_means
 from gaussprop.switching._stream import Stream
 from gaussprop.switching._transitions import estimate_stimulus
 
@@ -101,6 +108,11 @@ class SwitchingModel(Storable, kind="switching_model"):
     def means(self) -> FloatArray:
         """(K, D): each state's mean activity."""
         return self._parameters.means
+
+    @property
+    def frame_means(self) -> FloatArray:
+        """(K, D): the mean of a frame after a long stay in each state, with the baseline."""
+        return sustained_means(self._parameters)
 
     @property
     def covs(self) -> FloatArray:
@@ -228,6 +240,7 @@ class SwitchingModel(Storable, kind="switching_model"):
 
     def estimate_stimulus(self, posterior: Posterior, stimulus: ArrayLike) -> FloatArray:
         """One run's `stimulus`, with each NaN replaced by its expectation given `posterior`."""
+        posterior = one_posterior(posterior)
         if self.typical_stimuli is None or posterior.pair_probs is None:
             raise ValueError(
                 'this needs a model with typical_stimuli, and a posterior from method="auto"'
@@ -251,7 +264,7 @@ class SwitchingModel(Storable, kind="switching_model"):
     def simulate(
         self, n_frames: int, stimulus: ArrayLike | None = None, *, seed: int = 0
     ) -> Simulation:
-        """Draw one run of features. `stimulus` is (n_frames, S), as for `infer`."""
+        """Draw one run of features, never raw. `stimulus` is (n_frames, S), as for `infer`."""
         return Simulation(
             *self._core.simulate(
                 integer(n_frames, "n_frames"), matrix_of(stimulus), integer(seed, "seed", 0)

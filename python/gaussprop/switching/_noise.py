@@ -1,17 +1,25 @@
-"""Estimates of the noise's autocorrelation, from sums of its lagged products."""
+"""Estimates of the noise's autocorrelation."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gaussprop._arrays import FloatArray
 
-# The least share of a frame's noise that is new. Beyond this, drift is a baseline to a run.
-LEAST_INNOVATION = 1e-3
+# The most that the weights of past frames sum to. Beyond it, a drift is a baseline to any run.
+MOST_PERSISTENCE = 0.999
 
 
-class Autoregression(NamedTuple):
-    """Stationary noise of unit variance."""
+def _gaps(size: int) -> Any:
+    return np.abs(np.subtract.outer(range(size), range(size)))
+
+
+class Drift(NamedTuple):
+    """An autoregression of unit variance, in which no past frame has a negative weight.
+
+    That covers drifts, with white noise or without. Free weights would also fit the empty band of
+    filtered recordings, and then forbid every change of state.
+    """
 
     autocorrelation: FloatArray
     """(p,), at lags 1 to p."""
@@ -19,26 +27,38 @@ class Autoregression(NamedTuple):
     """(p + 1,): the weights of lags 0 to p that leave white noise of unit variance."""
 
     @classmethod
-    def fitted(cls, products: FloatArray) -> "Autoregression":
-        """By Burg's recursion, which always gives a stationary one."""
-        weights, correlations, share = np.ones(1), np.ones(1), 1.0
-        for size in range(2, len(products) + 1):
-            sums, forward = products[:size, :size], np.append(weights, 0)
-            backward = forward[::-1]
-            power = forward @ sums @ forward + backward @ sums @ backward
-            most = np.sqrt(max(1 - LEAST_INNOVATION / share, 0))
-            partial = np.clip(2 * forward @ sums @ backward / power, -most, most)
-            newest = partial * share - weights[1:] @ correlations[:0:-1]
-            correlations = np.append(correlations, newest)
-            weights, share = forward - partial * backward, share * (1 - partial**2)
-        return cls(correlations[1:], weights / np.sqrt(share))
+    def predicting(cls, root: FloatArray) -> "Drift":
+        """The best predictor, if p + 1 successive frames have the covariance root' root."""
+        from scipy.optimize import nnls
+
+        weights = nnls(root[:, 1:], root[:, 0], maxiter=100 * len(root))[0]
+        weights *= MOST_PERSISTENCE / max(weights.sum(), MOST_PERSISTENCE)
+        taps = np.append(1, -weights)
+        # Yule and Walker's equations give the covariances, for innovations of unit variance.
+        equations = np.einsum("j,ijl->il", taps, np.eye(len(taps))[_gaps(len(taps))])
+        covariances = np.linalg.inv(equations)[:, 0]
+        return cls(covariances[1:] / covariances[0], taps * np.sqrt(covariances[0]))
 
     @classmethod
-    def drifting(cls, order: int) -> "Autoregression":
-        """A first guess, in which a slow drift is most of the noise."""
-        gaps = np.abs(np.subtract.outer(range(order + 1), range(order + 1)))
-        return cls.fitted(np.where(gaps, 0.6 * 0.9**gaps, 1))
+    def guess(cls, order: int) -> "Drift":
+        """A slow drift that is most of the noise."""
+        return cls.predicting(_root(np.append(1, 0.6 * 0.9 ** np.arange(1, order + 1))))
 
-    def misfit(self, products: FloatArray) -> float:
-        """The sum of the squared innovations."""
-        return float(self.filter @ products @ self.filter)
+    def updated(self, squares: FloatArray, pairs: FloatArray) -> tuple["Drift", float]:
+        """The drift that fits the statistics' variogram, and the factor for the noise's covariance.
+
+        Differences keep their precision under a strong drift, where products do not. A lag with no
+        pair of observed frames keeps its present value.
+        """
+        variance = squares[0] / pairs[0]
+        halves = (squares[1:] / 2 + variance * (1 - self.autocorrelation)) / (pairs[1:] + 1)
+        root = _root(variance - np.append(0, halves))
+        new = self.predicting(root)
+        return new, float(np.sum((root @ new.filter) ** 2) / np.sum((root @ self.filter) ** 2))
+
+
+def _root(covariances: FloatArray) -> FloatArray:
+    """Of their Toeplitz matrix. Estimates from different pairs of frames can make it indefinite."""
+    values, axes = np.linalg.eigh(covariances[_gaps(len(covariances))])
+    root: FloatArray = np.sqrt(np.maximum(values, 1e-6 * values[-1]))[:, None] * axes.T
+    return root

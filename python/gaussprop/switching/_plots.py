@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gaussprop._arrays import real_array
-from gaussprop.switching._arguments import matrix_of
+from gaussprop.switching._arguments import matrix_of, one_posterior
 from gaussprop.switching._events import LagProfile
 from gaussprop.switching._model import SwitchingModel
 from gaussprop.switching._results import Posterior, Stimulus
@@ -35,7 +35,7 @@ def plot_states(
 
     `stimulus` is (T, S), or a `Stimulus` that holds one such matrix and the conditions' names.
     """
-    probs = posterior.state_probs
+    probs = one_posterior(posterior).state_probs
     (T, K), (step, label) = probs.shape, _time(tr, "Time")
     given = matrix_of(stimulus)
     events = np.empty((T, 0)) if given is None else real_array(given, "stimulus")

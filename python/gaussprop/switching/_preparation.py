@@ -125,7 +125,7 @@ class Preparation(Storable, kind="switching_preparation"):
         return features if is_list_of_runs(runs) else features[0]
 
     def to_voxels(self, features: ArrayLike, *, raw_units: bool = False) -> FloatArray:
-        """Maps (..., D), such as a model's `means`, to (..., V), in standard deviations or raw."""
+        """Maps (..., D), such as a model's `frame_means`, to (..., V), standardised or raw."""
         values = real_array(features, "features")
         if values.shape[-1:] != (self.n_features,):
             raise ValueError(

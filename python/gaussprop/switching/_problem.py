@@ -10,6 +10,7 @@ from gaussprop import _core
 from gaussprop._arrays import FloatArray, real_array
 from gaussprop._integers import integer
 from gaussprop.switching._arguments import Run, observed, real_number
+from gaussprop.switching._series import as_matrices
 from gaussprop.switching._transitions import StimulusRegression
 
 COVARIANCES = ("auto", "full", "diag", "tied")
@@ -18,13 +19,6 @@ FEWER_FEATURES = "use fewer features, such as the components from fit_preparatio
 NOISE_ORDER = 6
 # With fewer frames than this for each entry, separate covariances tend to fit the runs' quirks.
 AMPLE_FRAMES = 5
-
-
-def as_matrices(response: FloatArray, n_features: int) -> FloatArray:
-    """A response of any of the three shapes as (L, D, D)."""
-    if response.ndim == 3:
-        return response
-    return response.reshape(len(response), -1, 1) * np.eye(n_features)
 
 
 def baseline_threshold(n_features: int) -> float:
@@ -60,6 +54,7 @@ class Problem:
             self.covariance = "full"
         self._read_response(response, learn_response)
         self._choose_noise_order(noise_order)
+        self.tells_baseline = self._tells_baseline()
         stimuli = [stimulus for _, stimulus in runs if stimulus is not None]
         self.regression = StimulusRegression(stimuli) if stimuli else None
 
@@ -120,18 +115,27 @@ class Problem:
         # About 1 frame, or 2 s, for the canonical response at a TR of 2 s.
         self.smoothness = np.abs(self.kernel).sum() ** 2 / 4
 
-    def _choose_noise_order(self, highest: int | None) -> None:
-        """A quarter of the frames must follow as many observed ones."""
-        if highest is None:
-            highest = NOISE_ORDER if len(self.response) > 1 else 0
-        seen = np.concatenate([np.append(observed(y), False) for y, _ in self.runs])
-        stretches = np.diff(np.flatnonzero(~seen), prepend=-1) - 1
-        if integer(highest, "noise_order", 0) > (most := _core.switching.MOST_NOISE_ORDER):
-            raise ValueError(f"noise_order must be from 0 to {most}, got {highest}")
-        order = min(highest, stretches.max())
-        while np.maximum(stretches - order, 0).sum() < self.n_frames / 4:
-            order -= 1
-        self.noise_order = int(order)
+    def _choose_noise_order(self, order: int | None) -> None:
+        if order is None:
+            order = NOISE_ORDER if len(self.response) > 1 else 0
+        if integer(order, "noise_order", 0) > (most := _core.switching.MOST_NOISE_ORDER):
+            raise ValueError(f"noise_order must be from 0 to {most}, got {order}")
+        self.noise_order = min(int(order), max(len(y) for y, _ in self.runs) - 1)
+
+    def _tells_baseline(self) -> bool:
+        """Whether the response's rise, as runs begin, tells a baseline from a level of activity.
+
+        If that is censored, its small remains would be fitted to whatever else happens early on,
+        unless they are so strong as to leave no doubt.
+        """
+        rise = np.cumsum(self.kernel)
+        rise = (rise - rise[-1]) / np.abs(rise).max()
+        early = np.concatenate([y[: len(rise)] for y, _ in self.runs])
+        left = np.concatenate([rise[: len(y)] for y, _ in self.runs])[observed(early)]
+        if np.abs(left).max(initial=0) > 0.4:
+            return True
+        pull = left @ ((early[observed(early)] - self.mean) / self.spread)
+        return bool(np.max(pull**2) > (left @ left) * (0.05 * self.n_frames + 20))
 
     def floor(self, cov: FloatArray, *, of_activity: bool = False) -> Any:
         """A scatter matrix that keeps an estimate of `cov`'s size from collapsing.

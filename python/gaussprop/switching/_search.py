@@ -40,12 +40,6 @@ class Schedule(NamedTuple):
         return cls(*counts, float(tol), integer(seed, "seed", 0))
 
 
-def _add_to_mean(mean: Parameters, count: int, new: Parameters) -> Parameters:
-    """The mean of `count` and one more. What does not change stays exact."""
-    pairs: Any = zip(mean, new, strict=True)
-    return Parameters._make(a if a is b else a + (b - a) / (count + 1) for a, b in pairs)
-
-
 def _require_room(problem: Problem, n_restarts: int) -> None:
     """The restarts' parameters, statistics and labels, and what the starts compute with."""
     K, D, L = problem.n_states, problem.n_features, len(problem.response)
@@ -59,7 +53,7 @@ def _require_room(problem: Problem, n_restarts: int) -> None:
 
 @dataclass(eq=False)
 class Entrant:
-    """A restart, where it began, and its scores by the search's count of iterations."""
+    """A restart, where it began, and its scores by their iterations."""
 
     restart: Restart
     starts: Starts
@@ -69,6 +63,16 @@ class Entrant:
 
     def copy(self) -> "Entrant":
         return Entrant(self.restart.copy(), self.starts, self.scores.copy(), self.average)
+
+    def add_to_average(self, earlier: int) -> None:
+        """The parameters join that many `earlier` ones. What does not change stays exact."""
+        pairs: Any = zip(
+            self.average or self.restart.parameters, self.restart.parameters, strict=True
+        )
+        self.average = Parameters._make(
+            new if earlier <= 0 or new is old else old + (new - old) / (earlier + 1)
+            for old, new in pairs
+        )
 
     @property
     def merit(self) -> float:
@@ -84,7 +88,7 @@ class Entrant:
 
 
 class Search:
-    """One fit. Entrants iterate side by side, which counts once towards `max_iter`."""
+    """One fit. No entrant takes more than `max_iter` iterations."""
 
     def __init__(
         self,
@@ -95,7 +99,7 @@ class Search:
     ) -> None:
         self.problem, self.schedule, self.workers, self.tick = problem, schedule, workers, tick
         _require_room(problem, schedule.n_restarts)
-        self.done, self.entered = 0, 0
+        self.entered = 0
         self.least_gain = schedule.tol * problem.n_frames
         # EM cannot move a response by a whole frame, as the states would have to move with it.
         delays, step = [0], max(1, round(problem.smoothness))
@@ -118,10 +122,6 @@ class Search:
             converged, marks, scores, firsts, None
         )
 
-    def _has_room(self, rounds: int) -> bool:
-        """Whether that many rounds leave half of the iterations to converge in."""
-        return self.done + rounds * ROUND <= self.schedule.max_iter / 2
-
     def _generator(self) -> np.random.Generator:
         self.entered += 1
         return np.random.default_rng([self.schedule.seed, self.entered - 1])
@@ -137,51 +137,53 @@ class Search:
             entrants.append(Entrant(Restart(self.problem, start, covariance, rng), starts))
         return entrants
 
-    def _round(self, live: Sequence[Entrant], length: int = ROUND) -> None:
+    def _round(self, entrants: Sequence[Entrant], length: int = ROUND) -> None:
         """Iterates, and scores the average of the last half, which has less of the draws' noise."""
-        count = min(length, self.schedule.max_iter - self.done)
-        for done in range(count):
-            jobs = [entrant.restart.job() for entrant in live]
-            for entrant, results in zip(live, self.workers.map(expect, jobs), strict=True):
-                entrant.restart.maximise(results)
-                new, averaged = entrant.restart.parameters, done - count // 2
-                entrant.average = (
-                    _add_to_mean(entrant.average, averaged, new) if averaged > 0 else new
-                )
+        counts = {entrant: min(length, self._left(entrant)) for entrant in entrants}
+        for done in range(max(counts.values())):
+            live = [entrant for entrant in entrants if done < counts[entrant]]
+            results = self.workers.map(expect, [entrant.restart.job() for entrant in live])
+            for entrant, result in zip(live, results, strict=True):
+                entrant.restart.maximise(result)
+                entrant.add_to_average(done - counts[entrant] // 2)
             self.tick()
-        self.done += count
-        scores = self.workers.map(rough_scores, [(e.average, e.restart.chains) for e in live])
-        for entrant, of_runs in zip(live, scores, strict=True):
-            entrant.scores[self.done] = sum(of_runs)
+        if moved := [entrant for entrant in entrants if counts[entrant]]:
+            scores = self.workers.map(rough_scores, [(e.average, e.restart.chains) for e in moved])
+            for entrant, of_runs in zip(moved, scores, strict=True):
+                entrant.scores[entrant.restart.iterations] = sum(of_runs)
+
+    def _left(self, entrant: Entrant) -> int:
+        return self.schedule.max_iter - entrant.restart.iterations
 
     def _race(self, live: list[Entrant]) -> Entrant:
         """The best third survive each round."""
         while True:
             self._round(live)
             live = sorted(live, key=lambda entrant: -entrant.merit)[: -(-len(live) // 3)]
-            if len(live) == 1 or self.done == self.schedule.max_iter:
+            if len(live) == 1:
                 return live[0]
 
     def _colour(self, white: Entrant) -> Entrant:
         """Drifts take up the states of a fit with white noise, so the restarts race again."""
-        if not (self.problem.noise_order and self._has_room(4)):
+        if not (self.problem.noise_order and self._left(white)):
             return white
         coloured = white.copy()
         coloured.restart.begin_colour()
-        self._round([coloured], 2 * ROUND)
+        self._round([white, coloured], 2 * ROUND)
         if coloured.merit < white.merit:
             return white
         rivals = self._restarts()
         for rival in rivals:
             rival.restart.take_noise(coloured.restart)
-        return self._race([coloured, *rivals[:-1]])
+        # The newcomers have had fewer iterations, so their best gets time to catch up.
+        finalists = coloured, self._race(rivals)
+        self._round(finalists, 2 * ROUND)
+        return max(finalists, key=lambda entrant: entrant.merit)
 
     def _regroup(self, best: Entrant) -> Entrant:
         """Split and merge, after Ueda and others, for as long as it gains."""
         K, count = self.problem.n_states, 2 * self.schedule.n_restarts // 3
         for _ in range(K if K > 1 and count else 0):
-            if not self._has_room(2):
-                break
             rival = self._race(self._regrouped(best, count))
             if rival.merit < best.merit + 2 * self.least_gain:
                 break
@@ -210,7 +212,7 @@ class Search:
 
     def _untie(self, best: Entrant) -> Entrant:
         may = self.problem.covariance == "auto" and best.restart.covariance == "tied"
-        if not (may and self.problem.n_states > 1 and self._has_room(1)):
+        if not (may and self.problem.n_states > 1 and self._left(best)):
             return best
         untied = best.copy()
         untied.restart.covariance = "full"
@@ -218,10 +220,9 @@ class Search:
 
     def _converge(self, best: Entrant) -> bool:
         length = float(ROUND)
-        while self.done < self.schedule.max_iter:
+        while left := self._left(best):
             before, length = best.merit, length * GROWTH
-            whole = self.schedule.max_iter - self.done >= ROUND
             self._round([best], int(length))
-            if whole and best.merit - before < self.least_gain:
+            if left >= ROUND and best.merit - before < self.least_gain:
                 return True
         return False

@@ -1,8 +1,23 @@
-"""Shifts and convolutions along time."""
+"""Responses, shifts and convolutions along time."""
 
 import numpy as np
 
 from gaussprop._arrays import FloatArray
+from gaussprop.switching._results import Parameters
+
+
+def as_matrices(response: FloatArray, n_features: int) -> FloatArray:
+    """A response of any of the three shapes as (L, D, D)."""
+    if response.ndim == 3:
+        return response
+    return response.reshape(len(response), -1, 1) * np.eye(n_features)
+
+
+def sustained_means(model: Parameters) -> FloatArray:
+    """The mean of a frame after a long stay in each state."""
+    gain = as_matrices(model.response.sum(axis=0)[None], len(model.baseline))[0]
+    means: FloatArray = model.baseline + model.means @ gain.T
+    return means
 
 
 def shifted(array: FloatArray, later: int) -> FloatArray:

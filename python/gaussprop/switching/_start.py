@@ -18,6 +18,8 @@ Labels = NDArray[np.intp]
 MOST_FRAMES = 20_000
 # The deconvolution expects the activity to keep this correlation over the response's smoothness.
 PERSISTENCE = 0.7
+# Where nothing tells, a mean of more standard deviations than this is taken for a baseline.
+FAR_FROM_ZERO = 3
 # What successive starts cluster. "recurring" first removes slow drifts, which real recordings have.
 KINDS = (
     "persistent",
@@ -103,7 +105,7 @@ class Starts:
         gram = design.T @ design
         # How many frames' worth of evidence there is on the baseline.
         evidence = gram[0, 0] - gram[0, 1] ** 2 / max(gram[1, 1], 1e-12)
-        if evidence > 0.2 and gram[1, 1] > 0.2:
+        if self.problem.tells_baseline and evidence > 1e-6 and gram[1, 1] > 0.2:
             baseline, level = np.linalg.solve(gram, design.T @ y)
             spread = np.mean((y - design @ [baseline, level]) ** 2, axis=0) + 1e-12
             free = evidence * np.sum((baseline - zero) ** 2 / spread) > baseline_threshold(
@@ -111,7 +113,8 @@ class Starts:
             )
         else:
             baseline, level = y.mean(axis=0), np.zeros_like(zero)
-            free = np.count_nonzero(self.kernel) > 1 or self.kernel[0] == 0
+            slow = np.count_nonzero(self.kernel) > 1 or self.kernel[0] == 0
+            free = gram[1, 1] <= 0.2 or (slow and np.abs(zero).max() > FAR_FROM_ZERO)
         if not free:
             baseline, level = zero, seen_step[:, 0] @ (y - zero) / gram[1, 1]
         self.baseline, self.level = baseline - zero, level

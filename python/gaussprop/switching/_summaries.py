@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from gaussprop._arrays import FloatArray
 from gaussprop.switching._arguments import real_number
 from gaussprop.switching._model import SwitchingModel
-from gaussprop.switching._problem import as_matrices
 from gaussprop.switching._results import Parameters, Posterior
+from gaussprop.switching._series import as_matrices, sustained_means
 
 
 class StateSummary(NamedTuple):
@@ -61,7 +61,7 @@ def _sustained(model: Parameters) -> tuple[FloatArray, FloatArray]:
     """The mean and covariance of a frame after a long stay in each state."""
     H = as_matrices(model.response, model.means.shape[1])
     covs = np.sum([h @ model.covs @ h.T for h in H], axis=0) + model.noise_cov
-    return model.baseline + model.means @ H.sum(axis=0).T, covs
+    return sustained_means(model), covs
 
 
 def state_distances(first: Parameters, second: Parameters) -> FloatArray:

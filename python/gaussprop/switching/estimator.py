@@ -10,6 +10,8 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from gaussprop._arrays import FloatArray, real_array
+from gaussprop._integers import integer
+from gaussprop.switching._arguments import is_list_of_runs, matrix_of
 from gaussprop.switching._fit import fit_switching
 from gaussprop.switching._results import Posterior
 
@@ -17,6 +19,8 @@ from gaussprop.switching._results import Posterior
 def _split(array: ArrayLike | None, lengths: ArrayLike | None, name: str) -> Any:
     if array is None:
         return None
+    if is_list_of_runs(array := matrix_of(array)):
+        raise ValueError(f"{name} must stack the runs' frames in one matrix, got a list of runs")
     frames = real_array(array, name)
     if frames.ndim != 2:
         raise ValueError(f"{name} must have shape (n_samples, columns), got {frames.shape}")
@@ -80,15 +84,15 @@ class SwitchingHMM(BaseEstimator):  # type: ignore[misc]
         """Estimate the model."""
         self.model_ = model = fit_switching(
             _split(X, lengths, "X"),
-            self.n_components,
+            integer(self.n_components, "n_components", 1),
             self.response,
             stimulus=_split(stimulus, lengths, "stimulus"),
             seed=_seed(self.random_state),
             covariance=self.covariance_type,
             learn_response=self.learn_response,
             noise_order=self.noise_order,
-            n_restarts=self.n_init,
-            max_iter=self.n_iter,
+            n_restarts=integer(self.n_init, "n_init", 1),
+            max_iter=integer(self.n_iter, "n_iter", 1),
             tol=self.tol,
             n_jobs=self.n_jobs,
             progress=self.verbose,
