@@ -108,6 +108,17 @@ def test_gradients_agree_with_finite_differences(name):
     )
 
 
+@pytest.mark.parametrize("name", ALL)
+def test_jacobians_predict_the_change_of_every_moment(name):
+    piece, (mean, cov) = ALL[name], gaussian(3, scale=0.7)
+    shift, widen = np.array([0.3, -1, 0.6]), np.ones((3, 3)) - np.diag([0, 2, 0.5])
+    up, down = (piece.propagate(mean + h * shift, cov + h * widen) for h in (1e-5, -1e-5))
+    _, *slopes = piece.jacobians(mean, cov)
+    for a, b, wrt_mean, wrt_cov in zip(up, down, slopes[::2], slopes[1::2], strict=True):
+        change = wrt_mean @ shift + np.tensordot(wrt_cov, widen)
+        np.testing.assert_allclose(change, (a - b) / 2e-5, rtol=1e-6, atol=1e-7)
+
+
 def test_a_process_in_a_piece_keeps_its_moments_and_jacobians_over_a_batch():
     gp, (mean, cov) = gentle_gp(30, 3, 2), gaussian(3)
     means, covs = mean + np.arange(2)[:, None, None], np.array([cov, 0 * cov, 9 * cov])

@@ -43,4 +43,18 @@ PieceMoments vjp(const Piece& piece, const ArrayView& mean, const ArrayView& cov
                  const ArrayView& mean_cotangent, const ArrayView& cov_cotangent,
                  const ArrayView& cross_cov_cotangent);
 
+/// The derivatives of one moment, whose shape is followed by (D,) and by (D, D).
+struct PieceJacobian {
+  Array wrt_mean, wrt_cov;
+};
+
+struct PieceJacobians {
+  PieceMoments moments;
+  PieceJacobian mean, cov, cross_cov;
+};
+
+/// As propagate, with each moment's derivatives. It takes a reverse pass for each entry.
+PieceJacobians jacobians(const Piece& piece, const ArrayView& mean, const ArrayView& cov,
+                         bool noise);
+
 }  // namespace gaussprop

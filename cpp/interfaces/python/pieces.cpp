@@ -38,6 +38,19 @@ py::tuple vjp_piece(const Piece& piece, py::handle mean, py::handle cov, py::han
                         to_numpy(std::move(out.wrt_cov)));
 }
 
+py::tuple jacobians_of_piece(const Piece& piece, py::handle mean, py::handle cov, bool noise) {
+  const Argument m(mean, "mean"), s(cov, "cov");
+  PieceJacobians out;
+  run_pieces([&] { out = jacobians(piece, m, s, noise); });
+  py::list results;
+  results.append(moments_of(out.moments));
+  for (PieceJacobian* of : {&out.mean, &out.cov, &out.cross_cov}) {
+    results.append(to_numpy(std::move(of->wrt_mean)));
+    results.append(to_numpy(std::move(of->wrt_cov)));
+  }
+  return py::tuple(results);
+}
+
 }  // namespace
 
 void bind_pieces(py::module_ module) {
@@ -52,6 +65,7 @@ void bind_pieces(py::module_ module) {
       .def("to_record", py::overload_cast<const Piece&>(&to_record), Unlocked())
       .def("propagate", &propagate_piece)
       .def("vjp", &vjp_piece)
+      .def("jacobians", &jacobians_of_piece)
       .def("with_parameters",
            [](const Piece& piece, py::handle parameters) {
              const Argument values(parameters, "parameters");

@@ -27,6 +27,11 @@ class Propagating(Protocol):
         noise: bool,
         /,
     ) -> tuple[_Moments, FloatArray, FloatArray]: ...
+    def jacobians(
+        self, mean: ArrayLike, cov: ArrayLike, noise: bool, /
+    ) -> tuple[
+        _Moments, FloatArray, FloatArray, FloatArray, FloatArray, FloatArray, FloatArray
+    ]: ...
 
 class GaussianProcess(Propagating):
     kind: Kind
@@ -54,11 +59,6 @@ class GaussianProcess(Propagating):
         kind: Kind,
         /,
     ) -> None: ...
-    def jacobians(
-        self, mean: ArrayLike, cov: ArrayLike, noise: bool, /
-    ) -> tuple[
-        _Moments, FloatArray, FloatArray, FloatArray, FloatArray, FloatArray, FloatArray
-    ]: ...
     def predict(self, x: ArrayLike, noise: bool, slopes: bool, /) -> tuple[FloatArray, ...]: ...
     def to_record(self) -> Record: ...
     @staticmethod

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from gaussprop import _core
 from gaussprop._arrays import FloatArray, real_array
 from gaussprop._core import Record
-from gaussprop._moments import Jacobians
+from gaussprop._moments import Jacobians, Moments
 from gaussprop._propagating import Propagating
 from gaussprop._storage import Storable
 from gaussprop.gp import GaussianProcess, OnlineGaussianProcess, Prediction
@@ -61,20 +61,8 @@ class Piece(Propagating):
 
     def jacobians(self, mean: ArrayLike, cov: ArrayLike, *, noise: bool = True) -> Jacobians:
         """As `propagate`, with each moment's derivatives. It takes a `vjp` for each entry."""
-        moments = self.propagate(mean, cov, noise=noise)
-        batch, D = moments.mean.shape[:-1], self.n_inputs
-        size = sum(moment.nbytes for moment in moments) * (D + D * D)
-        _core.require_memory(size, "a set of Jacobians", "use vjp, or split the batch")
-        derivatives = []
-        for which, moment in enumerate(moments):
-            wrt_mean, wrt_cov = np.empty((*moment.shape, D)), np.empty((*moment.shape, D, D))
-            for entry in np.ndindex(moment.shape[len(batch) :]):
-                cotangents = [np.zeros(each.shape[len(batch) :]) for each in moments]
-                cotangents[which][entry] = 1
-                at = (slice(None),) * len(batch) + entry
-                _, wrt_mean[at], wrt_cov[at] = self.vjp(mean, cov, *cotangents)
-            derivatives += [wrt_mean, wrt_cov]
-        return Jacobians(moments, *derivatives)
+        result = self._core.jacobians(mean, cov, noise)
+        return Jacobians(Moments(*result[0]), *result[1:])
 
     def predict(self, x: ArrayLike, *, noise: bool = True) -> Prediction:
         """The mean and variance at known points `x`, of shape (..., D)."""
