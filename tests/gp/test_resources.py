@@ -95,20 +95,25 @@ def test_an_unknown_instruction_set_stops_the_import(run_python):
 
 
 @pytest.mark.parametrize("threads", ["1", "2"])
-def test_ctrl_c_stops_a_long_batch_and_leaves_the_model_usable(run_python, threads):
+def test_ctrl_c_stops_a_long_call_and_leaves_the_model_usable(run_python, threads):
     script = """
 import signal, threading
 gp = build(1000, 3)
 expected = gp.propagate(np.zeros(3), np.eye(3)).cov
 means = np.broadcast_to(np.zeros(3), (5_000_000, 3)).copy()
-for call in lambda: gp.propagate(means, np.eye(3)), lambda: gp.predict(means):
+wide = gaussprop.GaussianProcess(*rng.normal(size=(2, 20, 300)), 30, 1, 0.5)
+for call in (
+    lambda: gp.propagate(means, np.eye(3)),
+    lambda: gp.predict(means),
+    lambda: wide.propagate(np.zeros(300), np.eye(300)),
+):
     threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
     try:
         call()
     except KeyboardInterrupt:
         print(np.array_equal(gp.propagate(np.zeros(3), np.eye(3)).cov, expected))
 """
-    assert run_python("-c", PRELUDE + script, OMP_NUM_THREADS=threads).split() == ["True"] * 2
+    assert run_python("-c", PRELUDE + script, OMP_NUM_THREADS=threads).split() == ["True"] * 3
 
 
 @pytest.mark.parametrize("threads", ["1", "2"])

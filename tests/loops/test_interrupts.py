@@ -13,7 +13,7 @@ start, u = (np.zeros(2), np.eye(2)), np.zeros((500_000, 1))
 cost, sensor = g.pieces.QuadraticCost([0, 0]), g.Linear([1, 0], noise_std=1)
 policy, planner = g.pieces.LinearPolicy([[1, 1]]), g.Planner(gp, cost, 100_000, -1, 1)
 log = np.random.default_rng(0).normal(size=(4000, 20))
-controller = {"inputs": log[:100], "targets": log[:100], "hyp": np.ones((22, 20))}
+controller = {"inputs": log[:800], "targets": log[:800], "hyp": np.ones((22, 20))}
 expected = g.rollout(gp, *start, u[:3]).covs
 signal.signal(signal.SIGPROF, signal.default_int_handler)
 for call in [

@@ -29,7 +29,10 @@ class Call {
     outputs_.emplace_back(Shape{D, E});
   }
 
-  void propagate() { require(work_->propagate(m_, s_, options_, moments())); }
+  void propagate() {
+    start(false);
+    work_->finish(moments());
+  }
 
   /// Appends dMdm, dSdm, dVdm, dMds, dSds and dVds.
   void differentiate() {
@@ -38,14 +41,16 @@ class Call {
     const auto view = [&](Index k) {
       return GradientView{outputs_[k].data(), outputs_[k + 3].data()};
     };
-    require(work_->jacobians(m_, s_, options_, moments(), {view(3), view(4), view(5)}));
+    start(true);
+    work_->finish_jacobians(moments(), {view(3), view(4), view(5)});
     // The other axes are symmetric, so only those of V need to be put in column-major order.
     for (Array* of_v : {&outputs_[5], &outputs_[8]}) {
       of_v->values = permute_axes({of_v->data(), {D, E, of_v->shape[1]}}, {1, 0, 2}).values;
     }
   }
 
-  /// Appends the derivatives of M, S and V by the inputs, then the targets, then hyp.
+  /// After differentiate, appends the derivatives of M, S and V by the inputs, then the targets,
+  /// then hyp.
   void differentiate_by_parameters() {
     const Index n = model_.parameters.inputs.shape[0], D = model_.D, E = model_.E;
     const std::size_t first = outputs_.size();
@@ -54,16 +59,21 @@ class Call {
     Vector unused(D + D * D);
     for (std::size_t moment = 0; moment < 3; ++moment) {
       for (Index row = 0; row < outputs_[moment].shape.size(); ++row) {
+        // S is symmetric, so the row for an entry serves its mirror image too.
+        const Index mirror = moment == 1 ? row % E * E + row / E : row;
+        if (mirror < row) continue;
         check_interrupt();
         Array unit[] = {Array(Shape{E}), Array(Shape{E, E}), Array(Shape{D, E})};
         unit[moment][moment == 2 ? row % D * E + row / D : row] = 1;
         gp::Adjoint adjoint(model_);
-        require(work_->vjp(m_, s_, options_, {unit[0].data(), unit[1].data(), unit[2].data()},
-                           moments(), {unused.data(), unused.data() + D}, &adjoint));
+        work_->pull_back({unit[0].data(), unit[1].data(), unit[2].data()},
+                         {unused.data(), unused.data() + D}, &adjoint);
         const gp::ParameterGradient gradient = chain(adjoint);
         std::size_t output = first + moment;
         for (const Matrix* part : {&gradient.inputs, &gradient.targets, &gradient.log_scales}) {
-          std::copy_n(part->data(), part->size(), outputs_[output].data() + row * part->size());
+          for (Index to : {row, mirror}) {
+            std::copy_n(part->data(), part->size(), outputs_[output].data() + to * part->size());
+          }
           output += 3;
         }
       }
@@ -73,7 +83,8 @@ class Call {
   std::vector<Array> take() { return std::move(outputs_); }
 
  private:
-  static void require(const Status& status) {
+  void start(bool derivatives) {
+    const Status status = work_->start(m_, s_, options_, derivatives, true);
     if (!status.ok()) Status::invalid("s is not a valid covariance: %s", status.message()).raise();
   }
 

@@ -3,6 +3,7 @@
 #include <stdexcept>
 
 #include "gp/exact.hpp"
+#include "simd/rbf.hpp"
 
 namespace gaussprop::gp {
 
@@ -11,7 +12,7 @@ ParameterChain::ParameterChain(const Model& model) : model_(model) {
   for (Index e = 0; e < model.E; ++e) {
     Matrix padded = Matrix::Zero(model.count, n);
     fill_kernel_matrix(*model.outputs[e].points, model.outputs[e].inverse_lengthscales, padded);
-    Matrix& a = factors_.emplace_back(padded.topRows(n).selfadjointView<Eigen::Lower>());
+    Matrix& a = factors_.emplace_back(padded.topRows(n));
     a.diagonal() += scaled_noise(model.parameters, e);
     if (!dense::cholesky(a)) throw std::logic_error("a model's kernel matrix no longer factorises");
   }
@@ -22,7 +23,8 @@ ParameterGradient ParameterChain::operator()(const Adjoint& adjoint) const {
   const Index n = parameters.inputs.shape[0], D = model_.D, E = model_.E;
   ParameterGradient result{adjoint.points.topRows(n), Matrix::Zero(n, E), Matrix::Zero(D + 2, E)};
   result.log_scales.topRows(D) = adjoint.log_lengthscales;
-  Vector by_kernel(n), gap(n);
+  Matrix by_kernel(model_.count, n), gaps(n, D);
+  Vector squares(D);
   for (Index e = 0; e < E; ++e) {
     if (adjoint.beta.col(e).isZero(0)) continue;
     const Output& output = model_.outputs[e];
@@ -36,18 +38,16 @@ ParameterGradient ParameterChain::operator()(const Adjoint& adjoint) const {
     result.targets.col(e) = gamma / signal;
     result.log_scales(D, e) = 2 * gamma.cwiseProduct(beta).dot(scaled_noise(parameters, e));
     result.log_scales(D + 1, e) = -2 * ratio * ratio * gamma.dot(beta);
-    for (Index b = 1; b < n; ++b) {
-      by_kernel.head(b) =
-          -(gamma.head(b) * beta[b] + beta.head(b) * gamma[b]).cwiseProduct(factor.col(b).head(b));
-      for (Index d = 0; d < D; ++d) {
-        const double scale = output.inverse_lengthscales[d];
-        gap.head(b) = (x.col(d).head(b).array() - x(b, d)) * scale;
-        const auto pull = by_kernel.head(b).cwiseProduct(gap.head(b));
-        result.inputs.col(d).head(b) -= scale * pull;
-        result.inputs(b, d) += scale * pull.sum();
-        result.log_scales(d, e) += pull.dot(gap.head(b));
-      }
-    }
+    for (Index b = 0; b < n; ++b) by_kernel.col(b).head(n) = -beta[b] * gamma - gamma[b] * beta;
+    gaps.setZero();
+    squares.setZero();
+    const simd::ConstBlock points{x.data(), n, D, x.rows()};
+    simd::kernels<simd::Rbf>().add_gap_moments(points, points, output.inverse_lengthscales.data(),
+                                               {by_kernel.data(), n, n, by_kernel.rows()},
+                                               {gaps.data(), n, D, n}, squares.data());
+    const auto precision = output.inverse_lengthscales.cwiseAbs2();
+    result.inputs += gaps * precision.asDiagonal();
+    result.log_scales.col(e).head(D) += 0.5 * squares.cwiseProduct(precision);
   }
   return result;
 }

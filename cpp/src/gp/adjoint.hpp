@@ -33,7 +33,7 @@ class ParameterChain {
 
  private:
   const Model& model_;
-  /// For each output, A's Cholesky factor, and above its diagonal the kernel matrix.
+  /// For each output, A's Cholesky factor.
   std::vector<Matrix> factors_;
 };
 

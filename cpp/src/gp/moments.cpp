@@ -75,7 +75,7 @@ void GpBatch::for_each(MomentOptions options, bool derivatives, Finish finish) c
     if (item % checks == checks - 1) check_interrupt();
     const Status status = propagation.start(
         mean_ + broadcast_source(mean_shape_, shape_, item) * D,
-        cov_ + broadcast_source(cov_shape_, shape_, item) * D * D, options, derivatives);
+        cov_ + broadcast_source(cov_shape_, shape_, item) * D * D, options, derivatives, true);
     if (status.ok()) return;
     if (shape_.rank() == 0) status.raise();
     throw std::invalid_argument(std::string(status.message()) + " (at " +
@@ -143,8 +143,8 @@ void GpBatch::vjp(MomentOptions options, const ArrayView& mean_cotangent,
                               full("cov_cotangent", cov_cotangent, {E, E}, stretched[1]),
                               full("cross_cov_cotangent", cross_cotangent, {D, E}, stretched[2])};
   for_each(options, true, [&](gp::Propagation& work, Index item) {
-    work.finish_vjp(item_of(cotangents, item, model_), item_of(out, item, model_),
-                    item_of(gradient, item, model_));
+    work.finish(item_of(out, item, model_));
+    work.pull_back(item_of(cotangents, item, model_), item_of(gradient, item, model_));
   });
 }
 

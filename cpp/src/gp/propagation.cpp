@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "base/denormals.hpp"
+#include "base/interrupt.hpp"
 #include "base/parallel.hpp"
 
 namespace gaussprop::gp {
@@ -16,6 +17,9 @@ namespace {
 
 /// Below this many multiply-adds, waking a thread costs more than it saves.
 constexpr double kThreadWork = 4e5;
+
+/// The multiply-adds of one thread between two checks for an interrupt.
+constexpr double kRoundWork = 4e8;
 
 /// Parts per pair: several only where there are too few pairs to share among threads. The count
 /// depends on the model alone, as the order of the sums must.
@@ -58,6 +62,21 @@ int Propagation::threads_for(double work) const noexcept {
   return std::min(room, max_threads());
 }
 
+/// A parallel_for over tasks of `work` multiply-adds in all. A long one goes in rounds, as a task
+/// may wait for an earlier one, and so none may be skipped while later ones run.
+template <class Run>
+void Propagation::share_out(Index tasks, double work, const Run& run) const {
+  const int threads = threads_for(work);
+  const Index round = interruptible_ && work > threads * kRoundWork
+                          ? threads * static_cast<Index>(1 + tasks * kRoundWork / work)
+                          : tasks;
+  for (Index first = 0; first < tasks; first += round) {
+    if (first > 0) check_interrupt();
+    parallel_for(std::min(round, tasks - first), threads,
+                 [&](Index task, int thread) { run(first + task, thread); });
+  }
+}
+
 void Propagation::expect(Index output, int thread) noexcept {
   const Spread spread = spreads_[thread].of_output(output);
   expectations_[output].compute(input_, spread, options_.cross);
@@ -85,14 +104,13 @@ void Propagation::sum_part(Index i, Index j, Index which, int thread) noexcept {
                 : pairs_[thread].covariance(pair, part);
 }
 
-/// Fills the records, in one round of threads: the tasks of the pairs (i, i) come first, and
+/// Fills the records. The tasks of the pairs (i, i) come first, and
 /// prepare each output for the rest. A thread then tends to meet the caches that it read last time.
-void Propagation::sum_pairs() noexcept {
+void Propagation::sum_pairs() {
   const Index D = model_.D, E = model_.E, pairs = E * (E + 1) / 2;
   const Index looped = series_degree_ > 0 ? E : pairs;
   // A series' value alone is too little work to hand out.
   const Index expanded = derivatives_ ? pairs - looped : 0;
-  const FlushDenormals for_all;
   const auto run = [&](Index task, int thread) {
     const FlushDenormals flush;
     spreads_[thread].start(input_, derivatives_, calls_);
@@ -108,7 +126,8 @@ void Propagation::sum_pairs() noexcept {
       series_.differentiate(i, j, thread, {record(i, j) + 1, record(i, j) + 1 + D});
     }
   };
-  parallel_for(looped * parts_ + expanded, threads_for(propagation_work(model_)), run);
+  const FlushDenormals for_all;
+  share_out(looped * parts_ + expanded, propagation_work(model_), run);
 
   const Index used = derivatives_ ? 1 + D + D * D : 1;
   for (Index i = 0; i < E; ++i) {
@@ -123,13 +142,14 @@ void Propagation::sum_pairs() noexcept {
 }
 
 Status Propagation::start(const double* mean, const double* cov, MomentOptions options,
-                          bool derivatives) noexcept {
+                          bool derivatives, bool interruptible) noexcept {
   if (Status status = input_.set(mean, cov, model_.shortest.data(), model_.magnitude.data());
       !status.ok()) {
     return status;
   }
   options_ = options;
   derivatives_ = derivatives;
+  interruptible_ = interruptible;
   outputs_summed_ = false;
   series_degree_ = options.shortcuts ? series_.choose(input_, derivatives) : 0;
   spreads_[0].start(input_, derivatives, ++calls_);
@@ -144,7 +164,7 @@ void Propagation::sum_output(Index output) noexcept {
   outputs_summed_ = true;
 }
 
-void Propagation::finish(MomentsView out) noexcept {
+void Propagation::finish(MomentsView out) {
   const Index D = model_.D, E = model_.E;
   sum_pairs();
   Mat s(out.cov, E, E);
@@ -183,14 +203,14 @@ void Propagation::keep_semidefinite(Mat cov) noexcept {
   cov = linear + factor.leftCols(rank).lazyProduct(factor.leftCols(rank).transpose());
 }
 
-void Propagation::finish_jacobians(MomentsView out, JacobiansView jacobians) noexcept {
+void Propagation::finish_jacobians(MomentsView out, JacobiansView jacobians) {
   finish(out);
   const Index D = model_.D, E = model_.E;
   const Array& signal = model_.parameters.signal_std;
   const auto entry = [D](GradientView all, Index at) {
     return GradientView{all.mean + at * D, all.cov + at * D * D};
   };
-  parallel_for(E, threads_for(1.0 * E * model_.count * D * D * D), [&](Index e, int) {
+  share_out(E, 1.0 * E * model_.count * D * D * D, [&](Index e, int) {
     const FlushDenormals flush;
     Vec weights(work_ + e * (1 + D), 1 + D);
     for (Index k = 0; k <= D; ++k) {
@@ -216,9 +236,8 @@ void Propagation::finish_jacobians(MomentsView out, JacobiansView jacobians) noe
   centre(jacobians.cov.cov, jacobians.mean.cov, D * D, 1 + D);
 }
 
-void Propagation::finish_vjp(Cotangents cotangents, MomentsView out, GradientView gradient,
-                             Adjoint* adjoint) noexcept {
-  finish(out);
+void Propagation::pull_back(Cotangents cotangents, GradientView gradient,
+                            Adjoint* adjoint) noexcept {
   const Index D = model_.D, E = model_.E;
   const Array& signal = model_.parameters.signal_std;
   Vec by_mean(gradient.mean, D), by_cov(gradient.cov, D * D), weights(work_ + D + D * D, 1 + D);
@@ -241,6 +260,7 @@ void Propagation::finish_vjp(Cotangents cotangents, MomentsView out, GradientVie
       }
     }
     for (Index d = 0; d < D; ++d) weights[1 + d] = signal[i] * cotangents.cross[d * E + i];
+    if (weights.isZero(0)) continue;
     expectations_[i].differentiate(weights.data(), {work_, work_ + D}, adjoint);
     add(1, work_);
   }
@@ -264,7 +284,9 @@ Status Propagation::vjp(const double* mean, const double* cov, MomentOptions opt
                         Cotangents cotangents, MomentsView out, GradientView gradient,
                         Adjoint* adjoint) noexcept {
   const Status status = start(mean, cov, options, true);
-  if (status.ok()) finish_vjp(cotangents, out, gradient, adjoint);
+  if (!status.ok()) return status;
+  finish(out);
+  pull_back(cotangents, gradient, adjoint);
   return status;
 }
 

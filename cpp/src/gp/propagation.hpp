@@ -25,16 +25,18 @@ class Propagation {
   Status vjp(const double* mean, const double* cov, MomentOptions options, Cotangents cotangents,
              MomentsView out, GradientView gradient, Adjoint* adjoint = nullptr) noexcept;
 
-  /// The steps of those calls, for a batch. After a start that succeeds, sum_output may be called
-  /// for each output in turn, and then comes one finish. Only sum_output reads the large caches, so
-  /// several inputs that take turns at it fetch them from memory once.
-  Status start(const double* mean, const double* cov, MomentOptions options,
-               bool derivatives) noexcept;
+  /// The steps of those calls. After a start that succeeds, sum_output may be called for each
+  /// output in turn, and then comes one finish. Only sum_output reads the large caches, so several
+  /// inputs that take turns at it fetch them from memory once. If the call is `interruptible`, a
+  /// finish may throw as check_interrupt does.
+  Status start(const double* mean, const double* cov, MomentOptions options, bool derivatives,
+               bool interruptible = false) noexcept;
   void sum_output(Index output) noexcept;
-  void finish(MomentsView out) noexcept;
-  void finish_jacobians(MomentsView out, JacobiansView jacobians) noexcept;
-  void finish_vjp(Cotangents cotangents, MomentsView out, GradientView gradient,
-                  Adjoint* adjoint = nullptr) noexcept;
+  void finish(MomentsView out);
+  void finish_jacobians(MomentsView out, JacobiansView jacobians);
+
+  /// After a finish with derivatives: the gradient of vjp, for any number of cotangents in turn.
+  void pull_back(Cotangents cotangents, GradientView gradient, Adjoint* adjoint = nullptr) noexcept;
 
   int threads() const noexcept { return threads_; }
 
@@ -42,7 +44,9 @@ class Propagation {
   int series_degree() const noexcept { return series_degree_; }
 
  private:
-  void sum_pairs() noexcept;
+  template <class Run>
+  void share_out(Index tasks, double work, const Run& run) const;
+  void sum_pairs();
   void expect(Index output, int thread) noexcept;
   void sum_part(Index i, Index j, Index which, int thread) noexcept;
   PairOf pair_of(Index i, Index j, int thread) noexcept;
@@ -59,7 +63,7 @@ class Propagation {
   Index parts_, record_size_;
   /// Of the call in progress.
   MomentOptions options_;
-  bool derivatives_, outputs_summed_;
+  bool derivatives_, interruptible_, outputs_summed_;
   int series_degree_ = 0;
   std::uint64_t calls_ = 0;
   Buffer memory_;
