@@ -32,7 +32,7 @@ struct SwitchingStatistics {
   /// all later frames too): the sums of c c', c e' and e e', (L, L), (L, D) and (D, D).
   Array marks, noise, noise_squares;
   /// For lags 0 to P, in units of the noise's covariance: of its squared change over that many
-  /// frames, or at lag 0 of its square, and of 1, over the pairs of frames that were observed.
+  /// frames, or at lag 0 of its square, and of 1. The noise in gaps is drawn too.
   Array variogram, variogram_pairs;
   /// With a the innovations of the last L values of one feature of z, in units of the noise: the
   /// sums of a a' and of a e, (D, L, L) and (D, L). If the response is shared, only the sums over D

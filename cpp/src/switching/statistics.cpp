@@ -28,7 +28,7 @@ SwitchingStatistics step(const Sites& sites, const Run& run, SwitchingChains& st
   const CollapsedRun collapsed(sites, run);
   const Paths before = labels(state, T);
   Paths paths(T, kCount);
-  Totals totals(sites, learning);
+  Totals totals(sites, learning, substream(state.seed, -2));
   for (Index first = 0; first < kCount; first += lanes) {
     Chains chains(collapsed, state.seed, first, before);
     for (int done = 0; done < (cold ? kFirstSweeps : kSweeps); ++done) chains.sweep();

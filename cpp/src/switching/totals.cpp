@@ -17,7 +17,7 @@ Eigen::Map<Matrix> square(Array& stack, Index i) {
 
 }  // namespace
 
-Totals::Totals(const Sites& sites, const Learning& learning)
+Totals::Totals(const Sites& sites, const Learning& learning, std::uint64_t seed)
     : split_(sites.split()),
       whitening_(sites.whitening()),
       observed_(sites.observed()),
@@ -27,6 +27,7 @@ Totals::Totals(const Sites& sites, const Learning& learning)
       T_(static_cast<Index>(observed_.size())),
       P_(learning.noise_order),
       learn_response_(learning.response != ResponseLearning::none),
+      random_(seed),
       sums_{Array({K_}),
             Array({K_, D_}),
             Array({K_, D_, D_}),
@@ -41,7 +42,9 @@ Totals::Totals(const Sites& sites, const Learning& learning)
             Array({learn_response_ ? D_ : 0, L_, L_}),
             Array({learn_response_ ? D_ : 0, L_})},
       sorted_(D_, T_),
-      noise_sum_(Matrix::Zero(D_, T_)) {}
+      noise_sum_(Matrix::Zero(D_, T_)) {
+  if (P_ > 0) gaps_.emplace(split_.parameters.noise_autocorrelation, observed_);
+}
 
 void Totals::add(const Eigen::Ref<const Eigen::VectorXi>& x, const Chains::Field& z,
                  const Chains::Field& residual) {
@@ -74,13 +77,16 @@ void Totals::add_states(const Eigen::Ref<const Eigen::VectorXi>& x, const Chains
 
 void Totals::add_variogram() {
   whitening_.colour(noise_);
-  sums_.variogram[0] += noise_.squaredNorm();
-  for (Index t = 0; t < T_; ++t) {
-    for (Index l = 0; observed_[t] && l <= std::min(P_, t); ++l) {
-      if (!observed_[t - l]) continue;
-      sums_.variogram[l] += (noise_.col(t) - noise_.col(t - l)).squaredNorm();
-      sums_.variogram_pairs[l] += static_cast<double>(D_);
-    }
+  gaps_->fill(noise_, random_);
+  // Missing frames at the ends would only repeat the present model.
+  const Index first = std::find(observed_.begin(), observed_.end(), true) - observed_.begin();
+  const Index end = observed_.rend() - std::find(observed_.rbegin(), observed_.rend(), true);
+  for (Index l = 0; l <= P_ && first + l < end; ++l) {
+    const Index count = end - first - l;
+    const Eigen::Map<const Vector> earlier(&noise_(0, first), D_ * count),
+        later(&noise_(0, first + l), D_ * count);
+    sums_.variogram[l] += l == 0 ? later.squaredNorm() : (later - earlier).squaredNorm();
+    sums_.variogram_pairs[l] += static_cast<double>(later.size());
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include "gaussprop/switching_statistics.hpp"
 #include "switching/chains.hpp"
+#include "switching/gaps.hpp"
 
 namespace gaussprop::switching {
 
@@ -9,7 +10,7 @@ namespace gaussprop::switching {
 class Totals {
  public:
   /// `sites` outlives this.
-  Totals(const Sites& sites, const Learning& learning);
+  Totals(const Sites& sites, const Learning& learning, std::uint64_t seed);
 
   /// A draw of the states, the activity and the noise's innovations, in the sampler's basis.
   void add(const Eigen::Ref<const Eigen::VectorXi>& x, const Chains::Field& z,
@@ -29,6 +30,8 @@ class Totals {
   const Observed& observed_;
   const Index K_, D_, L_, T_, P_;
   const bool learn_response_;
+  std::optional<GapFiller> gaps_;
+  Random random_;
   SwitchingStatistics sums_;
   Matrix sorted_, noise_, noise_sum_;
   double draws_ = 0;

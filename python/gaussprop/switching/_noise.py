@@ -47,8 +47,8 @@ class Drift(NamedTuple):
     def updated(self, squares: FloatArray, pairs: FloatArray) -> tuple["Drift", float]:
         """The drift that fits the statistics' variogram, and the factor for the noise's covariance.
 
-        Differences keep their precision under a strong drift, where products do not. A lag with no
-        pair of observed frames keeps its present value.
+        Differences keep their precision under a strong drift, where products do not. One imagined
+        pair of frames keeps each lag at its present value, if no run spans it.
         """
         variance = squares[0] / pairs[0]
         halves = (squares[1:] / 2 + variance * (1 - self.autocorrelation)) / (pairs[1:] + 1)

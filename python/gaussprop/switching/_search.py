@@ -74,6 +74,13 @@ class Entrant:
             for old, new in pairs
         )
 
+    def has_settled(self, least_gain: float) -> bool:
+        """Whether the last round was a whole one, and gained less than that."""
+        if len(self.scores) < 2:
+            return False
+        (start, before), (end, after) = list(self.scores.items())[-2:]
+        return end - start >= ROUND and after - before < least_gain
+
     @property
     def merit(self) -> float:
         """The last score, less what optional parameters must gain."""
@@ -219,10 +226,13 @@ class Search:
         return self._race([best, untied])
 
     def _converge(self, best: Entrant) -> bool:
-        length = float(ROUND)
-        while left := self._left(best):
-            before, length = best.merit, length * GROWTH
+        """Whether a round gains too little. The last one counts, unless learning has just begun."""
+        length, learning = float(ROUND), self.problem.learning != "none"
+        if not learning and best.has_settled(self.least_gain):
+            return True
+        while self._left(best):
+            length *= GROWTH
             self._round([best], int(length))
-            if left >= ROUND and best.merit - before < self.least_gain:
+            if best.has_settled(self.least_gain):
                 return True
         return False
