@@ -85,14 +85,27 @@ def test_linear_terms_go_through_the_weights_only_where_they_keep_their_digits(s
         assert fast[1] == pytest.approx(plain[1], rel=2e-11, abs=floor)
 
 
-def test_inputs_that_take_turns_at_a_large_model_get_their_own_results():
+@pytest.mark.parametrize("snr", [1e2, 1e3, 1e4])
+@pytest.mark.parametrize("variance", [0, 1e-12])
+def test_derivatives_keep_their_digits_along_a_known_flat_input(snr, variance):
+    rng = np.random.default_rng(0)
+    inputs = rng.standard_normal((101, 2))
+    targets = (np.sin(inputs[:, 0]) + inputs[:, 1]) / 1000 + rng.standard_normal(101) / snr
+    gp = GaussianProcess(inputs, targets, [2, 1000], 1, 1 / snr)
+    mean, cov = np.array([0.3, 0.2]), np.diag([variance, 0.01])
+    fast, plain = (run(gp, mean, cov, on, derivatives=True)[1][1] for on in (True, False))
+    np.testing.assert_allclose(fast, plain, rtol=1e-7)
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_inputs_that_take_turns_at_a_large_model_get_their_own_results(threads):
     rng = np.random.default_rng(0)
     inputs, targets = rng.standard_normal((720, 2)), rng.standard_normal((720, 6))
     gp = GaussianProcess(inputs, targets, rng.uniform(1, 2, (6, 2)), 1.0, 0.5)
-    mean, cov = queries(inputs, np.resize([0, 1e-4, 1e-2, 1.0, 1e-3], 101))
-    with threadpool_limits(1):
+    mean, cov = queries(inputs, np.resize([0, 1e-4, 1e-2, 1.0, 1e-3], 291))
+    with threadpool_limits(threads):
         moments, jacobians = gp.propagate(mean, cov), gp.jacobians(mean, cov)
-    for k in 0, 1, 2, 3, 4, 5, 100:
+    for k in 0, 1, 2, 3, 4, 5, 7, 8, 17, 290:
         alone = (*gp.propagate(mean[k], cov[k]), *gp.jacobians(mean[k], cov[k])[1:])
         for batch, own in zip((*moments, *jacobians[1:]), alone, strict=True):
             np.testing.assert_array_equal(batch[k], own)

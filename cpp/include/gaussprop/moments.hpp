@@ -25,7 +25,7 @@ enum class Cross {
 struct MomentOptions {
   bool noise = true;  ///< Whether the covariance includes the observation noise.
   Cross cross = Cross::covariance;
-  /// Whether a Gaussian process may skip work that provably changes nothing beyond rounding.
+  /// Whether a Gaussian process may take the shortcuts of docs/gp-mathematics.md.
   /// Turning this off gives the plain loop over all pairs of points, to check or time against.
   bool shortcuts = true;
 };

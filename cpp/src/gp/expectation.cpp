@@ -38,16 +38,15 @@ void Expectation::compute(const GaussianInput& input, const Spread& spread, Cros
   kernels.sight(count_, D, r, output_->points->data(), output_->beta.data(), input.mean(),
                 output_->inverse_lengthscales.data(), g.data(), z.data(), log_det_, points_);
   kernels.sum_outer(count_, points_.nu, 1 + D, points_.beta_q, 1, sums_);
-  const ConstVec first_moment(sums_ + 1, D);
-  Vec(whitened_, r) = z.lazyProduct(first_moment);
+  Vec(whitened_, r) = z.lazyProduct(first_moment());
   if (cross == Cross::covariance) {
     Vec(cross_, D) = input.factor().lazyProduct(whitened_cross());
   } else if (spread.narrow()) {
-    Vec(cross_, D) = (first_moment - g.lazyProduct(whitened_cross()))
+    Vec(cross_, D) = (first_moment() - g.lazyProduct(whitened_cross()))
                          .cwiseProduct(output_->inverse_lengthscales);
   } else {
     compute_slope_map(spread);
-    Vec(cross_, D) = Mat(slope_map_, D, D).lazyProduct(first_moment);
+    Vec(cross_, D) = Mat(slope_map_, D, D).lazyProduct(first_moment());
   }
 }
 
@@ -70,7 +69,7 @@ void Expectation::prepare_derivatives(const GaussianInput& input, const Spread& 
     cross_map = slope_map;
     change = -(slope_map.array().rowwise() * scale.transpose());
   }
-  Vec(slope_, D) = slope_map.lazyProduct(ConstVec(sums_ + 1, D));
+  Vec(slope_, D) = slope_map.lazyProduct(first_moment());
   Mat to_y(work_, 1 + D, 1 + D);
   to_y.setIdentity();
   to_y.bottomRightCorner(D, D) = slope_map;

@@ -23,6 +23,8 @@ class alignas(64) Expectation {
   void differentiate(const double* weights, GradientView out, Adjoint* adjoint = nullptr) noexcept;
 
   double mean() const noexcept { return sums_[0]; }
+  /// The sum of beta q nu. For a narrow input, it is the slope in units of the length scales.
+  small::ConstVec first_moment() const noexcept { return {sums_ + 1, D_}; }
   small::ConstVec cross() const noexcept { return {cross_, D_}; }
   /// The covariance with the whitened input: cov(x, f) = F whitened_cross().
   small::ConstVec whitened_cross() const noexcept { return {whitened_, rank_}; }

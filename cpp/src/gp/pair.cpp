@@ -16,8 +16,11 @@ using small::Mat;
 using small::Vec;
 
 /// The most that the rounding of the linear terms may come to, as a share of the variance, for them
-/// to go through the pair weights. Errors are typically a hundredth of that estimate.
+/// to go through the pair weights. Errors are typically a tenth of that estimate, which is no
+/// bound.
 constexpr double kLinearRounding = 1e-10;
+/// The same for derivatives, as a share of the one along the output's flattest input.
+constexpr double kDerivativeRounding = 1e-7;
 
 Pair::Pair(const Model& model, bool derivatives, Arena& arena) : count_(model.room()), D_(model.D) {
   const Index D = D_, extra = derivatives ? 1 : 0, stride = simd::padded(1 + D);
@@ -60,8 +63,10 @@ simd::PairLoop Pair::prepare(const PairOf& pair, const PairPart& part, bool deri
 
   const bool products = prepare_products(rows()) && (diagonal_ || prepare_products(cols()));
   // A known input has no linear terms, but no loop to sum the margins in either.
-  const bool whole = part.shortcuts && products &&
-                     (r == 0 ? !derivatives : allows_whole(rows()) && allows_whole(cols()));
+  const bool whole =
+      part.shortcuts && products &&
+      (r == 0 ? !derivatives
+              : allows_whole(rows(), derivatives) && allows_whole(cols(), derivatives));
   form_ = !products ? PairForm::distance : whole ? PairForm::whole_product : PairForm::product;
   if (!products) {
     spread_.precision_root({root_, D, D}, work_);
@@ -104,10 +109,15 @@ bool Pair::prepare_products(Side& side) noexcept {
 
 /// Whether the terms linear in x may go through the pair weights with the rest. Their rounding
 /// there must be negligible beside the part of the output's variance that is linear in the input.
-bool Pair::allows_whole(const Side& side) const noexcept {
+/// Derivatives also see the directions in which the input has no width.
+bool Pair::allows_whole(const Side& side, bool derivatives) const noexcept {
   const Output& output = side.source->output();
   const double weights = output.beta_squared + (has_variance_ ? output.inverse_trace : 0);
-  return std::numeric_limits<double>::epsilon() * weights * side.tilted.heaviest <
+  const double rounding = std::numeric_limits<double>::epsilon() * weights;
+  if (derivatives &&
+      rounding > kDerivativeRounding * side.source->first_moment().cwiseAbs2().minCoeff())
+    return false;
+  return rounding * side.tilted.heaviest <
          kLinearRounding * side.source->whitened_cross().squaredNorm();
 }
 

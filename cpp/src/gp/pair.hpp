@@ -54,7 +54,7 @@ class alignas(64) Pair {
 
   simd::PairLoop prepare(const PairOf& pair, const PairPart& part, bool derivatives) noexcept;
   bool prepare_products(Side& side) noexcept;
-  bool allows_whole(const Side& side) const noexcept;
+  bool allows_whole(const Side& side, bool derivatives) const noexcept;
   void prepare_distances(Side& side, const Vector& other, double sign) noexcept;
   double low_rank_mean() noexcept;
   double low_rank_variance() noexcept;
