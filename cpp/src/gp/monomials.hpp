@@ -22,6 +22,7 @@ class Monomials {
 
   /// The number of the first monomial of a degree, which may be one past degree().
   Index start(int degree) const noexcept { return starts_[degree]; }
+  const Index* starts() const noexcept { return starts_; }
 
   /// How many monomials of this degree use only the first `variables`.
   Index count(int degree, Index variables) const noexcept {
@@ -37,11 +38,9 @@ class Monomials {
   /// For each monomial below the highest degree, the number of its product with t_d.
   const std::int32_t* times(Index d) const noexcept { return once_.data() + d * start(degree_); }
 
-  /// For a monomial below the two highest degrees, the numbers of its products with each one of
-  /// degree two, in their order.
-  const std::int32_t* times_quadratics(Index monomial) const noexcept {
-    return twice_.data() + monomial * count(2, D_);
-  }
+  /// For each monomial below the two highest degrees, a row of the numbers of its products with
+  /// each one of degree two, in their order.
+  const std::int32_t* times_quadratics() const noexcept { return twice_.data(); }
 
   /// alpha! and its reciprocal, for each monomial.
   const double* factorials() const noexcept { return factorials_.data(); }

@@ -41,7 +41,7 @@ Propagation::Propagation(const Model& model, int threads, bool derivatives)
       parts_(parts_per_pair(model)),
       record_size_(simd::padded(derivatives ? 1 + model.D + model.D * model.D : 1)),
       expectations_(model.E),
-      ready_(model.E),
+      ready_(model.E + 1),
       pairs_(propagation_work(model) < kThreadWork ? 1 : std::max(threads, 1)),
       spreads_(pairs_.size()) {
   const Index D = model.D, E = model.E;
@@ -104,40 +104,46 @@ void Propagation::sum_part(Index i, Index j, Index which, int thread) noexcept {
                 : pairs_[thread].covariance(pair, part);
 }
 
-/// Fills the records. The tasks of the pairs (i, i) come first, and
-/// prepare each output for the rest. A thread then tends to meet the caches that it read last time.
+void Propagation::sum_series() noexcept {
+  const Index E = model_.E;
+  for (Index i = 0; i < E; ++i) ready_[i].wait();
+  series_.finish();
+  ready_[E].raise();
+  for (Index i = 0; i < E; ++i) {
+    for (Index j = 0; j < i; ++j) *record(i, j) = series_.covariance(i, j);
+  }
+}
+
+/// Fills the records. The tasks of the pairs (i, i) come first, and prepare each output for the
+/// rest. A thread then tends to meet the caches that it read last time.
 void Propagation::sum_pairs() {
   const Index D = model_.D, E = model_.E, pairs = E * (E + 1) / 2;
-  const Index looped = series_degree_ > 0 ? E : pairs;
-  // A series' value alone is too little work to hand out.
-  const Index expanded = derivatives_ ? pairs - looped : 0;
+  const Index looped = series_degree_ > 0 ? E : pairs, loops = looped * parts_;
+  // The series' values take one task, and its derivatives one for each pair.
+  const Index expanded = series_degree_ == 0 ? 0 : derivatives_ ? 1 + pairs - E : 1;
   const auto run = [&](Index task, int thread) {
     const FlushDenormals flush;
+    if (task == loops) return sum_series();
+    if (task > loops) {
+      const auto [i, j] = numbered_pair(E + task - loops - 1, E);
+      ready_[E].wait();
+      return series_.differentiate(i, j, thread, {record(i, j) + 1, record(i, j) + 1 + D});
+    }
     spreads_[thread].start(input_, derivatives_, calls_);
-    const bool loops = task < looped * parts_;
-    const auto [i, j] = numbered_pair(loops ? task % looped : task - looped * (parts_ - 1), E);
+    const auto [i, j] = numbered_pair(task % looped, E);
     if (i == j && outputs_summed_) return;
     if (task < E) expect(i, thread);
     ready_[i].wait();
     ready_[j].wait();
-    if (loops) {
-      sum_part(i, j, task / looped, thread);
-    } else {
-      series_.differentiate(i, j, thread, {record(i, j) + 1, record(i, j) + 1 + D});
-    }
+    sum_part(i, j, task / looped, thread);
   };
   const FlushDenormals for_all;
-  share_out(looped * parts_ + expanded, propagation_work(model_), run);
+  share_out(loops + expanded, propagation_work(model_), run);
 
   const Index used = derivatives_ ? 1 + D + D * D : 1;
-  for (Index i = 0; i < E; ++i) {
-    for (Index j = 0; j <= i; ++j) {
-      if (series_degree_ > 0 && j < i) {
-        *record(i, j) = series_.covariance(i, j);
-        continue;
-      }
-      for (Index k = 1; k < parts_; ++k) Vec(record(i, j), used) += Vec(record(i, j, k), used);
-    }
+  for (Index pair = 0; parts_ > 1 && pair < looped; ++pair) {
+    const auto [i, j] = numbered_pair(pair, E);
+    for (Index k = 1; k < parts_; ++k) Vec(record(i, j), used) += Vec(record(i, j, k), used);
   }
 }
 

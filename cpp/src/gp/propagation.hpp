@@ -47,6 +47,7 @@ class Propagation {
   template <class Run>
   void share_out(Index tasks, double work, const Run& run) const;
   void sum_pairs();
+  void sum_series() noexcept;
   void expect(Index output, int thread) noexcept;
   void sum_part(Index i, Index j, Index which, int thread) noexcept;
   PairOf pair_of(Index i, Index j, int thread) noexcept;
@@ -69,6 +70,7 @@ class Propagation {
   Buffer memory_;
   GaussianInput input_;
   std::vector<Expectation> expectations_;
+  /// For each output, and then for the series.
   std::vector<Signal> ready_;
   /// For each thread.
   std::vector<Pair> pairs_;

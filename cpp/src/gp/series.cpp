@@ -1,6 +1,7 @@
 #include "gp/series.hpp"
 
 #include <algorithm>
+#include <cmath>
 
 namespace gaussprop::gp {
 
@@ -14,23 +15,6 @@ namespace {
 double direct_work(double points, double D, double E) {
   return 0.5 * E * (E - 1) *
          (points * (points * (D + 10) + 4 * D * D + 200) + 50 * D * D * D + 5000);
-}
-
-/// out[places[k]] -= value factors[k], for distinct places. Reads go ahead of writes in groups, as
-/// a CPU may not start a read until it knows where each earlier write goes.
-void subtract_scattered(Index count, double value, const double* factors,
-                        const std::int32_t* places, double* out) {
-  constexpr int kGroup = 5;
-  Index first = 0;
-  for (; first + kGroup <= count; first += kGroup) {
-    double results[kGroup], *targets[kGroup];
-    for (int k = 0; k < kGroup; ++k) {
-      targets[k] = out + places[first + k];
-      results[k] = *targets[k] - value * factors[first + k];
-    }
-    for (int k = 0; k < kGroup; ++k) *targets[k] = results[k];
-  }
-  for (; first < count; ++first) out[places[first]] -= value * factors[first];
 }
 
 }  // namespace
@@ -50,7 +34,7 @@ Series::Series(const Model& model, int threads, bool derivatives, Arena& arena)
   terms_ = simd::padded(monomials_->start(most + 1));
   power_size_ = simd::kPowerBlock *
                 (D + 1 + monomials_->total(most / 2, D) + monomials_->total((most - 1) / 2, D));
-  scratch_size_ = simd::padded(power_size_ + model.room() * D + terms_ + 4 * (D + 1) * (D + 1));
+  scratch_size_ = simd::padded(power_size_ + model.room() * D + 4 * simd::padded(D + 1) * (D + 1));
   places_size_ = simd::padded(monomials_->total((most + 1) / 2, D));
   places_ = arena.take_indices(threads * places_size_);
   slopes_size_ = derivatives ? monomials_->start(most) * simd::padded(D) : 0;
@@ -59,6 +43,8 @@ Series::Series(const Model& model, int threads, bool derivatives, Arena& arena)
   inverse_basis_ = arena.take(D * D);
   weights_ = arena.take(terms_);
   coefficients_ = arena.take(model.E * terms_);
+  curvatures_ = arena.take(model.E * simd::padded(D * D));
+  smoothing_ = arena.take(simd::kSmoothed * (terms_ + D * D));
   scratch_ = arena.take(threads * scratch_size_);
   tails_ = SeriesTails(model, arena);
 }
@@ -81,9 +67,10 @@ double Series::work(int degree, bool derivatives) const noexcept {
   const double v = static_cast<double>(variables_), E = static_cast<double>(model_->E);
   const double terms = static_cast<double>(monomials_->total(degree, variables_));
   const double inner = static_cast<double>(monomials_->total(degree - 2, variables_));
-  const double each =
-      8000 + terms * (2.2 * model_->count + (derivatives ? 260 : 150)) + inner * 7 * v * (v + 1);
-  return E * each + 0.5 * E * (E - 1) * (terms * 8 + (derivatives ? inner * 6 * v * (v + 8) : 0));
+  const double each = 8000 + terms * (2.2 * model_->count + (derivatives ? 260 : 150));
+  const double groups = std::ceil(E / simd::kSmoothed);
+  return E * each + groups * inner * 8 * v * (v + 1) +
+         0.5 * E * (E - 1) * (terms * 8 + (derivatives ? inner * 6 * v * (v + 8) : 0));
 }
 
 void Series::set_basis(const GaussianInput& input) noexcept {
@@ -130,70 +117,65 @@ void Series::expand(const Spread& spread, const Expectation& output, int thread)
   const Vector& scale = output.output().inverse_lengthscales;
   double* power_work = scratch_ + thread * scratch_size_;
   double* z = power_work + power_size_;
-  double *raw = z + count * D, *small = raw + terms_;
+  double* small = z + count * D;
 
   // E[f(m + U t + noise)] = exp(-t' P t / 2) times the sum over points of beta q exp(z't).
-  Mat scaled(small, D, v), curvature(small + D * D, v, v);
+  Mat scaled(small, D, v), p(curvature(output.index()), v, v);
   if (derivatives_) {
-    Mat map(small + 2 * D * D, D, 1 + D);
+    Mat map(small + D * D, D, 1 + D);
     const Mat basis(basis_, D, D);
     map.col(0).setZero();
     const Mat to_z(map.data() + D, D, D);
     small::multiply(basis.transpose(), output.slope_map(), to_z);
     scaled = scale.asDiagonal() * basis;
-    small::multiply(to_z, scaled, curvature);
+    small::multiply(to_z, scaled, p);
     simd::kernels<simd::Points>().transform(count, map.data(), D, 1 + D, output.points().nu, z);
   } else {
-    small::multiply(spread.whitening(), spread.g(), curvature);
+    small::multiply(spread.whitening(), spread.g(), p);
   }
 
-  std::fill_n(raw, monomials_->total(degree_, v), 0.0);
+  double* sums = coefficients(output.index());
+  std::fill_n(sums, monomials_->total(degree_, v), 0.0);
   simd::kernels<simd::Powers>().add_sums({count, v, degree_, derivatives_ ? z : output.points().z,
                                           output.points().beta_q, monomials_->counts(),
                                           monomials_->counts_stride(), power_work,
-                                          places_ + thread * places_size_, raw});
-  smooth(curvature, raw, coefficients(output.index()), small + 2 * D * D);
-  if (!derivatives_) return;
-  Mat shifted(slopes(output.index()), simd::padded(D), monomials_->start(degree_));
-  const double* own = coefficients(output.index());
+                                          places_ + thread * places_size_, sums});
+}
+
+void Series::finish() noexcept {
+  const Monomials& all = *monomials_;
+  const Index E = model_->E;
+  simd::Smoothing job{variables_,
+                      degree_,
+                      all.counts(),
+                      all.times_quadratics(),
+                      all.counts_stride(),
+                      all.count(2, model_->D),
+                      all.starts(),
+                      all.factorials(),
+                      all.inverse_factorials(),
+                      {},
+                      {},
+                      smoothing_};
+  for (Index first = 0; first < E; first += simd::kSmoothed) {
+    for (Index lane = 0; lane < simd::kSmoothed; ++lane) {
+      const Index output = std::min(first + lane, E - 1);
+      job.curvatures[lane] = curvature(output);
+      job.series[lane] = coefficients(output);
+    }
+    simd::kernels<simd::Powers>().smooth(job);
+  }
+  for (Index output = 0; derivatives_ && output < E; ++output) set_slopes(output);
+}
+
+void Series::set_slopes(Index output) noexcept {
+  const Index D = model_->D;
+  Mat shifted(slopes(output), simd::padded(D), monomials_->start(degree_));
+  const double* own = coefficients(output);
   shifted.setZero();
   for (Index d = 0; d < D; ++d) {
     const std::int32_t* once = monomials_->times(d);
     for (Index alpha = 0; alpha < shifted.cols(); ++alpha) shifted(d, alpha) = own[once[alpha]];
-  }
-}
-
-/// Sets `out` to the derivatives at zero of exp(-t' P t / 2) times the Taylor series whose own are
-/// `raw`, as simd::PowerSums leaves them. It is Horner's rule on polynomials cut at the degree.
-void Series::smooth(const Mat& curvature, const double* raw, double* out,
-                    double* factors) const noexcept {
-  const Index v = variables_, quadratics = monomials_->count(2, v);
-  const auto reset = [&](int k) {
-    const Index first = monomials_->start(k), size = monomials_->count(k, v);
-    const double* from = raw + monomials_->total(degree_, v) - monomials_->total(k, v);
-    Vec(out + first, size) =
-        ConstVec(from, size).cwiseProduct(ConstVec(monomials_->inverse_factorials() + first, size));
-  };
-  for (Index d = 0, q = 0; d < v; ++d) {
-    for (Index e = 0; e <= d; ++e) factors[q++] = (e == d ? 0.5 : 1) * curvature(e, d);
-  }
-  reset(0);
-  reset(1);
-  for (int step = degree_ / 2; step > 0; --step) {
-    const double share = 1.0 / step;
-    // Downwards, so that each degree is read before it is overwritten.
-    for (int k = degree_ - 2 * step; k >= 0; --k) {
-      reset(k + 2);
-      const Index first = monomials_->start(k), last = first + monomials_->count(k, v);
-      for (Index alpha = first; alpha < last; ++alpha) {
-        subtract_scattered(quadratics, share * out[alpha], factors,
-                           monomials_->times_quadratics(alpha), out);
-      }
-    }
-  }
-  for (int k = 2; k <= degree_; ++k) {
-    const Index first = monomials_->start(k), size = monomials_->count(k, v);
-    Vec(out + first, size).array() *= ConstVec(monomials_->factorials() + first, size).array();
   }
 }
 

@@ -24,8 +24,11 @@ class Series {
   /// pair loop would be cheaper, and then nothing else may be called.
   int choose(const GaussianInput& input, bool derivatives) noexcept;
 
-  /// Finds one output's c. Threads may do so for different outputs at once.
+  /// Sums over one output's points. Threads may do so for different outputs at once.
   void expand(const Spread& spread, const Expectation& output, int thread) noexcept;
+
+  /// Once every output is expanded, finds their c.
+  void finish() noexcept;
 
   double covariance(Index i, Index j) const noexcept;
 
@@ -35,10 +38,12 @@ class Series {
  private:
   double work(int degree, bool derivatives) const noexcept;
   void set_basis(const GaussianInput& input) noexcept;
-  void smooth(const small::Mat& curvature, const double* raw, double* out,
-              double* factors) const noexcept;
+  void set_slopes(Index output) noexcept;
 
   double* coefficients(Index output) const noexcept { return coefficients_ + output * terms_; }
+  double* curvature(Index output) const noexcept {
+    return curvatures_ + output * simd::padded(model_->D * model_->D);
+  }
   double* slopes(Index output) const noexcept { return slopes_ + output * slopes_size_; }
 
   const Model* model_;
@@ -53,7 +58,7 @@ class Series {
   int degree_ = 0;
   /// For derivatives: U, its inverse, and v^alpha / alpha!.
   double *basis_, *inverse_basis_, *weights_;
-  double *coefficients_, *slopes_, *scratch_;
+  double *coefficients_, *curvatures_, *slopes_, *scratch_, *smoothing_;
   SeriesTails tails_;
 };
 

@@ -65,6 +65,8 @@ class Tables {
     const auto tabulate = [&](Row* table, int degree, bool reversed) {
       for (int k = 1; k <= degree; ++k) {
         extend(k, [&](Index to, Index from, Index d) {
+          // That is the product with one, in place.
+          if (reversed && d == 0) return;
           const Row& factor = variables_[reversed ? last_ - d : d];
           for (Index at = 0; at < vectors; ++at) table[to][at] = table[from][at] * factor[at];
         });
@@ -115,6 +117,68 @@ void add_sums(const PowerSums& job) {
   }
 }
 
+/// One number for each series of a Smoothing.
+using Each = double __attribute__((vector_size(8 * kSmoothed)));
+
+/// out[places[k]] -= value factors[k], for distinct places. Reads go ahead of writes in groups, as
+/// a CPU may not start a read until it knows where each earlier write goes.
+[[gnu::always_inline]] inline void subtract_scattered(Index count, const Each& value,
+                                                      const Each* factors,
+                                                      const std::int32_t* places, Each* out) {
+  in_even_groups<5>(count, [&](auto size, Index first) {
+    constexpr int kSize = decltype(size)::value;
+    Each results[kSize], *targets[kSize];
+    for (int k = 0; k < kSize; ++k) {
+      targets[k] = out + places[first + k];
+      results[k] = *targets[k] - value * factors[first + k];
+    }
+    for (int k = 0; k < kSize; ++k) *targets[k] = results[k];
+  });
+}
+
+/// Horner's rule for the exponential, on polynomials cut at the degree.
+void smooth(const Smoothing& given) {
+  const Smoothing job = given;
+  const Index v = job.variables;
+  const auto count = [&](int k, Index variables) {
+    return job.counts[k * job.counts_stride + variables];
+  };
+  const auto gather = [](const double* const* from, Index at, double factor, Each& to) {
+    to = factor * Each{from[0][at], from[1][at], from[2][at], from[3][at]};
+  };
+  Each *factors = reinterpret_cast<Each*>(job.work), *out = factors + v * v;
+  const auto reset = [&](int k) {
+    const Index first = job.starts[k], from = count(job.degree, v + 1) - count(k, v + 1);
+    for (Index at = 0, size = count(k, v); at < size; ++at) {
+      gather(job.series, from + at, job.inverse_factorials[first + at], out[first + at]);
+    }
+  };
+  Index quadratics = 0;
+  for (Index d = 0; d < v; ++d) {
+    for (Index e = 0; e <= d; ++e)
+      gather(job.curvatures, d * v + e, e == d ? 0.5 : 1, factors[quadratics++]);
+  }
+  reset(0);
+  reset(1);
+  for (int step = job.degree / 2; step > 0; --step) {
+    const double share = 1.0 / step;
+    // Downwards, so that each degree is read before it is overwritten.
+    for (int k = job.degree - 2 * step; k >= 0; --k) {
+      reset(k + 2);
+      for (Index alpha = job.starts[k], last = alpha + count(k, v); alpha < last; ++alpha) {
+        subtract_scattered(quadratics, share * out[alpha], factors,
+                           job.times_quadratics + alpha * job.quadratics_stride, out);
+      }
+    }
+  }
+  for (int k = 0; k <= job.degree; ++k) {
+    for (Index alpha = job.starts[k], last = alpha + count(k, v); alpha < last; ++alpha) {
+      const Each derivative = out[alpha] * job.factorials[alpha];
+      for (Index lane = 0; lane < kSmoothed; ++lane) job.series[lane][alpha] = derivative[lane];
+    }
+  }
+}
+
 void differentiate_product(const ProductDerivatives& job) {
   const Index width = padded(job.variables);
   for (Index lane = 0; lane < job.variables; lane += kLanes) {
@@ -149,7 +213,8 @@ void differentiate_product(const ProductDerivatives& job) {
 
 template <>
 const Powers& table<Powers, Isa::GAUSSPROP_ISA>() noexcept {
-  static constexpr Powers kTable{GAUSSPROP_ISA::differentiate_product, GAUSSPROP_ISA::add_sums};
+  using namespace GAUSSPROP_ISA;
+  static constexpr Powers kTable{differentiate_product, add_sums, smooth};
   return kTable;
 }
 

@@ -29,6 +29,28 @@ struct PowerSums {
 /// How many points are tabulated at a time.
 constexpr Index kPowerBlock = 104;
 
+/// How many series are smoothed at a time, one in each lane of a vector.
+constexpr Index kSmoothed = 4;
+
+/// Turns the sums of PowerSums, taken as a function's derivatives at zero, into those of its
+/// product with exp(-t' P t / 2).
+struct Smoothing {
+  Index variables;
+  int degree;
+  /// The tables of gp::Monomials, and the distance between the rows of the first two.
+  const Index* counts;
+  const std::int32_t* times_quadratics;
+  Index counts_stride, quadratics_stride;
+  const Index* starts;
+  const double *factorials, *inverse_factorials;
+  /// Each P, column-major, and its sums. The results replace those, numbered as by gp::Monomials.
+  /// A series may be given twice.
+  const double* curvatures[kSmoothed];
+  double* series[kSmoothed];
+  /// kSmoothed (starts[degree + 1] + variables^2) doubles, from the start of a cache line.
+  double* work;
+};
+
 /// The coefficients c of one function's series.
 struct Coefficients {
   const double* values;
@@ -53,6 +75,7 @@ struct ProductDerivatives {
 struct Powers {
   void (*differentiate_product)(const ProductDerivatives& job);
   void (*add_sums)(const PowerSums& sums);
+  void (*smooth)(const Smoothing& job);
 };
 
 }  // namespace gaussprop::simd
