@@ -68,7 +68,7 @@ void time_loop(Index count, Index dims, int degree, bool diagonal) {
   const auto points = filled(count * dims, reach / dims), ones = filled(panel_start(count), 1),
              reaches = filled(count, reach);
   const PairSide side{data(points), data(ones), data(reaches), nullptr};
-  const PairLoop loop{PairForm::whole_product,         count, dims,    0,      count, side, side,
+  const PairLoop loop{PairForm::whole_product,         count, count,   dims,   0, count, side, side,
                       diagonal ? data(ones) : nullptr, true,  nullptr, nullptr};
   const double terms = diagonal ? panel_start(count) : count * count;
   std::printf("loop %td %td %d %d %g\n", count, dims, degree, diagonal,

@@ -31,6 +31,7 @@ class alignas(64) Expectation {
 
   Index index() const noexcept { return index_; }
   Index count() const noexcept { return count_; }
+  Index filled() const noexcept { return model_->filled; }
   const Output& output() const noexcept { return *output_; }
   const simd::Sighting& points() const noexcept { return points_; }
   /// After prepare_derivatives: (s + Lambda)^-1 Lambda^1/2, which maps nu to y, the gradient of

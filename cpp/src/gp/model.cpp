@@ -54,7 +54,7 @@ void use_inputs_as_points(Model& model) {
   const Array& inputs = model.parameters.inputs;
   const auto points =
       std::make_shared<const Matrix>(pad_points(inputs.data(), inputs.shape[0], model.D));
-  model.count = points->rows();
+  model.set_count(model.parameters.inputs.shape[0]);
   model.monomials = series_monomials(model);
   for (Output& output : model.outputs) {
     output.points = points;

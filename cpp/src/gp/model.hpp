@@ -43,6 +43,8 @@ struct Model {
   Array log_likelihood;
   /// Padded points per output, inputs and outputs.
   Index count, D, E;
+  /// The points per output, without the padding.
+  Index filled;
   /// For the model of an online window, the count that it may grow to.
   Index capacity = 0;
   /// Whether the caches came from online updates, so that building them again would round
@@ -57,6 +59,11 @@ struct Model {
   /// For the series between outputs.
   Monomials monomials;
   SpareWorkspaces spare;
+
+  void set_count(Index points) noexcept {
+    filled = points;
+    count = simd::padded(points);
+  }
 
   /// The count that scratch memory must have room for.
   Index room() const noexcept { return std::max(count, capacity); }

@@ -122,7 +122,7 @@ void Window::arrange_points() noexcept {
     for (Index at = held; at < size() * E; ++at) extra[at] = extra[at - E];
     set_rows(extra, size());
   }
-  model_->count = simd::padded(size());
+  model_->set_count(size());
   pad_points(model_->parameters.inputs.data(), size(), model_->D, points_->data());
   measure_inputs(*model_);
 }

@@ -83,6 +83,7 @@ simd::PairLoop Pair::prepare(const PairOf& pair, const PairPart& part, bool deri
   };
   return {form_,
           count_,
+          i.filled(),
           products ? r : 2 * D,
           part.first_row,
           part.last_row,

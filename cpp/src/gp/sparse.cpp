@@ -155,7 +155,7 @@ void condition_sparsely(Model& model) {
             ? model.outputs[0].points
             : std::make_shared<const Matrix>(pad_points(inducing.data() + e * m * D, m, D));
   }
-  model.count = simd::padded(m);
+  model.set_count(m);
   model.monomials = series_monomials(model);
   const Matrix points = pad_points(model.parameters.inputs.data(), n, D);
   // Threads take outputs if there are enough to go round, and otherwise share each one's rows.

@@ -9,7 +9,7 @@ namespace {
 gp::Model mean_of(const gp::Model& whole, Index e) {
   gp::Model model;
   model.kind = GpKind::mean_only;
-  model.count = whole.count;
+  model.set_count(whole.filled);
   model.D = whole.D;
   model.E = 1;
   model.shortest = whole.shortest;

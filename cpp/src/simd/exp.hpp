@@ -7,12 +7,15 @@ namespace gaussprop::simd::GAUSSPROP_ISA {
 
 /// A polynomial within 2^-52 of h, or of 1 + x h, relatively, for |x| <= radius.
 struct Polynomial {
-  static constexpr int kMaxDegree = 16;
+  static constexpr int kMaxDegree = 16, kMaxDoublings = 3;
   int degree;
   double radius;
   double coefficients[kMaxDegree + 1];
   /// Those over the leading one.
   double monic[kMaxDegree + 1];
+  /// If not zero, x times the polynomial is expm1(x / 2^doublings), and this many steps
+  /// u -> u (u + 2) give expm1(x).
+  int doublings;
 };
 
 /// Chebyshev economisation: each term of a Taylor series above `degree` is traded for the lower
@@ -29,12 +32,24 @@ constexpr Polynomial economise(int degree, double radius, int skipped = 2) {
       series[k - 2 * j] -= term;
     }
   }
-  Polynomial result{degree, radius, {}, {}};
+  Polynomial result{degree, radius, {}, {}, 0};
   for (int k = 0; k <= degree; ++k) {
     result.coefficients[k] = static_cast<double>(series[k]);
     result.monic[k] = static_cast<double>(series[k] / series[degree]);
   }
   return result;
+}
+
+/// From a polynomial for 1 + x h, one that reaches 2^doublings as far.
+constexpr Polynomial doubled(Polynomial whole, int doublings) {
+  for (; whole.doublings < doublings; ++whole.doublings) {
+    whole.radius *= 2;
+    for (int k = 0; k <= whole.degree; ++k) {
+      whole.coefficients[k] /= 2 << k;
+      whole.monic[k] *= 1 << (whole.degree - k);
+    }
+  }
+  return whole;
 }
 
 /// Each radius r solves r^(d+1) / (2^d (d+3)!) = 2^-53 for degree d, rounded down.
@@ -45,12 +60,19 @@ constexpr Polynomial kPolynomials[] = {
     economise(13, 1.19), economise(14, 1.48),  economise(15, 1.8),   economise(16, 2.1)};
 
 /// For 1 + x h, where the equation has (d+2)!.
-constexpr Polynomial kWholePolynomials[] = {
-    economise(1, 3.6e-8, 1), economise(2, 2.2e-5, 1), economise(3, 0.00057, 1),
-    economise(4, 0.0041, 1), economise(5, 0.016, 1),  economise(6, 0.043, 1),
-    economise(7, 0.092, 1),  economise(8, 0.16, 1),   economise(9, 0.27, 1),
-    economise(10, 0.4, 1),   economise(11, 0.57, 1),  economise(12, 0.78, 1),
-    economise(13, 1, 1),     economise(14, 1.2, 1),   economise(15, 1.5, 1)};
+constexpr Polynomial kWholePolynomials[] = {economise(1, 3.6e-8, 1),
+                                            economise(2, 2.2e-5, 1),
+                                            economise(3, 0.00057, 1),
+                                            economise(4, 0.0041, 1),
+                                            economise(5, 0.016, 1),
+                                            economise(6, 0.043, 1),
+                                            economise(7, 0.092, 1),
+                                            economise(8, 0.16, 1),
+                                            economise(9, 0.27, 1),
+                                            economise(10, 0.4, 1),
+                                            doubled(economise(9, 0.27, 1), 1),
+                                            doubled(economise(9, 0.27, 1), 2),
+                                            doubled(economise(9, 0.27, 1), 3)};
 
 /// The cheapest polynomial that serves |x| <= bound, or null if none does.
 template <int kCount>
@@ -73,7 +95,7 @@ struct Exponential {
     constexpr Polynomial h = kPolynomials[8];
     static_assert(h.radius > kLog2High / 2);
 
-    const Vec bounded = max(x, splat(-708.0));
+    const Vec bounded = max(x, held(splat(-708.0)));
     const Vec shifted = bounded * 0x1.71547652b82fep0 + kRound;
     const Vec k = shifted - kRound;
     scale = reinterpret_cast<Vec>(reinterpret_cast<Bits>(shifted) << 52);

@@ -34,12 +34,20 @@ constexpr Index kStrip = 64;
 // Each way to make a tile's terms sets g = g(x), and for the product form x too.
 
 /// Products, where a bound on x lets a polynomial do without range reduction. If it is
-/// `monic`, the terms lack its leading coefficient, and its first step is an addition, for which
+/// `monic`, the terms lack a factor `scale`, and its first step is an addition, for which
 /// many CPUs have units to spare.
 template <PairForm form, bool monic>
 struct SmallProducts {
   static constexpr PairForm kForm = form;
   const Polynomial& h;
+  double scale;
+  /// For each doubling, two over the factor that the terms lack before it.
+  double twos[Polynomial::kMaxDoublings];
+
+  explicit SmallProducts(const Polynomial& polynomial)
+      : h(polynomial), scale(monic ? h.coefficients[h.degree] : 1) {
+    for (int step = 0; step < h.doublings; ++step, scale *= scale) twos[step] = 2 / scale;
+  }
 
   [[gnu::always_inline]] void operator()(const PairLoop& loop, Index row, Index col, Tile& g,
                                          Tile& x) const {
@@ -50,6 +58,9 @@ struct SmallProducts {
       for (int k = 0; k < kTile; ++k) g[k] = g[k] * x[k] + c[power];
     }
     for (int k = 0; k < kTile; ++k) g[k] *= form == PairForm::product ? x[k] * x[k] : x[k];
+    for (int step = 0; form == PairForm::whole_product && step < h.doublings; ++step) {
+      for (int k = 0; k < kTile; ++k) g[k] *= g[k] + twos[step];
+    }
   }
 };
 
@@ -120,24 +131,27 @@ void add_row_margins(const double* terms, Index first_col, Index cols, const Pai
   });
 }
 
-template <bool kMatrix, bool kMargins, class Terms>
-[[gnu::noinline]] Vec sum_panel(const PairLoop& loop, const PairMargins* margins, Index row,
-                                Terms terms) {
+/// Sums the first kRows of a panel. The compiler drops the work on the rest of each tile.
+template <bool kMatrix, bool kMargins, Index kRows, class Terms>
+[[gnu::noinline]] Vec sum_rows(const PairLoop& loop, const PairMargins* margins, Index row,
+                               const Terms& terms) {
   constexpr bool kLinearApart = Terms::kForm == PairForm::product;
   const Index end = kMatrix ? row + kPanel : loop.count;
+  const Index stop = !kMargins && loop.filled < end ? loop.filled : end;
   const double* matrix = kMatrix ? loop.matrix + panel_start(row) : nullptr;
   const double* next = kMatrix && loop.factor ? loop.factor + panel_start(end) : matrix;
   const double* row_weight = loop.rows.weight + row;
   double* col_sums = kMargins ? margins->work : nullptr;
   alignas(64) double strip[kMargins ? kStrip * kPanel : 1];
   Vec sums[4] = {}, row_sums[kVectors] = {};
-  for (Index first = 0, last; first < end; first = last) {
-    last = kMargins && first + kStrip < end ? first + kStrip : end;
+  for (Index first = 0, last; first < stop; first = last) {
+    last = kMargins && first + kStrip < stop ? first + kStrip : stop;
     for (Index col = first; col < last; col += kLanes) {
       Tile g, x;
       terms(loop, row, col, g, x);
 #pragma GCC unroll 8
       for (int k = 0; k < kTile; ++k) {
+        if (k % kVectors * kLanes >= kRows) continue;
         const Index c = col + k / kVectors;
         Vec weight = splat(loop.cols.weight[c]);
         if (kMatrix) {
@@ -173,6 +187,14 @@ template <bool kMatrix, bool kMargins, class Terms>
   return total;
 }
 
+template <bool kMatrix, bool kMargins, class Terms>
+Vec sum_panel(const PairLoop& loop, const PairMargins* margins, Index row, const Terms& terms) {
+  constexpr Index kShort = kMargins || kVectors == 1 ? kPanel : kPanel / 2;
+  return loop.filled - row <= kShort
+             ? sum_rows<kMatrix, kMargins, kShort>(loop, margins, row, terms)
+             : sum_rows<kMatrix, kMargins, kPanel>(loop, margins, row, terms);
+}
+
 template <bool kMatrix, bool kMargins, PairForm form>
 double sum_panels(const PairLoop& loop, const PairMargins* margins) {
   Vec total{};
@@ -192,9 +214,8 @@ double sum_panels(const PairLoop& loop, const PairMargins* margins) {
       const Polynomial* h = form == PairForm::product ? polynomial_within(kPolynomials, bound)
                                                       : polynomial_within(kWholePolynomials, bound);
       if (h && loop.shortcuts) {
-        total +=
-            (kMargins ? 1 : h->coefficients[h->degree]) *
-            sum_panel<kMatrix, kMargins>(loop, margins, row, SmallProducts<form, !kMargins>{*h});
+        const SmallProducts<form, !kMargins> terms(*h);
+        total += terms.scale * sum_panel<kMatrix, kMargins>(loop, margins, row, terms);
       } else {
         total += sum_panel<kMatrix, kMargins>(loop, margins, row, Products<form>{});
       }

@@ -21,7 +21,9 @@ struct PairSide {
 /// The sum of weight_a weight_b matrix_ab g(x_ab) over some rows a and all columns b.
 struct PairLoop {
   PairForm form;
-  Index count, dims;
+  /// The points with their padding and without it. Terms of the padding must be zero.
+  Index count, filled;
+  Index dims;
   Index first_row, last_row;  ///< Multiples of the panel size, as `count` is.
   PairSide rows, cols;
   /// A panel triangle (simd/triangles.hpp), whose columns are then the only ones; or null for ones.
