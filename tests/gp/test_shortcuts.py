@@ -80,8 +80,10 @@ def test_linear_terms_go_through_the_weights_only_where_they_keep_their_digits(s
     gp = GaussianProcess(inputs, 1 + slope * np.sin(inputs[:, 0]), 2.0, 1.0, 1 / snr)
     for mean, cov in zip(*queries(inputs, np.geomspace(1e-9, 1e-1, 17)), strict=True):
         fast, plain = run(gp, mean, cov)[1], run(gp, mean, cov, shortcuts=False)[1]
-        # Both round what they take from one, and the terms of second order in the weights.
-        floor = 1e-14 + 1e-16 * (snr * np.trace(cov) / 2.0**2) ** 2
+        # Both round what they take from one, and the terms of second order in the weights. The
+        # plain loop shows how much, by its scatter as the last bits of cov change.
+        nudged = [run(gp, mean, cov * (1 + k * 2.0**-52), shortcuts=False)[1][1] for k in range(16)]
+        floor = 1e-14 + 2 * np.ptp(nudged)
         assert fast[1] == pytest.approx(plain[1], rel=2e-11, abs=floor)
 
 
