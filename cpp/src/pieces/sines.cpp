@@ -64,8 +64,10 @@ class Sines final : public Evaluator {
       double by_phase = decay_[k] * (by_y.mean[k] * turn_[k] - by_slope * w * value_[k]);
       double by_variance = -0.5 * (by_y.mean[k] * y.mean[k] + by_slope * y.slope(i, k));
       for (Index l = 0; l < E; ++l) {
-        const Coupling c = coupling(x, k, l);
         const double weight = by_y.cov(k, l);
+        // For a Jacobian, nearly all are zero.
+        if (weight == 0) continue;
+        const Coupling c = coupling(x, k, l);
         by_phase += 2 * weight * (turn_[k] * value_[l] * c.even - value_[k] * turn_[l] * c.odd);
         by_variance -= weight * y.cov(k, l);
         by_x.cov(i, waves_[l].input) += weight * w * waves_[l].frequency *
