@@ -47,6 +47,19 @@ def loop(steps: int, smooth: bool) -> Job:
     return lambda: gaussprop.rollout(gp, *start, controls)
 
 
+def infer(T: int = 704, D: int = 20, K: int = 8, L: int = 17) -> Job:
+    response, covs = gaussprop.hrf(32 / (L - 1)), rng.uniform(0.2, 0.3, (K, D, 1)) * np.eye(D)
+    chain = gaussprop.SwitchingModel(
+        rng.normal(size=(K, D)),
+        covs,
+        response / np.linalg.norm(response),
+        np.eye(D) / 4,
+        np.log(9 * K) * np.eye(K),
+    )
+    y = chain.simulate(T).y
+    return lambda: chain.infer(y)
+
+
 JOBS: dict[str, tuple[int, Callable[[int], Job]]] = {
     "Build, points": (500, lambda n: lambda: model(n)),
     "`propagate`, points": (500, propagate),
@@ -57,6 +70,10 @@ JOBS: dict[str, tuple[int, Callable[[int], Job]]] = {
     "`fit_gp` with 100 inducing, points": (10_000, lambda n: fit(n, 100)),
     "`rollout`, steps": (100, lambda steps: loop(steps, False)),
     "`smooth_states`, steps": (1000, lambda steps: loop(steps, True)),
+    "`infer`, frames": (704, infer),
+    "`infer`, features": (20, lambda D: infer(D=D)),
+    "`infer`, states": (8, lambda K: infer(K=K)),
+    "`infer`, lags": (17, lambda L: infer(L=L)),
 }
 
 

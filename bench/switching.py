@@ -17,7 +17,7 @@ from threadpoolctl import threadpool_limits
 import gaussprop
 from results import peak_bytes, report
 from switching_peer import mean_field
-from timing import machine, seconds
+from timing import WITH_PEERS, machine, seconds
 
 SWEEPS = 20
 
@@ -80,8 +80,6 @@ def compare(case: Case) -> None:
     arguments, y, stimulus = problem(case)
     model = gaussprop.SwitchingModel(**arguments)
     posterior = model.infer(y, stimulus, method="mean_field")
-    peer_probs = mean_field(arguments, y, stimulus, posterior.iterations)[0]
-    agree = np.mean(peer_probs.argmax(axis=1) == posterior.state_probs.argmax(axis=1))
 
     def ours(sweeps: int) -> float:
         settings = {"method": "mean_field", "max_iter": sweeps, "tol": 0}
@@ -98,8 +96,13 @@ def compare(case: Case) -> None:
         gaussprop.SwitchingModel(**arguments).infer(y, stimulus, method="mean_field")
 
     sweep, memory, call = (ours(SWEEPS + 1) - ours(1)) / SWEEPS, peak_bytes(whole), seconds(whole)
-    report("mean-field sweep", case, sweep, {"Numba": (peer(SWEEPS + 1) - peer(1)) / SWEEPS})
-    peers, note = {"Numba": peer(posterior.iterations)}, f"{agree:.0%} of states agree"
+    sweep_peers, peers, note = {}, {}, ""
+    if WITH_PEERS:
+        sweep_peers = {"Numba": (peer(SWEEPS + 1) - peer(1)) / SWEEPS}
+        probs = mean_field(arguments, y, stimulus, posterior.iterations)[0]
+        agree = np.mean(probs.argmax(axis=1) == posterior.state_probs.argmax(axis=1))
+        peers, note = {"Numba": peer(posterior.iterations)}, f"{agree:.0%} of states agree"
+    report("mean-field sweep", case, sweep, sweep_peers)
     report("infer, mean field", case, call, peers, memory=memory, note=note)
 
 

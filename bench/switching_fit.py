@@ -26,7 +26,7 @@ from gaussprop.switching._workers import Threads, Workers, cluster
 from results import peak_bytes, report
 from switching import Case, problem
 from switching_peer import mean_field
-from timing import machine, seconds
+from timing import WITH_PEERS, machine, seconds
 
 ITERATIONS = 10
 
@@ -82,11 +82,19 @@ def time_iterations() -> None:
         case = Case(f"in {count} runs, {covariance}", T, D, K, S=0)
         restart = begin(case, count, covariance)
         runs, threads = restart.problem.runs, gaussprop.get_config()["threads"]
-        ours = iteration(restart, Threads(runs, threads))
-        report("EM iteration", case, ours, {"hmmlearn": peer_iteration(restart)})
+        workers = Threads(runs, threads)
+        memory, ours = peak_bytes(workers.map, expect, [restart.job()]), iteration(restart, workers)
+        peers = {"hmmlearn": peer_iteration(restart)} if WITH_PEERS else {}
+        report("EM iteration", case, ours, peers, memory=memory)
         if (count, covariance) == (8, "full"):
             fit = [y for y, _ in runs], K, restart.problem.response
-            report("fit_switching", case, seconds(gaussprop.fit_switching, [fit], budget=0))
+            memory = peak_bytes(gaussprop.fit_switching, *fit)
+            report(
+                "fit_switching",
+                case,
+                seconds(gaussprop.fit_switching, [fit], budget=0),
+                memory=memory,
+            )
 
 
 def time_cluster() -> None:
