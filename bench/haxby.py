@@ -52,10 +52,7 @@ def compare_states(raw: NDArray, labels: NDArray, tr: float, seed: int) -> None:
     def peer(K: int, covariance: str) -> NDArray:
         seeds = range(seed * RESTARTS, (seed + 1) * RESTARTS)
         fits = [
-            GaussianHMM(K, covariance, n_iter=100, random_state=s, implementation="scaling").fit(
-                X, lengths
-            )
-            for s in seeds
+            GaussianHMM(K, covariance, n_iter=100, random_state=s).fit(X, lengths) for s in seeds
         ]
         return max(fits, key=lambda fit: fit.score(X, lengths)).predict_proba(X, lengths)
 

@@ -31,6 +31,7 @@ model = switching.fit_switching(
     stimulus=events[:, None],
     covariance="tied",
     learn_response="shared",
+    tol=0.01,
 )
 design = np.column_stack([toeplitz(events, np.zeros(len(canonical))), np.ones(len(bold))])
 fir = np.linalg.lstsq(design, bold, rcond=None)[0][:-1]

@@ -1,13 +1,18 @@
 """The ways to spare work, against the plain loop over all pairs of points."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from threadpoolctl import threadpool_limits
 
-from gaussprop import GaussianProcess, _core
+from gaussprop import GaussianProcess, _core, get_config
 from reference.gp_problems import errors, problem, queries
+
+CONFIG = get_config()
+OTHER_SETS = [s for s in CONFIG["available_instruction_sets"] if s != CONFIG["instruction_set"]]
 
 
 def run(gp, mean, cov, shortcuts=True, derivatives=False):
@@ -63,6 +68,15 @@ def test_derivatives_agree_on_both_sides_of_each_switch(situation):
             # Both subtract terms of the order of signal_std**2, whose rounding is a floor.
             floor = 1e-12 * gp.signal_std.max() ** 2
             assert np.abs(ours - theirs).max() <= 1e-10 * np.abs(theirs).max() + floor
+
+
+@pytest.mark.parametrize("instruction_set", OTHER_SETS)
+def test_the_other_instruction_sets_pass_too(run_python, instruction_set):
+    files = __file__, Path(__file__).with_name("test_derivatives.py")
+    report = run_python(
+        "-m", "pytest", "-x", "-k", "not pass_too", *files, GAUSSPROP_ISA=instruction_set
+    )
+    assert f"gaussprop: {instruction_set}" in report
 
 
 def test_every_short_polynomial_agrees_with_the_full_exponential():

@@ -89,7 +89,16 @@ def fit_switching(
     """
     schedule = Schedule.checked(n_restarts, max_iter, tol, seed)
     pairs, preparation = prepared_runs(runs, stimulus, preparation, n_states)
-    problem = Problem(pairs, n_states, response, covariance, learn_response, shrinkage, noise_order)
+    problem = Problem(
+        pairs,
+        n_states,
+        response,
+        covariance,
+        learn_response,
+        shrinkage,
+        noise_order,
+        schedule.n_restarts,
+    )
     threads = Threads(pairs, _core.config()["threads"])
     with (
         nullcontext(threads) if n_jobs is None else cluster(pairs, n_jobs) as workers,

@@ -14,7 +14,8 @@ from gaussprop.switching._series import as_matrices
 from gaussprop.switching._transitions import StimulusRegression
 
 COVARIANCES = ("auto", "full", "diag", "tied")
-FEWER_FEATURES = "use fewer features, such as the components from fit_preparation"
+# A start needs no more frames than this.
+MOST_FRAMES = 20_000
 # Enough for the drifts of fMRI, at any usual time between frames.
 NOISE_ORDER = 6
 # With fewer frames than this for each entry, separate covariances tend to fit the runs' quirks.
@@ -40,6 +41,7 @@ class Problem:
         learn_response: bool | str = False,
         shrinkage: float | None = None,
         noise_order: int | None = None,
+        n_restarts: int = 1,
     ) -> None:
         self.runs, self.n_states = runs, integer(n_states, "n_states", 1)
         if covariance not in COVARIANCES:
@@ -48,6 +50,8 @@ class Problem:
         self.shrinkage = None if shrinkage is None else real_number(shrinkage, "shrinkage")
         if self.shrinkage is not None and not 0 < self.shrinkage < np.inf:
             raise ValueError(f"shrinkage must be positive and finite, got {shrinkage}")
+        response = real_array(response, "response")
+        self._require_room(len(np.atleast_1d(response)), bool(learn_response), n_restarts)
         self._measure()
         entries = self.n_states * self.n_features * (self.n_features + 1) / 2
         if covariance == "auto" and self.n_frames >= AMPLE_FRAMES * entries:
@@ -58,9 +62,17 @@ class Problem:
         stimuli = [stimulus for _, stimulus in runs if stimulus is not None]
         self.regression = StimulusRegression(stimuli) if stimuli else None
 
+    def _require_room(self, L: int, learning: bool, n_restarts: int) -> None:
+        """For the restarts' parameters, statistics and labels, and what the starts compute with."""
+        lengths, D = [len(y) for y, _ in self.runs], self.runs[0][0].shape[1]
+        T, K = sum(lengths), min(self.n_states, _core.switching.MOST_STATES)
+        statistics = (K + 1) * D * D + K * K + L * L * (1 + D * learning)
+        restarts = n_restarts * ((len(lengths) + 5) * statistics + 6 * T)
+        starts = min(T, 2 * MOST_FRAMES + max(lengths)) * (12 * D + 3 * K + 400)
+        way_out = "use fewer features, states or restarts, or shorter runs"
+        _core.require_memory(8.0 * (restarts + starts + 3 * D * (T + L * D)), "the fit", way_out)
+
     def _measure(self) -> None:
-        values, D = sum(y.size for y, _ in self.runs), self.runs[0][0].shape[1]
-        _core.require_memory(8.0 * (3 * values + 8 * D * D), "the fit", FEWER_FEATURES)
         frames = np.concatenate([y[observed(y)] for y, _ in self.runs])
         self.n_frames, self.n_features = frames.shape
         if self.n_frames < 2:
@@ -83,8 +95,8 @@ class Problem:
         if not np.all((self.spread > 1e-120) & (self.spread < 1e120)):
             raise ValueError("runs are too large or small for their variances in double precision")
 
-    def _read_response(self, response: ArrayLike, learn: bool | str) -> None:
-        D, given = self.n_features, real_array(response, "response")
+    def _read_response(self, given: FloatArray, learn: bool | str) -> None:
+        D = self.n_features
         # The core's rules for a response.
         _core.switching.Model([np.zeros((1, D)), [np.eye(D)], given, np.eye(D), [[0]], *[None] * 5])
         names: dict[Any, str] = {False: "none", True: "per_feature"}
@@ -104,7 +116,6 @@ class Problem:
         self.response = given
 
         # The response is close to `kernel`, of unit norm, times the matrix that `unmix` inverts.
-        _core.require_memory(24.0 * len(given) * D * D, "the fit", FEWER_FEATURES)
         matrices = as_matrices(given, D) * self.spread / self.spread[:, None]
         flat = matrices.reshape(len(given), -1)
         kernel = np.linalg.eigh(flat @ flat.T)[1][:, -1]

@@ -7,13 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gaussprop import _core
 from gaussprop._integers import integer
 from gaussprop.switching._arguments import real_number
 from gaussprop.switching._em import Restart, expect, fix_scale, rough_scores
 from gaussprop.switching._problem import Problem
 from gaussprop.switching._results import FitRecord, Parameters
-from gaussprop.switching._start import KINDS, MOST_FRAMES, SPLITS, Starts
+from gaussprop.switching._start import KINDS, SPLITS, Starts
 from gaussprop.switching._summaries import state_distances
 from gaussprop.switching._workers import Workers
 
@@ -38,17 +37,6 @@ class Schedule(NamedTuple):
             raise ValueError(f"tol must be zero or more, got {tol}")
         counts = integer(n_restarts, "n_restarts", 1), integer(max_iter, "max_iter", 1)
         return cls(*counts, float(tol), integer(seed, "seed", 0))
-
-
-def _require_room(problem: Problem, n_restarts: int) -> None:
-    """The restarts' parameters, statistics and labels, and what the starts compute with."""
-    K, D, L = problem.n_states, problem.n_features, len(problem.response)
-    lengths = [len(y) for y, _ in problem.runs]
-    statistics = (K + 1) * D * D + K * K + L * L * (1 + D * (problem.learning != "none"))
-    restart = (len(lengths) + 5) * statistics + 6 * sum(lengths)
-    starts = min(sum(lengths), 2 * MOST_FRAMES + max(lengths)) * (12 * D + 3 * K + 400)
-    way_out = "use fewer features, states or restarts, or shorter runs"
-    _core.require_memory(8.0 * (n_restarts * restart + starts), "the fit", way_out)
 
 
 @dataclass(eq=False)
@@ -105,7 +93,6 @@ class Search:
         tick: Callable[[], Any] = lambda: None,
     ) -> None:
         self.problem, self.schedule, self.workers, self.tick = problem, schedule, workers, tick
-        _require_room(problem, schedule.n_restarts)
         self.entered = 0
         self.least_gain = schedule.tol * problem.n_frames
         # EM cannot move a response by a whole frame, as the states would have to move with it.

@@ -77,7 +77,7 @@ def choose_n_states(
     pairs = [run for run in prepared if observed(run[0]).any()]
     if len(pairs) < 2:
         raise ValueError(f"runs must be at least 2, so that one can be held out, got {len(pairs)}")
-    options = response, covariance, learn_response, shrinkage, noise_order
+    options = response, covariance, learn_response, shrinkage, noise_order, plan.n_restarts
     Problem(pairs, counts[-1], *options)
     n_folds = min(integer(n_folds, "n_folds", 2), len(pairs))
     folds = [range(first, len(pairs), n_folds) for first in range(n_folds)]

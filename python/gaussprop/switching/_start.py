@@ -7,15 +7,13 @@ from numpy.typing import NDArray
 
 from gaussprop._arrays import FloatArray
 from gaussprop.switching._arguments import observed
-from gaussprop.switching._problem import Problem, baseline_threshold
+from gaussprop.switching._problem import MOST_FRAMES, Problem, baseline_threshold
 from gaussprop.switching._results import Parameters
 from gaussprop.switching._series import convolve, shifted
 from gaussprop.switching._transitions import prior_counts
 
 Labels = NDArray[np.intp]
 
-# A start needs no more frames than this.
-MOST_FRAMES = 20_000
 # The deconvolution expects the activity to keep this correlation over the response's smoothness.
 PERSISTENCE = 0.7
 # Where nothing tells, a mean of more standard deviations than this is taken for a baseline.
