@@ -3,7 +3,7 @@
 from numpy.typing import ArrayLike
 
 from gaussprop import _core
-from gaussprop._moments import Gradient, Moments
+from gaussprop._moments import Gradient, Jacobians, Moments
 from gaussprop._storage import Storable
 
 
@@ -23,6 +23,14 @@ class Propagating(Storable):
             noise: Whether the covariance includes the noise, as `noise_std**2` on its diagonal.
         """
         return Moments(*self._core.propagate(mean, cov, noise))
+
+    def jacobians(self, mean: ArrayLike, cov: ArrayLike, *, noise: bool = True) -> Jacobians:
+        """As `propagate`, with the derivative of each moment by `mean` and by `cov`.
+
+        A piece takes a `vjp` for each entry.
+        """
+        result = self._core.jacobians(mean, cov, noise)
+        return Jacobians(Moments(*result[0]), *result[1:])
 
     def vjp(
         self,

@@ -337,7 +337,7 @@ class Frames {
     };
 
     const int former = f_.modes[t].state;
-    const double reach = f_.scores ? kInfinity : kNegligible;
+    const double reach = f_.scores ? kInfinity : kNegligibleState;
     int best = former;
     double top = evaluate(former), second = -kInfinity;
     for (int k = 0; k < K_; ++k) {
@@ -347,7 +347,7 @@ class Frames {
       best = value > top ? k : best;
       top = value > top ? value : top;
     }
-    return {best, !(second - top > -kNegligible)};
+    return {best, !(second - top > -kNegligibleState)};
   }
 
   /// Sets q(x_t) from the scores, and returns its change.
@@ -359,7 +359,7 @@ class Frames {
     const double top = scores[mode.state];
     Vec total{}, change{};
     for (Index k = 0; k < slots_; k += kLanes) {
-      const Vec weight = exp_above(load(scores + k) - top, -kNegligible);
+      const Vec weight = exp_above(load(scores + k) - top, -kNegligibleState);
       store(weights + k, weight);
       total += weight;
     }

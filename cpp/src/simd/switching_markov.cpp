@@ -52,7 +52,7 @@ bool log_softmax(double* logits, Index count, Index states) {
     for (Index i = 0; i < rows; ++i) {
       Vec total{};
       for (Index j = i * slots; j < (i + 1) * slots; j += kLanes) {
-        total += exp_above(load(logits + j) - tops[i], -2 * kNegligible);
+        total += exp_above(load(logits + j) - tops[i], -2 * kNegligibleState);
       }
       totals[i] = sum(total);
     }

@@ -12,7 +12,7 @@ namespace gaussprop::simd {
 constexpr double kForbidden = -1e300;
 
 /// A state whose log probability is this far below the best is lost in rounding: exp(-40) < 2^-57.
-constexpr double kNegligible = 40;
+constexpr double kNegligibleState = 40;
 
 /// The hidden chain of one run.
 struct Chain {

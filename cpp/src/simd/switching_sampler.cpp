@@ -206,7 +206,7 @@ class Chains {
       gain += likelihood_gain(t, step, least(p_.reach, n - 1 - i));
     }
 
-    const Mask accepted = changes & (uniform <= exp_above(min(gain, Vec{}), -kNegligible));
+    const Mask accepted = changes & (uniform <= exp_above(min(gain, Vec{}), -kNegligibleState));
     if (!any(accepted)) return;
     for (Index i = 0; i < n; ++i) {
       if (!any(accepted & (proposed_[i] != x_[start + i]))) continue;
@@ -366,11 +366,12 @@ class Chains {
     Vec top = splat(-__builtin_inf());
     // The present label is the likeliest to set a high bar for the rest.
     for (Index i = 0, k = static_cast<Index>(x_[t][0]); i < K_; ++i, k = k + 1 < K_ ? k + 1 : 0) {
-      scores_[k] = score(k, scores_[k], top - kNegligible);
+      scores_[k] = score(k, scores_[k], top - kNegligibleState);
       top = max(top, scores_[k]);
     }
     Vec total{};
-    for (Index k = 0; k < K_; ++k) total += scores_[k] = exp_above(scores_[k] - top, -kNegligible);
+    for (Index k = 0; k < K_; ++k)
+      total += scores_[k] = exp_above(scores_[k] - top, -kNegligibleState);
 
     const Vec scale = 1.0 / total;
     Vec left = random_.uniform();

@@ -7,7 +7,6 @@ from numpy.typing import ArrayLike
 from gaussprop import _core
 from gaussprop._arrays import FloatArray
 from gaussprop._core import Record
-from gaussprop._moments import Jacobians, Moments
 from gaussprop._propagating import Propagating
 
 Approximation = Literal["variational", "fitc"]
@@ -93,11 +92,6 @@ class GaussianProcess(Propagating, kind="gaussian_process"):
             inducing_noise_var,
             _core.gp.Kind.exact if inducing_inputs is None else kind,
         )
-
-    def jacobians(self, mean: ArrayLike, cov: ArrayLike, *, noise: bool = True) -> Jacobians:
-        """As `propagate`, with the derivative of each moment by `mean` and by `cov`."""
-        result = self._core.jacobians(mean, cov, noise)
-        return Jacobians(Moments(*result[0]), *result[1:])
 
     def predict(self, x: ArrayLike, *, noise: bool = True) -> Prediction:
         """The posterior mean and variance at known points `x`, of shape (..., D).

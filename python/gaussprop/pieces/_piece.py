@@ -9,7 +9,6 @@ from numpy.typing import ArrayLike
 from gaussprop import _core
 from gaussprop._arrays import FloatArray, real_array
 from gaussprop._core import Record
-from gaussprop._moments import Jacobians, Moments
 from gaussprop._propagating import Propagating
 from gaussprop._storage import Storable
 from gaussprop.gp import GaussianProcess, OnlineGaussianProcess, Prediction
@@ -58,11 +57,6 @@ class Piece(Propagating):
         changed = object.__new__(type(self))
         changed.__dict__.update(self.__dict__, _core=self._core.with_parameters(parameters))
         return changed
-
-    def jacobians(self, mean: ArrayLike, cov: ArrayLike, *, noise: bool = True) -> Jacobians:
-        """As `propagate`, with each moment's derivatives. It takes a `vjp` for each entry."""
-        result = self._core.jacobians(mean, cov, noise)
-        return Jacobians(Moments(*result[0]), *result[1:])
 
     def predict(self, x: ArrayLike, *, noise: bool = True) -> Prediction:
         """The mean and variance at known points `x`, of shape (..., D)."""

@@ -1,8 +1,8 @@
 """The search for the likeliest model: restarts compete, and the winner is challenged."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from itertools import cycle, islice, product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -93,7 +93,7 @@ class Search:
         tick: Callable[[], Any] = lambda: None,
     ) -> None:
         self.problem, self.schedule, self.workers, self.tick = problem, schedule, workers, tick
-        self.entered = 0
+        self.generators = (np.random.default_rng([schedule.seed, i]) for i in itertools.count())
         self.least_gain = schedule.tol * problem.n_frames
         # EM cannot move a response by a whole frame, as the states would have to move with it.
         delays, step = [0], max(1, round(problem.smoothness))
@@ -116,15 +116,12 @@ class Search:
             converged, marks, scores, firsts, None
         )
 
-    def _generator(self) -> np.random.Generator:
-        self.entered += 1
-        return np.random.default_rng([self.schedule.seed, self.entered - 1])
-
     def _restarts(self) -> list[Entrant]:
         entrants = []
         for i in range(self.schedule.n_restarts):
             number, which = divmod(i, len(self.starts))
-            starts, covariance, rng = self.starts[which], self.problem.covariance, self._generator()
+            starts, covariance = self.starts[which], self.problem.covariance
+            rng = next(self.generators)
             if covariance == "auto":
                 covariance = "full" if KINDS[number % len(KINDS)] == "covariance" else "tied"
             start = starts.start(starts.labels(number, rng))
@@ -194,9 +191,9 @@ class Search:
         kept, freed = divmod(int(losses.argmin()), K)
         labels[labels == freed] = kept
         largest = np.argsort(-np.bincount(labels, minlength=K), kind="stable")[: K - 1]
-        rivals = []
-        for state, kind in islice(cycle(product(largest, SPLITS)), count):
-            rng = self._generator()
+        rivals, splits = [], itertools.cycle(itertools.product(largest, SPLITS))
+        for state, kind in itertools.islice(splits, count):
+            rng = next(self.generators)
             start = starts.start(np.where(starts.split(labels, state, kind, rng), freed, labels))
             restart = Restart(self.problem, start, best.restart.covariance, rng)
             if best.restart.colour:

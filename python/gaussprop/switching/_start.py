@@ -1,5 +1,6 @@
 """Starting points for EM: a deconvolution, clusters of it, and least squares on those."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -156,7 +157,7 @@ class Starts:
             return self._cluster(driven + 0.05 * z, rng, adapt=False)
         kind = KINDS[number % len(KINDS)]
         if kind == "covariance":
-            return self._cluster(self._local_covariances(), rng, adapt=False)
+            return self._cluster(self._local_covariances, rng, adapt=False)
         if kind == "plain":
             return self._cluster(z, rng, adapt=False)
         if kind == "recurring":
@@ -172,7 +173,7 @@ class Starts:
         if np.sum(inside & self.visible) < 2:
             return np.zeros_like(inside)
         if kind == "covariance":
-            points = self._local_covariances()
+            points = self._local_covariances
         else:
             z = self.activity - _group_means(self.activity, labels)
             z = z - self._smooth(z, 12)
@@ -194,6 +195,7 @@ class Starts:
             lambda run: convolve(window, np.pad(run, ((0, half), (0, 0))))[half:], values
         )
 
+    @cached_property
     def _local_covariances(self) -> Any:
         """Each frame's recent second moments, for states that differ in covariance alone."""
         z = self.activity
@@ -228,7 +230,7 @@ class Starts:
         floor = problem.floor(total * np.outer(units, units)) / self.seen.sum()
         shared = self._activity_share(residual)
         noise = (total - shared) * np.outer(units, units) + floor
-        covs = self._by_state(shared, members) * np.outer(units, units) + floor
+        covs = self._by_state(shared, labels) * np.outer(units, units) + floor
 
         counts = prior_counts(K) + members[:-1].T @ members[1:]
         regression = problem.regression
@@ -245,12 +247,13 @@ class Starts:
             None,
         )
 
-    def _by_state(self, shared: FloatArray, members: FloatArray) -> Any:
+    def _by_state(self, shared: FloatArray, labels: Labels) -> Any:
         """`shared`, reshaped for each state as its deconvolved frames differ from the rest."""
-        sizes, D = members.sum(axis=0), len(shared)
-        gaps = self.activity - members @ (members.T @ self.activity / np.maximum(sizes, 1)[:, None])
+        K, D = self.problem.n_states, len(shared)
+        sizes = np.bincount(labels, minlength=K)
+        gaps = self.activity - _group_means(self.activity, labels)
         gaps = gaps @ _whitening(gaps.T @ gaps / len(gaps))
         values, axes = np.linalg.eigh(shared)
         root = axes * np.sqrt(np.maximum(values, 0)) @ axes.T
-        own = np.array([gaps[inside > 0].T @ gaps[inside > 0] for inside in members.T])
+        own = np.array([gaps[labels == k].T @ gaps[labels == k] for k in range(K)])
         return root @ ((own + 10 * D * np.eye(D)) / (sizes + 10 * D)[:, None, None]) @ root
