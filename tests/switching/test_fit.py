@@ -304,7 +304,7 @@ def test_the_statistics_are_the_posterior_expectations():
     exact, mode = exact_posterior(model, y), _core.switching.Learning.__members__["per_feature"]
     chains = [(seed, np.empty(0)) for seed in range(1500)]
     for _ in range(3):
-        results = _core.switching.expect(model._parameters, [(y, None)] * 1500, chains, mode, 0, 0)
+        results = _core.switching.expect(model._parameters, [(y, None)] * 1500, chains, mode, 0)
         chains = [result[1:] for result in results]
     counts, deviations, _, first, pairs, marks, *_, lagged, _ = (
         np.mean(sums, axis=0) for sums in zip(*(result[0] for result in results), strict=True)

@@ -7,19 +7,13 @@
 // The E-step of stochastic EM for the switching model.
 namespace gaussprop {
 
+/// Which responses the statistics must be able to re-estimate.
 enum class ResponseLearning {
   none,
   /// `response` has one axis.
   shared,
   /// `response` has two axes, and `noise_cov` is diagonal.
   per_feature,
-};
-
-/// What the statistics must be able to re-estimate, beyond the usual.
-struct Learning {
-  ResponseLearning response = ResponseLearning::none;
-  /// P, the highest order of the noise.
-  Index noise_order = 0;
 };
 
 /// Sums over one run's frames, averaged over draws from its posterior. Those of several runs add.
@@ -31,8 +25,8 @@ struct SwitchingStatistics {
   /// With e the noise's innovations, and c those of the L series that mark frame l (the last marks
   /// all later frames too): the sums of c c', c e' and e e', (L, L), (L, D) and (D, D).
   Array marks, noise, noise_squares;
-  /// For lags 0 to P, in units of the noise's covariance: of its squared change over that many
-  /// frames, or at lag 0 of its square, and of 1. The noise in gaps is drawn too.
+  /// For lags 0 to the noise's order, in units of the noise's covariance: of its squared change
+  /// over that many frames, or at lag 0 of its square, and of 1. The noise in gaps is drawn too.
   Array variogram, variogram_pairs;
   /// With a the innovations of the last L values of one feature of z, in units of the noise: the
   /// sums of a a' and of a e, (D, L, L) and (D, L). If the response is shared, only the sums over D
@@ -58,7 +52,7 @@ struct SwitchingChains {
 std::vector<SwitchingStatistics> expect(const SwitchingParameters& parameters,
                                         const std::vector<Run>& runs,
                                         std::vector<SwitchingChains>& chains,
-                                        const Learning& learning, int threads);
+                                        ResponseLearning learning, int threads);
 
 /// A quick estimate of each run's log p(y), from chains that `expect` has moved.
 std::vector<double> rough_scores(const SwitchingParameters& parameters,

@@ -134,8 +134,7 @@ std::vector<double> score_roughly(const py::sequence& given, const Runs& pairs,
 
 /// For each run: its statistics, and its chains' next seed and labels.
 py::list expect_runs(const py::sequence& given, const Runs& pairs, const States& states,
-                     ResponseLearning response, Index noise_order, int threads) {
-  const Learning learning{response, noise_order};
+                     ResponseLearning learning, int threads) {
   Arguments arguments;
   const SwitchingParameters parameters = read_parameters(arguments, given);
   const std::vector<Run> runs = read_runs(arguments, pairs);

@@ -22,7 +22,7 @@ Paths labels(const SwitchingChains& state, Index frames) {
 }
 
 SwitchingStatistics step(const Sites& sites, const Run& run, SwitchingChains& state,
-                         const Learning& learning) {
+                         ResponseLearning learning) {
   const Index T = run.y.shape[0], lanes = Chains::lanes();
   const bool cold = state.labels.empty();
   const CollapsedRun collapsed(sites, run);
@@ -102,15 +102,10 @@ auto map_runs(const Parameters& parameters, bool rotate, const std::vector<Run>&
 std::vector<SwitchingStatistics> expect(const SwitchingParameters& given,
                                         const std::vector<Run>& runs,
                                         std::vector<SwitchingChains>& chains,
-                                        const Learning& learning, int threads) {
+                                        ResponseLearning learning, int threads) {
   using namespace switching;
-  if (learning.noise_order < 0 || learning.noise_order > SwitchingLimits::noise_order) {
-    Status::invalid("noise_order must be from 0 to %td, got %td", SwitchingLimits::noise_order,
-                    learning.noise_order)
-        .raise();
-  }
   return map_runs(
-      Parameters(given), learning.response != ResponseLearning::per_feature, runs, chains, threads,
+      Parameters(given), learning != ResponseLearning::per_feature, runs, chains, threads,
       [&](const Sites& sites, Index i) { return step(sites, runs[i], chains[i], learning); });
 }
 

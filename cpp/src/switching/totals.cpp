@@ -17,7 +17,7 @@ Eigen::Map<Matrix> square(Array& stack, Index i) {
 
 }  // namespace
 
-Totals::Totals(const Sites& sites, const Learning& learning, std::uint64_t seed)
+Totals::Totals(const Sites& sites, ResponseLearning learning, std::uint64_t seed)
     : split_(sites.split()),
       whitening_(sites.whitening()),
       observed_(sites.observed()),
@@ -25,8 +25,8 @@ Totals::Totals(const Sites& sites, const Learning& learning, std::uint64_t seed)
       D_(split_.parameters.features),
       L_(split_.parameters.response.shape[0]),
       T_(static_cast<Index>(observed_.size())),
-      P_(learning.noise_order),
-      learn_response_(learning.response != ResponseLearning::none),
+      P_(split_.parameters.noise_order()),
+      learn_response_(learning != ResponseLearning::none),
       random_(seed),
       sums_{Array({K_}),
             Array({K_, D_}),
@@ -38,7 +38,6 @@ Totals::Totals(const Sites& sites, const Learning& learning, std::uint64_t seed)
             Array({D_, D_}),
             Array({P_ + 1}),
             Array({P_ + 1}),
-
             Array({learn_response_ ? D_ : 0, L_, L_}),
             Array({learn_response_ ? D_ : 0, L_})},
       sorted_(D_, T_),

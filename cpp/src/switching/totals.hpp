@@ -10,7 +10,7 @@ namespace gaussprop::switching {
 class Totals {
  public:
   /// `sites` outlives this.
-  Totals(const Sites& sites, const Learning& learning, std::uint64_t seed);
+  Totals(const Sites& sites, ResponseLearning learning, std::uint64_t seed);
 
   /// A draw of the states, the activity and the noise's innovations, in the sampler's basis.
   void add(const Eigen::Ref<const Eigen::VectorXi>& x, const Chains::Field& z,

@@ -59,7 +59,6 @@ def expect(
     runs: _Runs,
     chains: Sequence[tuple[int, NDArray[Any]]],
     learning: Learning,
-    noise_order: int,
     threads: int,
     /,
 ) -> list[tuple[list[FloatArray], int, NDArray[np.intc]]]: ...

@@ -47,13 +47,13 @@ Chains = tuple[int, NDArray[Any]]
 
 
 def expect(
-    shared: tuple[Parameters, str, int], runs: Sequence[Run], chains: Sequence[Chains], threads: int
+    shared: tuple[Parameters, str], runs: Sequence[Run], chains: Sequence[Chains], threads: int
 ) -> list[tuple[list[FloatArray], Chains]]:
     """The E-step: each run's statistics, and its chains after it."""
-    parameters, learning, noise_order = shared
+    parameters, learning = shared
     mode = _core.switching.Learning.__members__[learning]
     small = np.min_scalar_type(len(parameters.means))
-    results = _core.switching.expect(parameters, runs, chains, mode, noise_order, threads)
+    results = _core.switching.expect(parameters, runs, chains, mode, threads)
     return [(sums, (seed, labels.astype(small))) for sums, seed, labels in results]
 
 
@@ -110,8 +110,7 @@ class Restart:
 
     def job(self) -> Job:
         """What `expect` needs for the next iteration."""
-        order = self.problem.noise_order if self.colour else 0
-        return (self.parameters, self.learning, order), self.chains
+        return (self.parameters, self.learning), self.chains
 
     def maximise(self, results: Sequence[tuple[list[FloatArray], Chains]]) -> None:
         """The M-step, from what `expect` gave."""
