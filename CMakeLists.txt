@@ -39,7 +39,7 @@ target_compile_definitions(
 target_compile_definitions(gaussprop_internal INTERFACE Eigen=gaussprop_Eigen)
 
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS cpp/src/*.cpp)
-file(GLOB kernel_sources CONFIGURE_DEPENDS cpp/src/simd/*.cpp)
+file(GLOB kernel_sources CONFIGURE_DEPENDS cpp/src/*/kernels/*.cpp)
 list(REMOVE_ITEM core_sources ${kernel_sources})
 
 # The core's objects are the same in every kind of library. What is exported is settled at linking.

@@ -5,7 +5,7 @@
 #include <cstdio>
 #include <vector>
 
-#include "simd/pairs.cpp"
+#include "gp/kernels/pairs.cpp"
 
 using namespace gaussprop::simd;
 using namespace gaussprop::simd::GAUSSPROP_ISA;

@@ -5,20 +5,22 @@ from gaussprop._config import __version__, get_config, show_config
 from gaussprop._moments import Gradient, Jacobians, Moments
 from gaussprop._storage import load
 from gaussprop._warnings import ConvergenceWarning
-from gaussprop.dynamics import (
+from gaussprop.control import (
     ChanceConstraints,
-    Dynamics,
     ExpectedCost,
-    Filter,
     Plan,
     Planner,
     PolicySearch,
+    expected_cost,
+    optimise_policy,
+)
+from gaussprop.dynamics import (
+    Dynamics,
+    Filter,
     StateEstimates,
     Trajectory,
-    expected_cost,
     filter_states,
     fit_dynamics,
-    optimise_policy,
     plot_learning_curve,
     plot_trajectory,
     resample_log,

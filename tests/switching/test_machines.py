@@ -31,8 +31,8 @@ def assert_identical(posterior, expected):
 
 @pytest.mark.parametrize("instruction_set", OTHER_SETS)
 def test_the_other_instruction_sets_pass_too(run_python, instruction_set):
-    files = [Path(__file__).with_name(f"test_{name}.py") for name in ("mean_field", "compat")]
-    files.append(Path(__file__).with_name("test_posterior.py"))
+    files = [Path(__file__).with_name(f"test_{name}.py") for name in ("mean_field", "posterior")]
+    files.append(Path(__file__).parents[1] / "compat" / "test_switching.py")
     quick = "not fresh and not recorded_exact and not shorter"
     report = run_python("-m", "pytest", "-x", "-k", quick, *files, GAUSSPROP_ISA=instruction_set)
     assert f"gaussprop: {instruction_set}" in report

@@ -1,11 +1,11 @@
 #include <algorithm>
 
 #include "base/checks.hpp"
-#include "base/interrupt.hpp"
-#include "base/parallel.hpp"
 #include "compat/gp_arguments.hpp"
 #include "compat/shapes.hpp"
 #include "gp/propagation.hpp"
+#include "platform/interrupt.hpp"
+#include "platform/parallel.hpp"
 
 namespace gaussprop::compat {
 namespace {

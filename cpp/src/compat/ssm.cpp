@@ -1,8 +1,8 @@
 #include <algorithm>
 
-#include "base/parallel.hpp"
 #include "compat/shapes.hpp"
 #include "compat/ssm_problem.hpp"
+#include "platform/parallel.hpp"
 #include "switching/mean_field.hpp"
 
 namespace gaussprop::compat {

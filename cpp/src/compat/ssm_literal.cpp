@@ -4,9 +4,9 @@
 #include <limits>
 
 #include "base/checks.hpp"
-#include "base/interrupt.hpp"
 #include "compat/shapes.hpp"
 #include "compat/ssm_problem.hpp"
+#include "platform/interrupt.hpp"
 #include "switching/response.hpp"
 #include "switching/transitions.hpp"
 

@@ -2,9 +2,9 @@
 
 #include <vector>
 
-#include "base/dense.hpp"
 #include "gaussprop/compat_switching.hpp"
 #include "gaussprop/switching.hpp"
+#include "linalg/dense.hpp"
 
 namespace gaussprop::compat {
 

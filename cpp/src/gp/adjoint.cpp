@@ -3,7 +3,7 @@
 #include <stdexcept>
 
 #include "gp/exact.hpp"
-#include "simd/rbf.hpp"
+#include "gp/kernels/rbf.hpp"
 
 namespace gaussprop::gp {
 

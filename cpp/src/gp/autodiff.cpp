@@ -1,10 +1,10 @@
 #include <algorithm>
 #include <cmath>
 
-#include "base/parallel.hpp"
-#include "base/small.hpp"
 #include "gaussprop/gp_autodiff.hpp"
 #include "gp/model.hpp"
+#include "linalg/small.hpp"
+#include "platform/parallel.hpp"
 
 namespace gaussprop {
 

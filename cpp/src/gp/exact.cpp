@@ -4,10 +4,10 @@
 #include <cmath>
 #include <limits>
 
-#include "base/interrupt.hpp"
-#include "base/parallel.hpp"
 #include "gaussprop/gp_likelihood.hpp"
-#include "simd/rbf.hpp"
+#include "gp/kernels/rbf.hpp"
+#include "platform/interrupt.hpp"
+#include "platform/parallel.hpp"
 
 namespace gaussprop::gp {
 namespace {

@@ -2,8 +2,8 @@
 
 #include "gaussprop/moments.hpp"
 #include "gp/adjoint.hpp"
+#include "gp/kernels/points.hpp"
 #include "gp/spread.hpp"
-#include "simd/points.hpp"
 
 namespace gaussprop::gp {
 

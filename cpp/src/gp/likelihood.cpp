@@ -3,12 +3,12 @@
 #include <limits>
 
 #include "base/checks.hpp"
-#include "base/parallel.hpp"
 #include "gaussprop/gp_likelihood.hpp"
 #include "gp/exact.hpp"
+#include "gp/kernels/rbf.hpp"
 #include "gp/parameters.hpp"
 #include "gp/sparse.hpp"
-#include "simd/rbf.hpp"
+#include "platform/parallel.hpp"
 
 // The targets have covariance signal_std^2 C, and r = noise_std / signal_std. With
 // alpha = C^-1 (y - prior_mean) / signal_std, the derivative of the log density by C is G / 2, for

@@ -6,11 +6,11 @@
 #include <vector>
 
 #include "base/buffer.hpp"
-#include "base/dense.hpp"
 #include "gaussprop/gp.hpp"
 #include "gp/monomials.hpp"
 #include "gp/spare.hpp"
 #include "gp/triangle.hpp"
+#include "linalg/dense.hpp"
 
 namespace gaussprop::gp {
 

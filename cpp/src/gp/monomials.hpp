@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "gaussprop/array.hpp"
-#include "simd/powers.hpp"
+#include "gp/kernels/powers.hpp"
 
 namespace gaussprop::gp {
 

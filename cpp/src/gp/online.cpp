@@ -5,12 +5,12 @@
 #include <limits>
 
 #include "base/checks.hpp"
-#include "base/interrupt.hpp"
-#include "base/parallel.hpp"
 #include "gaussprop/gp_online.hpp"
 #include "gp/exact.hpp"
+#include "gp/kernels/rbf.hpp"
 #include "gp/series.hpp"
-#include "simd/rbf.hpp"
+#include "platform/interrupt.hpp"
+#include "platform/parallel.hpp"
 
 namespace gaussprop {
 namespace gp {

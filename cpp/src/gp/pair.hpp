@@ -1,7 +1,7 @@
 #pragma once
 
 #include "gp/expectation.hpp"
-#include "simd/pairs.hpp"
+#include "gp/kernels/pairs.hpp"
 
 namespace gaussprop::gp {
 

@@ -5,13 +5,13 @@
 
 #include "base/arena.hpp"
 #include "base/checks.hpp"
-#include "base/denormals.hpp"
-#include "base/interrupt.hpp"
-#include "base/parallel.hpp"
-#include "base/signal.hpp"
-#include "base/small.hpp"
+#include "gp/kernels/rbf.hpp"
 #include "gp/variance.hpp"
-#include "simd/rbf.hpp"
+#include "linalg/small.hpp"
+#include "platform/denormals.hpp"
+#include "platform/interrupt.hpp"
+#include "platform/parallel.hpp"
+#include "platform/signal.hpp"
 
 namespace gaussprop {
 namespace {

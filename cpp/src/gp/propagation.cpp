@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "base/denormals.hpp"
-#include "base/interrupt.hpp"
-#include "base/parallel.hpp"
+#include "platform/denormals.hpp"
+#include "platform/interrupt.hpp"
+#include "platform/parallel.hpp"
 
 namespace gaussprop::gp {
 

@@ -2,9 +2,9 @@
 
 #include <vector>
 
-#include "base/signal.hpp"
 #include "gp/pair.hpp"
 #include "gp/series.hpp"
+#include "platform/signal.hpp"
 
 namespace gaussprop::gp {
 

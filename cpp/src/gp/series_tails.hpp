@@ -2,8 +2,8 @@
 
 #include <vector>
 
-#include "base/gaussian_input.hpp"
 #include "gp/model.hpp"
+#include "linalg/gaussian_input.hpp"
 
 namespace gaussprop::gp {
 

@@ -4,12 +4,12 @@
 #include <cmath>
 #include <limits>
 
-#include "base/interrupt.hpp"
-#include "base/parallel.hpp"
 #include "gaussprop/gp_likelihood.hpp"
 #include "gp/exact.hpp"
+#include "gp/kernels/rbf.hpp"
 #include "gp/series.hpp"
-#include "simd/rbf.hpp"
+#include "platform/interrupt.hpp"
+#include "platform/parallel.hpp"
 
 namespace gaussprop::gp {
 

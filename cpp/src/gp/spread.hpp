@@ -2,9 +2,9 @@
 
 #include <utility>
 
-#include "base/gaussian_input.hpp"
+#include "gp/kernels/spreads.hpp"
 #include "gp/model.hpp"
-#include "simd/spreads.hpp"
+#include "linalg/gaussian_input.hpp"
 
 namespace gaussprop::gp {
 

@@ -1,12 +1,12 @@
 #pragma once
 
 #include "base/buffer.hpp"
-#include "base/dense.hpp"
-#include "simd/triangles.hpp"
+#include "gp/kernels/triangles.hpp"
+#include "linalg/dense.hpp"
 
 namespace gaussprop::gp {
 
-/// A panel triangle (simd/triangles.hpp), or nothing.
+/// A panel triangle (gp/kernels/triangles.hpp), or nothing.
 class Triangle {
  public:
   enum class Form { factor, weights };

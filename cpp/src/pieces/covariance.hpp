@@ -1,6 +1,6 @@
 #pragma once
 
-#include "base/gaussian_input.hpp"
+#include "linalg/gaussian_input.hpp"
 #include "pieces/packed.hpp"
 
 namespace gaussprop::pieces {

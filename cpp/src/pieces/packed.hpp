@@ -2,7 +2,7 @@
 
 #include <type_traits>
 
-#include "base/dense.hpp"
+#include "linalg/dense.hpp"
 
 // Pieces hand each other moments packed into one array: a mean (E,), a covariance (E, E) and a
 // slope (D, E), row-major. So one piece's result begins with the next one's input. Cotangents and

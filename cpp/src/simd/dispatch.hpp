@@ -2,11 +2,11 @@
 
 #include <cstddef>
 
-#include "base/isa.hpp"
+#include "platform/isa.hpp"
 
-// Every .cpp file in this folder is compiled once per instruction set, and publishes its kernels
-// as a table of function pointers. Only pointers, sizes and plain structs of them cross that
-// boundary. A kernel source keeps its code in the namespace simd::GAUSSPROP_ISA and calls no
+// Every .cpp file in a kernels folder is compiled once per instruction set, and publishes its
+// kernels as a table of function pointers. Only pointers, sizes and plain structs of them cross
+// that boundary. A kernel source keeps its code in the namespace simd::GAUSSPROP_ISA and calls no
 // inline function from outside it: the linker would keep one copy for all sets.
 namespace gaussprop::simd {
 

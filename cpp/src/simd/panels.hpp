@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/sizes.hpp"
-#include "simd/points.hpp"
+#include "gp/kernels/points.hpp"
 #include "simd/vec.hpp"
 
 // Building blocks for kernels over panel arrays. For kernel sources only.

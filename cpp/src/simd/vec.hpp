@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "base/denormals.hpp"
+#include "platform/denormals.hpp"
 #include "simd/dispatch.hpp"
 
 // The native vector of the instruction set being compiled. For kernel sources only.

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "simd/switching_sampler.hpp"
+#include "switching/kernels/sampler.hpp"
 #include "switching/split.hpp"
 #include "switching/whitening.hpp"
 

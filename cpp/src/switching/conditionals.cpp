@@ -5,8 +5,8 @@
 #include <limits>
 
 #include "base/checks.hpp"
-#include "base/interrupt.hpp"
-#include "base/parallel.hpp"
+#include "platform/interrupt.hpp"
+#include "platform/parallel.hpp"
 #include "switching/covariance.hpp"
 
 namespace gaussprop::switching {

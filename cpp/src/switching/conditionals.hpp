@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "simd/switching_field.hpp"
+#include "switching/kernels/field.hpp"
 #include "switching/response.hpp"
 
 namespace gaussprop::switching {

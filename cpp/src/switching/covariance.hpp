@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "base/dense.hpp"
+#include "linalg/dense.hpp"
 
 // Checks and factors of symmetric matrices. Each verdict is the same in any units.
 namespace gaussprop::switching {

@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "base/checks.hpp"
-#include "base/interrupt.hpp"
+#include "platform/interrupt.hpp"
 #include "switching/covariance.hpp"
 
 namespace gaussprop::switching {

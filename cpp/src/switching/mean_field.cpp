@@ -6,8 +6,8 @@
 #include <numeric>
 
 #include "base/checks.hpp"
-#include "base/interrupt.hpp"
-#include "base/parallel.hpp"
+#include "platform/interrupt.hpp"
+#include "platform/parallel.hpp"
 #include "switching/covariance.hpp"
 
 namespace gaussprop::switching {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
-#include "base/parallel.hpp"
 #include "gaussprop/status.hpp"
+#include "platform/parallel.hpp"
 #include "switching/evidence.hpp"
 #include "switching/markov.hpp"
 #include "switching/mean_field.hpp"

@@ -5,7 +5,7 @@
 #include <numeric>
 
 #include "base/checks.hpp"
-#include "base/parallel.hpp"
+#include "platform/parallel.hpp"
 #include "switching/covariance.hpp"
 #include "switching/stack.hpp"
 #include "switching/whitening.hpp"

@@ -3,8 +3,8 @@
 #include <string>
 #include <vector>
 
-#include "base/dense.hpp"
 #include "gaussprop/switching.hpp"
+#include "linalg/dense.hpp"
 
 namespace gaussprop::switching {
 

@@ -4,8 +4,8 @@
 #include <cmath>
 
 #include "base/checks.hpp"
-#include "base/interrupt.hpp"
-#include "base/parallel.hpp"
+#include "platform/interrupt.hpp"
+#include "platform/parallel.hpp"
 #include "switching/covariance.hpp"
 
 // Each way finds -2 log p(y | x), less the part that the noise alone gives.

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "simd/switching_field.hpp"
+#include "switching/kernels/field.hpp"
 #include "switching/parameters.hpp"
 #include "switching/stack.hpp"
 

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "base/checks.hpp"
-#include "base/parallel.hpp"
+#include "platform/parallel.hpp"
 #include "switching/covariance.hpp"
 #include "switching/markov.hpp"
 

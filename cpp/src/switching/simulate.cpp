@@ -1,8 +1,8 @@
 #include "switching/simulate.hpp"
 
 #include "base/checks.hpp"
-#include "base/interrupt.hpp"
-#include "base/parallel.hpp"
+#include "platform/interrupt.hpp"
+#include "platform/parallel.hpp"
 #include "switching/random.hpp"
 #include "switching/whitening.hpp"
 

@@ -1,8 +1,8 @@
 #include "switching/sites.hpp"
 
 #include "base/checks.hpp"
-#include "base/interrupt.hpp"
-#include "base/parallel.hpp"
+#include "platform/interrupt.hpp"
+#include "platform/parallel.hpp"
 #include "switching/covariance.hpp"
 
 namespace gaussprop::switching {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/interrupt.hpp"
+#include "platform/interrupt.hpp"
 #include "switching/covariance.hpp"
 
 namespace gaussprop::switching {

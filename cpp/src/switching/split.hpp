@@ -16,7 +16,7 @@ struct Split {
   /// each feature on its own axis, as separate responses do.
   explicit Split(const Parameters& given, bool rotate = true);
 
-  /// The columns of a block: see simd/switching_sampler.hpp.
+  /// The columns of a block: see switching/kernels/sampler.hpp.
   Index block_columns() const { return mixing ? simd::padded(parameters.features) : 1; }
 
   const Parameters& parameters;

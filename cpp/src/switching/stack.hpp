@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/buffer.hpp"
-#include "base/dense.hpp"
+#include "linalg/dense.hpp"
 
 namespace gaussprop::switching {
 

@@ -1,8 +1,8 @@
 #include <map>
 
-#include "base/parallel.hpp"
 #include "gaussprop/status.hpp"
 #include "gaussprop/switching_statistics.hpp"
+#include "platform/parallel.hpp"
 #include "switching/evidence.hpp"
 #include "switching/markov.hpp"
 #include "switching/sampler.hpp"

@@ -2,8 +2,8 @@
 #include <cmath>
 
 #include "base/checks.hpp"
-#include "base/parallel.hpp"
 #include "gaussprop/switching_stream.hpp"
+#include "platform/parallel.hpp"
 #include "switching/markov.hpp"
 #include "switching/model.hpp"
 #include "switching/sampler.hpp"

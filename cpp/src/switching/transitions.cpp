@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "base/interrupt.hpp"
-#include "base/parallel.hpp"
 #include "gaussprop/status.hpp"
+#include "platform/interrupt.hpp"
+#include "platform/parallel.hpp"
 
 namespace gaussprop::switching {
 

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "simd/switching_markov.hpp"
+#include "switching/kernels/markov.hpp"
 #include "switching/parameters.hpp"
 #include "switching/stack.hpp"
 

@@ -1,0 +1,41 @@
+#pragma once
+
+#include "linalg/dense.hpp"
+
+namespace gaussprop::loops {
+
+/// Minimises over a box by projected L-BFGS with backtracking, in units where one is a long move.
+/// The caller evaluates each trial, and so holds the budget. Nothing allocates after set-up.
+class BoxSearch {
+ public:
+  explicit BoxSearch(Index size);
+
+  /// The point to evaluate next. Set it and the box before `start`.
+  Vector trial, lower, upper;
+
+  /// Takes the value and gradient at the first trial.
+  void start(double value, const Vector& gradient) noexcept;
+
+  /// Takes those at a later trial, and says whether it is the new best. The value may be infinite.
+  bool update(double value, const Vector& gradient) noexcept;
+
+  /// Whether no progress is left to make.
+  bool converged() const noexcept { return converged_; }
+
+ private:
+  void choose_direction() noexcept;
+  void propose() noexcept;
+
+  static constexpr Index kMemory = 20;
+
+  Vector best_, gradient_, free_, direction_, alpha_, curvature_;
+  /// The latest changes of the point and of the gradient, as columns of a ring.
+  Matrix moves_, turns_;
+  Index pairs_ = 0;
+  double value_ = 0, length_ = 1;
+  /// The length of the next move that has no curvature to go by.
+  double reach_ = 0;
+  bool converged_ = false;
+};
+
+}  // namespace gaussprop::loops

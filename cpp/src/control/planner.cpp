@@ -1,0 +1,172 @@
+#include <limits>
+
+#include "control/box_search.hpp"
+#include "control/chance.hpp"
+#include "control/expected_cost.hpp"
+#include "dynamics/step.hpp"
+#include "platform/interrupt.hpp"
+
+namespace gaussprop {
+
+using namespace loops;
+using namespace pieces;
+
+namespace {
+
+Costs with_penalty(const Costs& costs, const std::optional<Chance>& chance) {
+  if (!chance) return costs;
+  return {sum({costs.step, chance->penalty(costs.step.inputs())}), costs.terminal};
+}
+
+/// A bound for every entry of a plan.
+Vector repeated(const char* name, const ArrayView& bound, Index H, Index U) {
+  require_finite(name, bound);
+  const Array row = broadcast(name, bound, {U}, "for the model's " + counted(U, "control"));
+  return ConstValues(row.data(), U).replicate(H, 1);
+}
+
+}  // namespace
+
+struct Planner::State {
+  State(const System& system, const Costs& costs, const PlannerSettings& settings,
+        std::optional<Chance> constraints, int threads)
+      : H(settings.horizon),
+        E(system.model.outputs()),
+        U(system.model.inputs() - E),
+        budget(settings.iterations),
+        chance(std::move(constraints)),
+        work(system, with_penalty(costs, chance), H, threads),
+        lower(repeated("lower", settings.lower, H, U)),
+        upper(repeated("upper", settings.upper, H, U)),
+        span(upper - lower),
+        unit(H * U),
+        origin(H * U),
+        guess(H * U),
+        controls(H * U),
+        gradient(H * U),
+        search(H * U),
+        plan{Array(Shape{H, U}), work.trajectory()} {
+    for (Index u = 0; u < U; ++u) {
+      if (span[u] >= 0 && std::isfinite(span[u])) continue;
+      Status::invalid("lower must not exceed upper, but control %td has bounds %g and %g", u,
+                      lower[u], upper[u])
+          .raise();
+    }
+  }
+
+  Status evaluate(const double* mean, const double* cov, double& cost, void (*between)()) {
+    return work.evaluate(mean, cov, controls.data(), cost, {gradient.data()}, between);
+  }
+
+  /// Starts the search at the controls just evaluated. It moves each in units that would use up the
+  /// cost many times over at its present slope, or of its span if that is less: a loose bound says
+  /// nothing of a control's size.
+  void start_search(double cost) noexcept {
+    for (Index u = 0; u < U; ++u) {
+      const double move = 20 * std::abs(cost) / ConstRows(gradient.data(), H, U).col(u).lpNorm<1>();
+      const double size = move > 0 ? std::min(move, span[u]) : span[u];
+      Rows(unit.data(), H, U).col(u).setConstant(size > 0 ? size : 1);
+    }
+    origin = controls;
+    search.trial.setZero();
+    search.lower = (lower - origin).cwiseQuotient(unit);
+    search.upper = (upper - origin).cwiseQuotient(unit);
+    gradient.array() *= unit.array();
+    search.start(cost, gradient);
+  }
+
+  /// Evaluates the search's trial, and keeps it if it is the best.
+  void continue_search(const double* mean, const double* cov, void (*between)()) {
+    for (Index i = 0; i < H * U; ++i) {
+      const double x = search.trial[i],
+                   inside = std::clamp(origin[i] + unit[i] * x, lower[i], upper[i]);
+      controls[i] = x <= search.lower[i] ? lower[i] : x >= search.upper[i] ? upper[i] : inside;
+    }
+    double cost = 0;
+    // A trial that diverges is only a bad trial.
+    if (!evaluate(mean, cov, cost, between).ok()) cost = std::numeric_limits<double>::infinity();
+    gradient.array() *= unit.array();
+    if (search.update(cost, gradient)) keep(cost);
+  }
+
+  void keep(double cost) noexcept {
+    const Trajectory& found = work.trajectory();
+    std::copy_n(controls.data(), H * U, plan.controls.data());
+    std::copy_n(found.means.data(), (H + 1) * E, plan.trajectory.means.data());
+    std::copy_n(found.covs.data(), (H + 1) * E * E, plan.trajectory.covs.data());
+    plan.cost = cost;
+  }
+
+  Index H, E, U, budget;
+  std::optional<Chance> chance;
+  CostWorkspace work;
+  Vector lower, upper, span, unit, origin, guess, controls, gradient;
+  BoxSearch search;
+  Plan plan;
+};
+
+Planner::Planner(const System& system, const Costs& costs, const PlannerSettings& settings,
+                 int threads) {
+  if (system.policy) Status::invalid("a planner's system must have no policy").raise();
+  if (system.model.inputs() <= system.model.outputs()) {
+    Status::invalid("model must take the state and at least one control, but it is %s",
+                    describe(system.model).c_str())
+        .raise();
+  }
+  require_costs(system, costs);
+  require_count("horizon", settings.horizon, 1);
+  require_count("iterations", settings.iterations, 1);
+  std::optional<Chance> chance;
+  if (settings.constraints) chance.emplace(*settings.constraints, system.model.outputs());
+  state_ = std::make_unique<State>(system, costs, settings, std::move(chance), threads);
+  reset();
+}
+Planner::Planner(Planner&&) noexcept = default;
+Planner& Planner::operator=(Planner&&) noexcept = default;
+Planner::~Planner() = default;
+
+Status Planner::search(const double* mean, const double* cov, void (*between)()) {
+  State& s = *state_;
+  const BoxSearch& search = s.search;
+  s.controls = s.guess.cwiseMax(s.lower).cwiseMin(s.upper);
+  double cost = 0;
+  if (Status status = s.evaluate(mean, cov, cost, between); !status.ok()) return status;
+  s.keep(cost);
+  s.start_search(cost);
+  Plan& plan = s.plan;
+  for (plan.iterations = 1; plan.iterations < s.budget && !search.converged(); ++plan.iterations) {
+    s.continue_search(mean, cov, between);
+  }
+  plan.converged = search.converged();
+  plan.violation = s.chance ? s.chance->violation(plan.trajectory) : 0;
+  const ConstValues best(plan.controls.data(), s.H * s.U);
+  s.guess.head((s.H - 1) * s.U) = best.tail((s.H - 1) * s.U);
+  s.guess.tail(s.U) = best.tail(s.U);
+  return {};
+}
+
+Status Planner::step(const double* mean, const double* cov) noexcept {
+  return search(mean, cov, [] {});
+}
+
+void Planner::step(const ArrayView& mean, const ArrayView& cov) {
+  require_state(mean, cov, state_->E);
+  search(mean.data, cov.data, check_interrupt).require();
+}
+
+const Plan& Planner::plan() const noexcept { return state_->plan; }
+
+void Planner::reset(const ArrayView& controls) {
+  State& s = *state_;
+  if (!controls.given()) {
+    s.guess.setZero();
+    return;
+  }
+  if (s.U != 1 || controls.shape != Shape{s.H}) {
+    require_shape("controls", controls, {s.H, s.U}, "to match the horizon and the model");
+  }
+  require_finite("controls", controls);
+  s.guess = ConstValues(controls.data, s.H * s.U);
+}
+
+}  // namespace gaussprop

@@ -1,0 +1,121 @@
+#include <map>
+#include <random>
+
+#include "dynamics/error_path.hpp"
+#include "dynamics/step.hpp"
+
+namespace gaussprop {
+
+using namespace loops;
+using namespace pieces;
+
+namespace {
+
+/// A block of particles. Each draws a function's value at a new point given its own earlier draws,
+/// which is the same as drawing the whole function first.
+class Block final : public Sampler {
+ public:
+  Block(const RolloutBatch& batch, bool noise)
+      : batch_(batch),
+        noise_(noise),
+        step_(batch.piece, batch.E, {noise}),
+        tape_(step_.tape_size()),
+        start_(gaussian_size(batch.E)),
+        in_(kBlock, batch.E + batch.U),
+        states_(kBlock, batch.E) {
+    for (const GaussianProcess& process : batch.piece.node().processes) {
+      processes_.emplace_back(process.model(), kBlock, batch.steps, 1);
+    }
+  }
+
+  /// Writes the first `used` trajectories of one item of the batch.
+  Status run(Index item, std::seed_seq& seed, Index used, double* out) {
+    const Index E = batch_.E, U = batch_.U, rows = batch_.steps + 1;
+    random_.seed(seed);
+    normal_.reset();
+    for (ErrorPaths& paths : processes_) paths.clear();
+    if (Status status = step_.start(batch_.mean(item), batch_.cov(item), &start_[0], &start_[E]);
+        !status.ok()) {
+      return status;
+    }
+    states_.rowwise() = start_.head(E).transpose();
+    for (Index k = 0; k < kBlock; ++k) add_noise(&start_[E], E, &states_(k, 0));
+    for (Index t = 0;; ++t) {
+      for (Index k = 0; k < used; ++k) std::copy_n(&states_(k, 0), E, out + (k * rows + t) * E);
+      if (t == batch_.steps) return {};
+      check_interrupt();
+      const double* control = batch_.controls(item) + t * U;
+      if (Status status = check_controls(t, control, U); !status.ok()) return status;
+      in_.leftCols(E) = states_;
+      in_.rightCols(U).rowwise() = ConstValues(control, U).transpose();
+      next_process_ = 0;
+      if (Status status = step_.evaluator().sample(in_.data(), states_.data(), tape_.data(), *this);
+          !status.ok()) {
+        return at_step(t, status);
+      }
+      if (!states_.allFinite()) return at_step(t, Status::invalid("a particle diverged"));
+    }
+  }
+
+  void add_noise(const double* cov, Index dims, double* value) override {
+    if (ConstValues(cov, dims * dims).isZero(0)) return;
+    const small::ConstMat f = covariances_.try_emplace(dims, dims).first->second.factor(cov);
+    for (Index k = 0; k < f.cols(); ++k) Values(value, dims) += normal_(random_) * f.col(k);
+  }
+
+  void evaluate_process(const double* x, double* y) override {
+    ErrorPaths& paths = processes_[next_process_++];
+    const GpParameters& parameters = paths.model.parameters;
+    paths.visit(x, y);
+    for (Index k = 0; k < kBlock; ++k) {
+      for (Index e = 0; e < paths.model.E; ++e, ++y) {
+        ErrorPath& path = paths(k, e);
+        auto draws = path.carried();
+        draws(draws.rows() - 1, 0) = normal_(random_);
+        *y += parameters.signal_std[e] * std::sqrt(path.variance()) *
+              path.weights().dot(draws.col(0));
+        if (noise_) *y += parameters.noise_std[e] * normal_(random_);
+        path.leave();
+      }
+    }
+  }
+
+ private:
+  const RolloutBatch& batch_;
+  bool noise_;
+  Step step_;
+  Vector tape_, start_;
+  RowMatrix in_, states_;
+  std::vector<ErrorPaths> processes_;
+  std::size_t next_process_ = 0;
+  std::map<Index, Covariance> covariances_;
+  std::mt19937_64 random_;
+  std::normal_distribution<double> normal_;
+};
+
+}  // namespace
+
+Array sample_rollouts(const System& system, const RolloutArguments& arguments, Index particles,
+                      std::uint64_t seed) {
+  const RolloutBatch batch(system, arguments);
+  require_count("particles", particles, 1);
+  const Index size = (batch.steps + 1) * batch.E;
+  const Index blocks = (particles + Sampler::kBlock - 1) / Sampler::kBlock;
+  require_memory(8.0 * batch.shape.size() * particles * size, "this rollout",
+                 "take fewer steps or particles, or split the batch");
+  Array out(batch.shape + Shape{particles, batch.steps + 1, batch.E});
+  for_each_item(
+      batch.shape.size() * blocks, load_of(batch.piece, batch.steps),
+      [&](int) { return Block(batch, system.noise); },
+      [&](Block& block, Index task) {
+        const Index item = task / blocks, first = task % blocks * Sampler::kBlock;
+        std::seed_seq sequence{seed, seed >> 32, static_cast<std::uint64_t>(item),
+                               static_cast<std::uint64_t>(first)};
+        require_item(block.run(item, sequence, std::min(Sampler::kBlock, particles - first),
+                               &out[(item * particles + first) * size]),
+                     batch.shape, item);
+      });
+  return out;
+}
+
+}  // namespace gaussprop

@@ -1,0 +1,23 @@
+#pragma once
+
+#include "linalg/kernels/dense.hpp"
+
+namespace gaussprop::simd {
+
+/// The squared-exponential kernel with unit signal, between points held as the rows of blocks.
+struct Rbf {
+  /// out(i, j) = k(a_i, b_j). The columns of `a` and `out` must have room for padded(a.rows).
+  void (*matrix)(ConstBlock a, ConstBlock b, const double* inverse_lengthscales, Block out);
+
+  /// out(i, d) = the sum over j of weights(i, j) (b(j, d) - a(i, d)). The columns of `a`,
+  /// `weights` and `out` must have room for padded(a.rows).
+  void (*sum_gaps)(ConstBlock a, ConstBlock b, ConstBlock weights, Block out);
+
+  /// For t(i, j) = weights(i, j) k(a_i, b_j), adds the sum over i of t(i, j) (a(i, d) - b(j, d)) to
+  /// gaps(j, d), and the sum over i and j of t(i, j) (a(i, d) - b(j, d))^2 to squares[d]. Leaves t
+  /// in `weights`. The columns of `a` and `weights` must have room for padded(a.rows).
+  void (*add_gap_moments)(ConstBlock a, ConstBlock b, const double* inverse_lengthscales,
+                          Block weights, Block gaps, double* squares);
+};
+
+}  // namespace gaussprop::simd

@@ -1,0 +1,93 @@
+#pragma once
+
+#include <cstddef>
+
+// The factorisation and the solves of linalg/small.hpp, for column-major matrices whose entries are
+// numbers, or vectors with a matrix in each lane. Kernels may use these too, as they leave no
+// symbol for the linker to merge.
+namespace gaussprop::reflections {
+
+using Index = std::ptrdiff_t;
+
+template <class T>
+[[gnu::always_inline]] inline T square_root(T value) {
+  if constexpr (sizeof(T) == sizeof(double)) {
+    return __builtin_sqrt(value);
+  } else {
+    for (unsigned k = 0; k < sizeof(T) / sizeof(double); ++k) value[k] = __builtin_sqrt(value[k]);
+    return value;
+  }
+}
+
+template <class T>
+[[gnu::always_inline]] inline T dot(Index size, const T* a, const T* b) {
+  T total{};
+  Index at = 0;
+  if constexpr (sizeof(T) == sizeof(double)) {
+    T sums[4] = {};
+    for (; at + 4 <= size; at += 4) {
+      for (int k = 0; k < 4; ++k) sums[k] += a[at + k] * b[at + k];
+    }
+    total = (sums[0] + sums[2]) + (sums[1] + sums[3]);
+  }
+  for (; at < size; ++at) total += a[at] * b[at];
+  return total;
+}
+
+template <class T>
+[[gnu::always_inline]] inline void subtract(Index size, T factor, const T* __restrict from,
+                                            T* __restrict to) {
+  for (Index at = 0; at < size; ++at) to[at] -= factor * from[at];
+}
+
+/// Householder's QR of [I; G]. Calls note(k, l_kk^2 - 1) for each column.
+template <class T, class Note>
+[[gnu::always_inline]] inline void factor_identity_plus(Index rows, Index cols, T* g, T* l,
+                                                        Note note) {
+  for (Index k = 0; k < cols; ++k) {
+    const T* own = g + k * rows;
+    const T excess = dot(rows, own, own), root = square_root(1 + excess);
+    const T reflect = 1 / (1 + root), inverse = 1 / root;
+    l[k * cols + k] = root;
+    for (Index j = k + 1; j < cols; ++j) {
+      const T entry = l[k * cols + j] = dot(rows, own, g + j * rows) * inverse;
+      subtract(rows, entry * reflect, own, g + j * rows);
+    }
+    note(k, excess);
+  }
+}
+
+template <class T>
+[[gnu::always_inline]] inline void divide_by_transposed(Index rows, Index cols, T* b, const T* l) {
+  for (Index k = 0; k < cols; ++k) {
+    const T inverse = 1 / l[k * cols + k];
+    for (Index j = 0; j < k; ++j) subtract(rows, l[j * cols + k], b + j * rows, b + k * rows);
+    for (Index row = 0; row < rows; ++row) b[k * rows + row] *= inverse;
+  }
+}
+
+template <class T>
+[[gnu::always_inline]] inline void divide(Index rows, Index cols, T* b, const T* l) {
+  for (Index k = cols - 1; k >= 0; --k) {
+    const T inverse = 1 / l[k * cols + k];
+    for (Index j = cols - 1; j > k; --j)
+      subtract(rows, l[k * cols + j], b + j * rows, b + k * rows);
+    for (Index row = 0; row < rows; ++row) b[k * rows + row] *= inverse;
+  }
+}
+
+/// The log of a product of factors 1 + excess, however tiny or huge they are.
+struct LogProduct {
+  [[gnu::always_inline]] void include(double excess) {
+    growth += excess + growth * excess;
+    if (growth <= 1e100) return;
+    settled += __builtin_log(growth);
+    growth = 0;
+  }
+  [[gnu::always_inline]] double value() const { return settled + __builtin_log1p(growth); }
+
+  /// The log of the earlier factors, and the product of the rest less one.
+  double settled, growth;
+};
+
+}  // namespace gaussprop::reflections

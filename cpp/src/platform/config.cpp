@@ -1,0 +1,72 @@
+#include "gaussprop/config.hpp"
+
+#include <Eigen/Core>
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+#include <iterator>
+
+#include "gaussprop/status.hpp"
+#include "platform/isa.hpp"
+#include "platform/parallel.hpp"
+
+namespace gaussprop {
+namespace {
+
+constexpr const char* kNames[] = {"baseline", "avx2", "avx512"};
+constexpr int kUnknown = static_cast<int>(std::size(kNames));
+
+Isa widest_isa() noexcept {
+#ifdef __x86_64__
+  __builtin_cpu_init();
+  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return Isa::baseline;
+  const bool avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
+                      __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw");
+  return avx512 ? Isa::avx512 : Isa::avx2;
+#else
+  return Isa::baseline;
+#endif
+}
+
+/// The position in kNames of the widest set that the environment allows, or kUnknown.
+int allowed_isa() noexcept {
+  const char* name = std::getenv("GAUSSPROP_ISA");
+  if (name == nullptr || *name == '\0') return kUnknown - 1;
+  int position = 0;
+  while (position < kUnknown && std::strcmp(name, kNames[position]) != 0) ++position;
+  return position;
+}
+
+}  // namespace
+
+Isa active_isa() noexcept {
+  static const Isa isa = std::min(widest_isa(), static_cast<Isa>(allowed_isa()));
+  return isa;
+}
+
+Config config() {
+  if (allowed_isa() == kUnknown) {
+    Status::invalid("GAUSSPROP_ISA must be baseline, avx2 or avx512, got '%s'",
+                    std::getenv("GAUSSPROP_ISA"))
+        .raise();
+  }
+#ifdef _OPENMP
+  constexpr bool openmp = true;
+#else
+  constexpr bool openmp = false;
+#endif
+#ifdef __clang__
+  constexpr const char* compiler = "Clang " __clang_version__;
+#else
+  constexpr const char* compiler = "GCC " __VERSION__;
+#endif
+  return {kNames[static_cast<int>(active_isa())],
+          {kNames, kNames + static_cast<int>(widest_isa()) + 1},
+          max_threads(),
+          openmp,
+          compiler,
+          std::to_string(EIGEN_WORLD_VERSION) + "." + std::to_string(EIGEN_MAJOR_VERSION) + "." +
+              std::to_string(EIGEN_MINOR_VERSION)};
+}
+
+}  // namespace gaussprop

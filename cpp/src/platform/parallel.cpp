@@ -1,0 +1,173 @@
+#include "platform/parallel.hpp"
+
+#ifdef _OPENMP
+#include <omp.h>
+#include <pthread.h>
+#endif
+
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <exception>
+#include <mutex>
+#include <thread>
+#include <utility>
+
+#include "gaussprop/interrupt.hpp"
+#include "platform/fork.hpp"
+#include "platform/interrupt.hpp"
+
+namespace gaussprop {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+/// What the threads of one parallel_for share.
+struct Team {
+  alignas(64) std::atomic<Index> taken{0};
+  alignas(64) std::atomic<int> finished{0};
+  /// Items from here on are skipped.
+  alignas(64) std::atomic<Index> end;
+  /// Whether a body has asked about interrupts, and whether one has come.
+  std::atomic<bool> listening{false}, interrupted{false};
+  std::exception_ptr error;
+  std::mutex lock;
+
+  /// Keeps the exception in flight, if no earlier item has failed.
+  void fail(Index item) {
+    const std::lock_guard<std::mutex> guard(lock);
+    if (item >= end) return;
+    end = item;
+    error = std::current_exception();
+  }
+};
+
+struct Member {
+  Team* team = nullptr;
+  int thread = 0;
+};
+
+thread_local Member member;
+std::atomic<bool (*)()> interrupt_poll{nullptr};
+
+}  // namespace
+
+void set_interrupt_poll(bool (*should_stop)()) noexcept { interrupt_poll = should_stop; }
+
+void check_interrupt() {
+  Team* const team = member.team;
+  if (team && team->interrupted) throw Interrupted();
+  if (team && !team->listening) team->listening = true;
+  const auto should_stop = interrupt_poll.load();
+  if (!should_stop || member.thread != 0) return;
+
+  thread_local Clock::time_point next;
+  const Clock::time_point now = Clock::now();
+  if (now < next) return;
+  next = now + std::chrono::milliseconds(100);
+  try {
+    if (should_stop()) throw Interrupted();
+  } catch (...) {
+    if (team) {
+      team->fail(-1);
+      team->interrupted = true;
+    }
+    throw;
+  }
+}
+
+#ifdef _OPENMP
+
+namespace {
+
+// A forked child inherits libgomp's pool but not its threads, and would wait for them for ever.
+bool forked = may_have_inherited(reinterpret_cast<const void*>(&omp_get_max_threads));
+[[maybe_unused]] const int fork_handler = pthread_atfork(nullptr, nullptr, [] { forked = true; });
+
+// When other threads hold the cores, as OpenBLAS's do for a while after each product, OpenMP's
+// barriers cost whole time slices: a hundred times a small call. So a caller that has been kept
+// waiting does its short jobs alone for a while. Results never depend on who does what.
+constexpr Clock::duration kStall = std::chrono::milliseconds(1),
+                          kLongestStall = std::chrono::milliseconds(8);
+thread_local Clock::time_point crowded_until;
+thread_local Clock::duration last_stall;
+
+/// Only the calling thread can hear an interrupt, so it keeps listening until the others are done.
+void listen_until_finished(Team& team, int others) {
+  for (int spins = 0; spins < 20000 && team.finished < others;) ++spins;
+  const auto start = Clock::now();
+  while (team.finished < others) {
+    // A sleep is too coarse for a short wait.
+    if (Clock::now() - start < std::chrono::milliseconds(2)) {
+      std::this_thread::yield();
+      continue;
+    }
+    std::this_thread::sleep_for(std::chrono::microseconds(50));
+    try {
+      if (team.listening && !team.interrupted) check_interrupt();
+    } catch (...) {
+      // The team holds the exception already.
+    }
+  }
+}
+
+}  // namespace
+
+int max_threads() noexcept { return forked || omp_in_parallel() ? 1 : omp_get_max_threads(); }
+
+void detail::run_in_parallel(Index count, int threads, void (*call)(const void*, Index, int),
+                             const void* body) {
+  Clock::time_point start = Clock::now();
+  Index first = 0;
+  if (start < crowded_until) {
+    // Go alone, for as long as the job is shorter than the stall that threads would risk.
+    for (; first < count && Clock::now() - start < last_stall; ++first) call(body, first, 0);
+    if (first == count) return;
+    start = Clock::now();
+  }
+
+  Team team;
+  team.taken = first + 1;
+  team.end = count;
+  Clock::duration working{};
+#pragma omp parallel num_threads(static_cast<int>(std::min<Index>(threads, count)))
+  {
+    const int thread = omp_get_thread_num();
+    const Member outer = std::exchange(member, {&team, thread});
+    const Clock::time_point arrival = thread == 0 ? Clock::now() : start;
+    for (Index item = thread == 0 ? first : team.taken++; item < team.end; item = team.taken++) {
+      try {
+        call(body, item, thread);
+      } catch (...) {
+        team.fail(item);
+      }
+    }
+    if (thread == 0) {
+      working = Clock::now() - arrival;
+      listen_until_finished(team, omp_get_num_threads() - 1);
+    } else {
+      ++team.finished;
+    }
+    member = outer;
+  }
+  const Clock::time_point end = Clock::now();
+  const Clock::duration idle = end - start - working;
+  if (idle > kStall && idle > 4 * working) {
+    last_stall = std::min(idle, kLongestStall);
+    crowded_until = end + 10 * last_stall;
+  }
+  if (team.error) std::rethrow_exception(team.error);
+}
+
+#else
+
+int max_threads() noexcept { return 1; }
+
+void detail::run_in_parallel(Index count, int, void (*call)(const void*, Index, int),
+                             const void* body) {
+  for (Index item = 0; item < count; ++item) call(body, item, 0);
+}
+
+#endif
+
+}  // namespace gaussprop

@@ -1,0 +1,98 @@
+#pragma once
+
+#include <cstdint>
+
+#include "switching/kernels/markov.hpp"
+
+// The hot loops of the switching model's sampler, in the symbols of docs/switching-mathematics.md.
+// Each lane of a vector is one Markov chain, so that all chains share every table that they read.
+//
+// Matrices are column-major with padded columns. A block couples two frames: it is a padded square
+// matrix where features mix, and otherwise only its diagonal.
+namespace gaussprop::simd {
+
+/// The longest stretch over which two labels are swapped.
+constexpr Index kLongestSwap = 32;
+
+/// A frame's update. Its tables are for a precision a little above A_tt, and noise makes up for the
+/// difference, which lets similar frames share them exactly.
+struct Site {
+  /// Blocks: a root of that difference, and the inverse of that precision.
+  const double *slack, *variance;
+  /// For each state, three matrices: M (lower), G and U (upper). Given o, the state's score is
+  /// log|M| - |M (o - mu)|^2 / 2, and eta = G (o - mu) + U N(0, I).
+  const double* tables;
+  const double* log_scales;
+};
+
+/// The blocks in a frame's row of the elimination of u. B'_{t,t+l} is at kSchur + l.
+enum Elimination : Index { kShrink, kVariance, kVarianceRoot, kSchur };
+
+/// One run, with u integrated out.
+struct Collapsed {
+  Chain chain;
+  Index features, lags, reach;
+  /// Whether blocks are matrices, and whether every state's F_k is zero.
+  bool mixing, tied;
+  /// The diagonal of Sigma_0, and for each state mu_k and F_k.
+  const double *common, *means, *roots;
+  /// The whitened and centred y, a padded vector for each frame.
+  const double* data;
+  /// For each frame: its blocks H_l, its row of the elimination, and A_tt to A_{t,t+reach}.
+  const double *const *taps, *const *eliminated, *const *couplings;
+  const Site* sites;
+};
+
+/// As many chains as there are lanes. The lane is each array's fastest axis.
+struct Lanes {
+  /// (T,), as doubles.
+  double* labels;
+  /// (T, padded D).
+  double *w, *eta, *f, *activity, *residual;
+  /// Four words of each lane's generator.
+  std::uint64_t* random;
+  /// `sampler_scratch` vectors.
+  double* scratch;
+};
+
+/// What a sweep writes besides the chains. Each may be null.
+struct Tally {
+  /// (T, K, lanes): adds each state's conditional probability.
+  double* probs;
+  /// (T, K, K): adds the same over the lanes, in the row of the state before.
+  double* pairs;
+  /// (T, K, lanes): sets each state's log likelihood.
+  double* scores;
+};
+
+/// Labels `first` and `second` change places in frames [start, start + length).
+struct Swap {
+  Index start, length, first, second;
+};
+
+struct Sampler {
+  Index lanes;
+  /// Draws w from its prior given the labels.
+  void (*scatter)(const Collapsed&, const Lanes&);
+  /// Recomputes f without the band's cut, and sets `activity` to E[z | w, y].
+  void (*refresh)(const Collapsed&, const Lanes&);
+  /// Draws `activity` given w and y. Spoils f.
+  void (*complete)(const Collapsed&, const Lanes&);
+  /// Sets `residual` to the innovations of the noise that `activity` implies.
+  void (*find_residual)(const Collapsed&, const Lanes&);
+  /// Gibbs updates of frames [first, last): of w alone if `hold`, else of the labels too.
+  void (*sweep)(const Collapsed&, const Lanes&, Index first, Index last, bool hold, const Tally&);
+  /// Metropolis updates, with eta fixed. Needs a sweep since `scatter`.
+  void (*swap)(const Collapsed&, const Lanes&, const Swap* swaps, Index count);
+  /// For diagonal blocks of `width` doubles: out_i -= c strip_i, for each i below `count`.
+  void (*subtract_scaled)(const double* c, const double* strip, Index count, Index width,
+                          double* out);
+  /// The same: out -= sum_i a_i b_i.
+  void (*subtract_dot)(const double* a, const double* b, Index count, Index width, double* out);
+};
+
+[[gnu::always_inline]] constexpr Index sampler_scratch(Index features, Index states) {
+  return (kLongestSwap + 4) * padded(features) + kLongestSwap + states;
+}
+
+}  // namespace gaussprop::simd

@@ -1,0 +1,105 @@
+"""Learning a policy on a model, as in PILCO (Deisenroth and Rasmussen, 2011)."""
+
+import warnings
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gaussprop._arrays import FloatArray
+from gaussprop._integers import integer
+from gaussprop._progress import Tick, run_tasks
+from gaussprop._warnings import ConvergenceWarning
+from gaussprop.control._cost import expected_cost
+from gaussprop.pieces import Piece, PieceLike
+
+
+class PolicySearch(NamedTuple):
+    """What `optimise_policy` found."""
+
+    policy: Piece
+    cost: float
+    """The policy's expected cost."""
+    history: FloatArray
+    """The expected cost at the start, and after each iteration."""
+    converged: bool
+
+
+def optimise_policy(
+    model: PieceLike,
+    cost: PieceLike,
+    mean: ArrayLike,
+    cov: ArrayLike,
+    policy: Piece,
+    steps: int,
+    *,
+    terminal_cost: PieceLike | None = None,
+    differences: bool = True,
+    noise: bool = True,
+    max_iter: int = 200,
+    tol: float = 1e-7,
+    progress: bool = True,
+) -> PolicySearch:
+    """Minimise `expected_cost` over the parameters of `policy` by L-BFGS, starting from its own.
+
+    A batch of starts is averaged over. The other arguments are those of `expected_cost`.
+
+    Args:
+        max_iter: The most iterations. Running out gives a warning.
+        tol: Stop once an iteration gains less than this share of the cost.
+        progress: Whether a search that takes over two seconds shows a bar.
+    """
+    # SciPy's optimisers take longer to import than all the rest of the package.
+    from scipy.optimize import minimize
+
+    if not isinstance(policy, Piece) or policy.parameters.size == 0:
+        raise ValueError(f"policy must hold a LinearPolicy or an RbfPolicy, got {policy!r}")
+    max_iter = integer(max_iter, "max_iter", 1)
+    if not tol >= 0:
+        raise ValueError(f"tol must be zero or positive, got {tol}")
+    origin, scales = policy.parameters, policy._core.parameter_scales
+    options: dict[str, Any] = {"differences": differences, "noise": noise, "steps": steps}
+
+    def evaluate(move: FloatArray) -> tuple[float, FloatArray]:
+        moved = policy.with_parameters(origin + scales * move)
+        found = expected_cost(
+            model, cost, mean, cov, policy=moved, terminal_cost=terminal_cost, **options
+        )
+        gradient = found.wrt_parameters.reshape(-1, origin.size).mean(0)
+        return float(found.cost.mean()), scales * gradient
+
+    best = np.zeros(origin.size)
+    history = [evaluate(best)[0]]
+
+    def search(_: int, tick: Tick) -> bool:
+        # SciPy's tolerance is relative only for values above one.
+        unit = 1e-9 * abs(history[0]) or 1.0
+        values = {}
+
+        def objective(move: FloatArray) -> tuple[float, FloatArray]:
+            tick()
+            try:
+                value, gradient = evaluate(move)
+            except ValueError:
+                # The start was valid, so this trial diverged. Infinity would end the line search.
+                value, gradient = history[-1] + abs(history[0]), np.zeros_like(move)
+            values[move.tobytes()] = value
+            return value / unit, gradient / unit
+
+        def accept(xk: FloatArray) -> None:
+            best[:] = xk
+            history.append(values[xk.tobytes()])
+            values.clear()
+
+        limits: Any = {"maxiter": max_iter, "ftol": tol, "gtol": 0, "maxcor": 50}
+        result = minimize(
+            objective, best.copy(), jac=True, method="L-BFGS-B", callback=accept, options=limits
+        )
+        return bool(result.status != 1)
+
+    (converged,) = run_tasks(search, 1, 1, "Optimising the policy" if progress else None)
+    if not converged:
+        message = f"the policy had not converged after max_iter={max_iter}"
+        warnings.warn(message, ConvergenceWarning, stacklevel=2)
+    found = policy.with_parameters(origin + scales * best)
+    return PolicySearch(found, history[-1], np.array(history), converged)
