@@ -1,7 +1,6 @@
 #pragma once
 
 #include "base/buffer.hpp"
-#include "simd/dispatch.hpp"
 
 namespace gaussprop {
 
@@ -22,7 +21,8 @@ class Arena {
   /// Uninitialised.
   double* take(Index size) noexcept {
     double* start = memory_ ? memory_ + used_ : nullptr;
-    used_ += simd::padded(size);
+    constexpr Index kLine = kCacheLineBytes / sizeof(double);
+    used_ += (size + kLine - 1) / kLine * kLine;
     return start;
   }
 

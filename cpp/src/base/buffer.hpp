@@ -8,16 +8,16 @@
 
 namespace gaussprop {
 
+/// The widest vector of any instruction set is this long too.
+constexpr std::size_t kCacheLineBytes = 64;
+
 /// Owned doubles that start on a cache line, for the kernels.
 class Buffer {
  public:
   Buffer() = default;
-  /// Uninitialised.
+  /// Uninitialised. Throws std::invalid_argument if that much memory is not free.
   explicit Buffer(Index size);
   Buffer(Index size, double fill) : Buffer(size) { std::fill_n(data(), size, fill); }
-
-  /// Call before filling memory that is read from end to end, often.
-  void prefer_huge_pages() noexcept;
 
   Index size() const noexcept { return size_; }
   double* data() noexcept { return data_.get(); }
@@ -26,9 +26,9 @@ class Buffer {
   double operator[](Index position) const noexcept { return data()[position]; }
 
  private:
-  static constexpr std::align_val_t kLine{64};
+  static constexpr std::align_val_t kAlignment{kCacheLineBytes};
   struct Free {
-    void operator()(double* memory) const noexcept { ::operator delete(memory, kLine); }
+    void operator()(double* memory) const noexcept { ::operator delete(memory, kAlignment); }
   };
 
   Index size_ = 0;

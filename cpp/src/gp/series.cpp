@@ -108,7 +108,7 @@ void Series::set_basis(const GaussianInput& input) noexcept {
   Mat triangle(scratch_, D, D), inverse(scratch_ + D * D, D, D);
   for (Index k = 0; k < D; ++k) triangle.row(k) = basis.row(pivots[k]);
   inverse.setIdentity();
-  small::divide(inverse, triangle);
+  small::solve_right(inverse, triangle);
   for (Index k = 0; k < D; ++k) Mat(inverse_basis_, D, D).col(pivots[k]) = inverse.col(k);
 }
 

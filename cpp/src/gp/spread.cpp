@@ -24,7 +24,7 @@ void Spread::precision_root(Mat root, double* work) const noexcept {
   transposed = g().transpose();
   small::factor_identity_plus(transposed, l);
   root.setIdentity();
-  small::divide_by_transposed(root, l);
+  small::solve_right_transposed(root, l);
 }
 
 void Spread::precision(Mat out, double* work) const noexcept {

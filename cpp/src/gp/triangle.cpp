@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "platform/pages.hpp"
+
 namespace gaussprop::gp {
 
 using simd::kPanel;
@@ -10,7 +12,7 @@ void Triangle::reserve(Index size) {
   const Index needed = simd::panel_start(simd::padded(size));
   if (values_.size() >= needed) return;
   values_ = Buffer(needed);
-  values_.prefer_huge_pages();
+  prefer_huge_pages(values_.data(), sizeof(double) * needed);
 }
 
 /// entry(row, col) is asked only for col <= row.

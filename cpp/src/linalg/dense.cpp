@@ -4,6 +4,7 @@
 #include <cmath>
 #include <vector>
 
+#include "linalg/kernels/dense.hpp"
 #include "platform/interrupt.hpp"
 #include "platform/parallel.hpp"
 
@@ -39,28 +40,27 @@ void for_each_band(Index size, Index begin, Index end, int threads, const Use& u
 
 }  // namespace
 
-void add_product(double alpha, const ConstRef& a, simd::Side a_side, const ConstRef& b,
-                 simd::Side b_side, Ref c) {
-  kernels().add_product(alpha, block(a), a_side, block(b), b_side, block(c));
+void add_product(double alpha, const ConstRef& a, simd::Op a_op, const ConstRef& b, simd::Op b_op,
+                 Ref c) {
+  kernels().add_product(alpha, block(a), a_op, block(b), b_op, block(c));
 }
 
-Matrix product(const ConstRef& a, simd::Side a_side, const ConstRef& b, simd::Side b_side) {
-  Matrix c =
-      Matrix::Zero(a_side == plain ? a.rows() : a.cols(), b_side == plain ? b.cols() : b.rows());
-  add_product(1, a, a_side, b, b_side, c);
+Matrix product(const ConstRef& a, simd::Op a_op, const ConstRef& b, simd::Op b_op) {
+  Matrix c = Matrix::Zero(a_op == plain ? a.rows() : a.cols(), b_op == plain ? b.cols() : b.rows());
+  add_product(1, a, a_op, b, b_op, c);
   return c;
 }
 
-void add_square(double alpha, const ConstRef& a, simd::Side side, Ref c) {
-  if (a.size() > 0) kernels().add_square(alpha, block(a), side, block(c));
+void add_square(double alpha, const ConstRef& a, simd::Op op, Ref c) {
+  if (a.size() > 0) kernels().add_square(alpha, block(a), op, block(c));
 }
 
-void solve(const ConstRef& l, simd::Side side, Ref b) {
-  if (b.size() > 0) kernels().solve(block(l), side, block(b));
+void solve(const ConstRef& l, simd::Op op, Ref b) {
+  if (b.size() > 0) kernels().solve(block(l), op, block(b));
 }
 
-void solve_right(const ConstRef& l, simd::Side side, Ref b) {
-  if (b.size() > 0) kernels().solve_right(block(l), side, block(b));
+void solve_right(const ConstRef& l, simd::Op op, Ref b) {
+  if (b.size() > 0) kernels().solve_right(block(l), op, block(b));
 }
 
 bool cholesky(Ref a, int threads) {

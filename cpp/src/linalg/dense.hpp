@@ -3,7 +3,7 @@
 #include <Eigen/Core>
 
 #include "gaussprop/array.hpp"
-#include "linalg/kernels/dense.hpp"
+#include "linalg/block.hpp"
 
 // Dense algebra on the widest instruction set, for matrices too large for baseline Eigen code.
 // It may allocate. What takes `threads`, at most max_threads(), gives the same result on any
@@ -18,22 +18,22 @@ namespace dense {
 
 using Ref = Eigen::Ref<Matrix>;
 using ConstRef = Eigen::Ref<const Matrix>;
-constexpr simd::Side plain = simd::Side::plain, transposed = simd::Side::transposed;
+constexpr simd::Op plain = simd::Op::plain, transposed = simd::Op::transposed;
 
 /// c += alpha op(a) op(b).
-void add_product(double alpha, const ConstRef& a, simd::Side, const ConstRef& b, simd::Side, Ref c);
+void add_product(double alpha, const ConstRef& a, simd::Op, const ConstRef& b, simd::Op, Ref c);
 
 /// op(a) op(b).
-Matrix product(const ConstRef& a, simd::Side, const ConstRef& b, simd::Side);
+Matrix product(const ConstRef& a, simd::Op, const ConstRef& b, simd::Op);
 
 /// The lower triangle of c += alpha op(a) op(a)'.
-void add_square(double alpha, const ConstRef& a, simd::Side, Ref c);
+void add_square(double alpha, const ConstRef& a, simd::Op, Ref c);
 
 /// b = op(l)^-1 b, for the lower triangle l.
-void solve(const ConstRef& l, simd::Side, Ref b);
+void solve(const ConstRef& l, simd::Op, Ref b);
 
 /// b = b op(l)^-1, for the lower triangle l.
-void solve_right(const ConstRef& l, simd::Side, Ref b);
+void solve_right(const ConstRef& l, simd::Op, Ref b);
 
 /// Replaces the lower triangle of `a` by its Cholesky factor, and leaves the rest alone. False if
 /// `a` is not positive definite.

@@ -5,7 +5,7 @@
 #include <limits>
 
 #include "base/sizes.hpp"
-#include "linalg/reflections.hpp"
+#include "linalg/householder.hpp"
 
 namespace gaussprop::small {
 
@@ -44,7 +44,7 @@ Index factor_pivoted(Count size, double* __restrict entries, const double* unit,
     }
     floor[pivot] = kUsed;
     for (Index d = 0; d < size; ++d) {
-      reflections::subtract(size, f[rank * size + d], f + rank * size, &s(0, d));
+      householder::subtract_multiple(size, f[rank * size + d], f + rank * size, &s(0, d));
     }
   }
   return size;
@@ -61,18 +61,18 @@ Index factor_semidefinite(Mat s, const double* unit, Mat f, double* work, Index*
 }
 
 double factor_identity_plus(Mat g, Mat l) noexcept {
-  reflections::LogProduct determinant{0, 0};
-  reflections::factor_identity_plus(g.rows(), g.cols(), g.data(), l.data(),
+  householder::LogProduct determinant{0, 0};
+  householder::factor_identity_plus(g.rows(), g.cols(), g.data(), l.data(),
                                     [&](Index, double excess) { determinant.include(excess); });
   return determinant.value();
 }
 
-void divide_by_transposed(Mat b, const Mat& l) noexcept {
-  reflections::divide_by_transposed(b.rows(), b.cols(), b.data(), l.data());
+void solve_right_transposed(Mat b, const Mat& l) noexcept {
+  householder::solve_right_transposed(b.rows(), b.cols(), b.data(), l.data());
 }
 
-void divide(Mat b, const Mat& l) noexcept {
-  reflections::divide(b.rows(), b.cols(), b.data(), l.data());
+void solve_right(Mat b, const Mat& l) noexcept {
+  householder::solve_right(b.rows(), b.cols(), b.data(), l.data());
 }
 
 namespace {

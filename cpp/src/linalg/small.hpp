@@ -24,10 +24,10 @@ Index factor_semidefinite(Mat s, const double* unit, Mat f, double* work,
 double factor_identity_plus(Mat g, Mat l) noexcept;
 
 /// b = b L'^-1, for the lower triangle l: a forward substitution on each row of b.
-void divide_by_transposed(Mat b, const Mat& l) noexcept;
+void solve_right_transposed(Mat b, const Mat& l) noexcept;
 
 /// b = b L^-1, for the lower triangle l.
-void divide(Mat b, const Mat& l) noexcept;
+void solve_right(Mat b, const Mat& l) noexcept;
 
 /// A matrix or its transpose, as a factor of a product.
 struct Operand {

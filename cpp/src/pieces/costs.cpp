@@ -133,7 +133,7 @@ class Saturating final : public Evaluator {
       g = std::sqrt(k) * f.transpose();
       power.log_det = small::factor_identity_plus(g, l);
       half_ = std::sqrt(k) * root;
-      small::divide_by_transposed({half_.data(), D, r_}, l);
+      small::solve_right_transposed({half_.data(), D, r_}, l);
       whitened_ = half_.transpose().lazyProduct(gap_);
       power.log_q = -0.5 * (power.log_det + whitened_.squaredNorm());
       power.pull = half_.lazyProduct(whitened_);

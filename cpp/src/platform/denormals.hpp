@@ -18,7 +18,8 @@ class FlushDenormals {
   }
 
  private:
-  static constexpr unsigned kFlush = 0x8040;
+  /// The bits "flush to zero" and "denormals are zero" of the register MXCSR.
+  static constexpr unsigned kFlush = 0x8000 | 0x40;
   unsigned saved_ = __builtin_ia32_stmxcsr();
 #else
  public:

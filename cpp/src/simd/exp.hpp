@@ -40,7 +40,7 @@ constexpr Polynomial economise(int degree, double radius, int skipped = 2) {
   return result;
 }
 
-/// From a polynomial for 1 + x h, one that reaches 2^doublings as far.
+/// From a polynomial for 1 + x h, one whose radius is 2^doublings times as large.
 constexpr Polynomial doubled(Polynomial whole, int doublings) {
   for (; whole.doublings < doublings; ++whole.doublings) {
     whole.radius *= 2;
@@ -90,15 +90,19 @@ struct Exponential {
 
   [[gnu::always_inline]] explicit Exponential(Vec argument) : x(argument) {
     // Adding this rounds to an integer, and leaves the biased exponent in the lowest bits.
-    constexpr double kRound = 0x1.8p52 + 1023;
+    constexpr double kRound = 0x1.8p52 + kExponentBias;
+    // Cody and Waite's split of log(2): the high part times any exponent is exact.
     constexpr double kLog2High = 0x1.62e42fee00000p-1, kLog2Low = 0x1.a39ef35793c76p-33;
+    constexpr double kInverseLog2 = 0x1.71547652b82fep0;
+    // The exponential of anything much lower is not a normal number.
+    constexpr double kLowest = -708;
     constexpr Polynomial h = kPolynomials[8];
     static_assert(h.radius > kLog2High / 2);
 
-    const Vec bounded = max(x, held(splat(-708.0)));
-    const Vec shifted = bounded * 0x1.71547652b82fep0 + kRound;
+    const Vec bounded = max(x, in_register(splat(kLowest)));
+    const Vec shifted = bounded * kInverseLog2 + kRound;
     const Vec k = shifted - kRound;
-    scale = reinterpret_cast<Vec>(reinterpret_cast<Bits>(shifted) << 52);
+    scale = reinterpret_cast<Vec>(reinterpret_cast<Bits>(shifted) << kMantissaBits);
     r = bounded - k * kLog2High - k * kLog2Low;
     // Even and odd powers apart, to halve the chain of dependent operations.
     const Vec square = r * r;

@@ -9,7 +9,7 @@ namespace gaussprop::simd::GAUSSPROP_ISA {
 
 /// In blocks of `kWidth` lanes: the even blocks of a and b in turn, or the odd ones.
 template <int kWidth, int kOdd, int... lane>
-[[gnu::always_inline]] inline Vec weave(Vec a, Vec b, std::integer_sequence<int, lane...>) {
+[[gnu::always_inline]] inline Vec interleave(Vec a, Vec b, std::integer_sequence<int, lane...>) {
 #ifdef __clang__
   return __builtin_shufflevector(a, b,
                                  (lane + kOdd * kWidth + (lane & kWidth ? kLanes - kWidth : 0))...);
@@ -27,8 +27,8 @@ template <int kWidth = 1>
   for (int k = 0; k < kLanes; ++k) {
     if (k & kWidth) continue;
     const Vec a = square[k], b = square[k | kWidth];
-    square[k] = weave<kWidth, 0>(a, b, EachLane{});
-    square[k | kWidth] = weave<kWidth, 1>(a, b, EachLane{});
+    square[k] = interleave<kWidth, 0>(a, b, EachLane{});
+    square[k | kWidth] = interleave<kWidth, 1>(a, b, EachLane{});
   }
   if constexpr (2 * kWidth < kLanes) transpose<2 * kWidth>(square);
 }
@@ -41,7 +41,7 @@ template <int kCount, int kWidth = 1>
 #pragma GCC unroll 4
   for (int k = 0; k < kHalf; ++k) {
     const Vec a = values[2 * k], b = 2 * k + 1 < kCount ? values[2 * k + 1] : a;
-    merged[k] = weave<kWidth, 0>(a, b, EachLane{}) + weave<kWidth, 1>(a, b, EachLane{});
+    merged[k] = interleave<kWidth, 0>(a, b, EachLane{}) + interleave<kWidth, 1>(a, b, EachLane{});
   }
   if constexpr (2 * kWidth < kLanes) return sum_each<kHalf, 2 * kWidth>(merged);
   return merged[0];

@@ -16,6 +16,9 @@ constexpr Index kLanes = 4;
 constexpr Index kLanes = 2;
 #endif
 
+/// The layout of a double.
+constexpr int kMantissaBits = 52, kExponentBias = 1023;
+
 using Vec = double __attribute__((vector_size(8 * kLanes)));
 using Bits = std::uint64_t __attribute__((vector_size(8 * kLanes)));
 // Clang lowers a type's alignment in a typedef, and would ignore the same attribute in an alias.
@@ -28,7 +31,7 @@ inline Vec max(Vec a, Vec b) { return a > b ? a : b; }
 inline Vec min(Vec a, Vec b) { return a < b ? a : b; }
 
 /// `value`, held in a register. GCC would read it from memory again for each use.
-inline Vec held(Vec value) {
+inline Vec in_register(Vec value) {
 #ifdef __x86_64__
   asm("" : "+v"(value));
 #endif

@@ -97,7 +97,7 @@ Buffer Bands::new_row(Index blocks, const Rows& rows) const {
   return Buffer(blocks * block_, 0);
 }
 
-void Bands::subtract_scaled(const double* c, simd::Side side, const double* strip, Index count,
+void Bands::subtract_scaled(const double* c, simd::Op side, const double* strip, Index count,
                             double* out) const {
   if (!split_.mixing) return kernels_.subtract_scaled(c, strip, count, width_, out);
   dense::add_product(-1, columns(c, width_, width_), side, columns(strip, count * width_, width_),

@@ -58,7 +58,7 @@ class Bands {
   Index find_reach(Index width) const;
 
   /// out_i -= op(c) strip_i, for `count` blocks.
-  void subtract_scaled(const double* c, simd::Side, const double* strip, Index count,
+  void subtract_scaled(const double* c, simd::Op, const double* strip, Index count,
                        double* out) const;
   /// out -= sum_i a_i b_i', for `count` blocks.
   void subtract_dot(const double* a, const double* b, Index count, double* out) const;

@@ -156,7 +156,7 @@ template <bool kMatrix, bool kMargins, Index kRows, class Terms>
         Vec weight = splat(loop.cols.weight[c]);
         if (kMatrix) {
           if (k % kVectors == 0) {
-            __builtin_prefetch(matrix + c * kPanel + kAhead);
+            __builtin_prefetch(matrix + c * kPanel + kPrefetchDistance);
             __builtin_prefetch(next + c * kPanel, 0, 2);
           }
           weight *= row_part(matrix + c * kPanel, k);

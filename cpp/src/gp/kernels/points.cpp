@@ -1,7 +1,7 @@
 #include "gp/kernels/points.hpp"
 
+#include "gp/kernels/panels.hpp"
 #include "simd/exp.hpp"
-#include "simd/panels.hpp"
 #include "simd/shuffles.hpp"
 
 namespace gaussprop::simd {
@@ -135,7 +135,7 @@ template <int kRows, int kCols, bool kWeighted>
     }
 #pragma GCC unroll 8
     for (int row = 0; row < kRows; ++row) {
-      const Vec own = held(load(x + locate(at, x_dims, row)));
+      const Vec own = in_register(load(x + locate(at, x_dims, row)));
 #pragma GCC unroll 3
       for (int col = 0; col < kCols; ++col) sums[col][row] += own * factors[col];
     }

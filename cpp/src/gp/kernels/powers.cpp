@@ -1,6 +1,6 @@
 #include "gp/kernels/powers.hpp"
 
-#include "simd/panels.hpp"
+#include "gp/kernels/panels.hpp"
 #include "simd/shuffles.hpp"
 
 namespace gaussprop::simd {
@@ -23,7 +23,7 @@ template <int kHeads, int kTails>
     for (int t = 0; t < kTails; ++t) rest[t] = middle[at] * tails[t][at];
 #pragma GCC unroll 8
     for (int h = 0; h < kHeads; ++h) {
-      const Vec head = held(heads[h][at]);
+      const Vec head = in_register(heads[h][at]);
       for (int t = 0; t < kTails; ++t) sums[t][h] += head * rest[t];
     }
   }

@@ -1,8 +1,8 @@
 #include "gp/kernels/rbf.hpp"
 
+#include "gp/kernels/panels.hpp"
 #include "gp/kernels/points.hpp"
 #include "simd/exp.hpp"
-#include "simd/panels.hpp"
 
 namespace gaussprop::simd {
 namespace GAUSSPROP_ISA {

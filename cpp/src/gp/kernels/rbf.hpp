@@ -1,6 +1,6 @@
 #pragma once
 
-#include "linalg/kernels/dense.hpp"
+#include "linalg/block.hpp"
 
 namespace gaussprop::simd {
 

@@ -1,7 +1,7 @@
 #include "gp/kernels/spreads.hpp"
 
 #include "base/sizes.hpp"
-#include "linalg/reflections.hpp"
+#include "linalg/householder.hpp"
 #include "simd/shuffles.hpp"
 
 namespace gaussprop::simd {
@@ -19,15 +19,15 @@ void fill(Dims dims, Rank rank, const SpreadGroup& group, T* __restrict out, T* 
   T *half = work, *c = work + dims * rank;
   for (Index d = 0; d < dims; ++d) {
     const T own = scale(group.own, d), other = scale(group.other, d);
-    h[d] = reflections::square_root(own * own + other * other);
+    h[d] = householder::square_root(own * own + other * other);
     for (Index k = 0; k < rank; ++k) half[k * dims + d] = g[k * dims + d] = h[d] * f[k * dims + d];
   }
-  out[at.trace] = reflections::dot(dims * rank, g, g);
-  reflections::factor_identity_plus(dims, rank, half, c,
+  out[at.trace] = householder::dot(dims * rank, g, g);
+  householder::factor_identity_plus(dims, rank, half, c,
                                     [&](Index k, T excess) { out[at.excess + k] = excess; });
 
   for (Index entry = 0; entry < dims * rank; ++entry) half[entry] = f[entry] - T{};
-  reflections::divide_by_transposed(dims, rank, half, c);
+  householder::solve_right_transposed(dims, rank, half, c);
   for (Index d = 0; d < dims; ++d) {
     const T own = scale(group.own, d), other = scale(group.other, d);
     for (Index k = 0; k < rank; ++k) {
@@ -35,7 +35,7 @@ void fill(Dims dims, Rank rank, const SpreadGroup& group, T* __restrict out, T* 
       out[at.other_map + d * rank + k] = other * half[k * dims + d];
     }
   }
-  reflections::divide(dims, rank, half, c);
+  householder::solve_right(dims, rank, half, c);
   for (Index d = 0; d < dims; ++d) {
     for (Index k = 0; k < rank; ++k) z[d * rank + k] = h[d] * half[k * dims + d];
   }
@@ -44,13 +44,13 @@ void fill(Dims dims, Rank rank, const SpreadGroup& group, T* __restrict out, T* 
     T* column = out + at.precision + d * dims;
     for (Index e = 0; e < dims; ++e) column[e] = T{} + (e == d ? 1.0 : 0.0);
     for (Index k = 0; k < rank; ++k) {
-      reflections::subtract(dims, z[d * rank + k], g + k * dims, column);
+      householder::subtract_multiple(dims, z[d * rank + k], g + k * dims, column);
     }
   }
 }
 
 void set_log_det(const SpreadLayout& at, double* record) {
-  reflections::LogProduct determinant{0, 0};
+  householder::LogProduct determinant{0, 0};
   for (Index k = at.excess; k < at.scale; ++k) determinant.include(record[k]);
   record[at.log_det] = determinant.value();
 }

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "gp/kernels/panels.hpp"
 #include "gp/kernels/triangles.hpp"
-#include "simd/panels.hpp"
 
 // Forward substitution for a single right-hand side. For kernel sources only.
 namespace gaussprop::simd::GAUSSPROP_ISA {
@@ -19,7 +19,7 @@ template <bool kFetch>
     const double* columns = panel + col * kPanel;
 #pragma GCC unroll 8
     for (int k = 0; k < kChains * kVectors; ++k) {
-      if (kFetch && k % kVectors == 0) __builtin_prefetch(columns + k * kLanes + kAhead);
+      if (kFetch && k % kVectors == 0) __builtin_prefetch(columns + k * kLanes + kPrefetchDistance);
       sums[k] += load(columns + k * kLanes) * z[col + k / kVectors];
     }
   }

@@ -15,7 +15,7 @@ void solve_panel(const double* panel, Index row, double* z, Index stride) {
     for (int v = 0; v < kWidth; ++v) rest[k][v] = load(z + (row + k) * stride + v * kLanes);
   }
   for (Index col = 0; col < row; ++col, panel += kPanel) {
-    __builtin_prefetch(panel + kAhead);
+    __builtin_prefetch(panel + kPrefetchDistance);
     for (int v = 0; v < kWidth; ++v) {
       const Vec known = load(z + col * stride + v * kLanes);
       for (int k = 0; k < kPanel; ++k) rest[k][v] -= known * panel[k];
@@ -72,7 +72,7 @@ void solve_transposed_one(const double* factor, Index count, double* z) {
 #pragma GCC unroll 8
       for (int k = 0; k < kLanes; ++k) {
         const double* column = panel + (col + k) * kPanel;
-        __builtin_prefetch(column - kAhead);
+        __builtin_prefetch(column - kPrefetchDistance);
         products[k] = parts[0] * load(column);
         for (int v = 1; v < kVectors; ++v) products[k] += parts[v] * load(column + v * kLanes);
       }

@@ -10,7 +10,7 @@ namespace gaussprop::simd {
 [[gnu::always_inline]] constexpr Index panel_start(Index row) { return row * (row + kPanel) / 2; }
 
 /// How far ahead of their reads the loops over a triangle fetch it. Large ones come from memory.
-constexpr Index kAhead = 512;
+constexpr Index kPrefetchDistance = 512;
 
 /// Algebra with a Cholesky factor held as a panel triangle, with reciprocals on its diagonal.
 /// Right-hand sides are count x used, row-major, with `stride` (a multiple of 8) between rows.

@@ -2,7 +2,8 @@
 
 #include <utility>
 
-#include "simd/panels.hpp"
+#include "base/sizes.hpp"
+#include "simd/vec.hpp"
 
 // Models have a few hundred points, where a general library spends as long packing its operands
 // and on its triangles' edges as it does multiplying. Here one register tile serves products and
@@ -32,8 +33,8 @@ struct Strided {
 using In = Strided<const double>;
 using Out = Strided<double>;
 
-In view(ConstBlock a, Side side) {
-  return side == Side::plain ? In{a.data, 1, a.stride} : In{a.data, a.stride, 1};
+In view(ConstBlock a, Op op) {
+  return op == Op::plain ? In{a.data, 1, a.stride} : In{a.data, a.stride, 1};
 }
 
 /// Calls use(Size<vectors>, first row, rows) for each strip of rows.
@@ -197,35 +198,31 @@ void divide(In u, Out b, Index rows, Index size) {
 }
 
 /// b = b op(l)^-1. A lower triangle is an upper one, read from its far corner.
-void divide_by(ConstBlock l, Side side, Out b, Index rows) {
+void divide_by(ConstBlock l, Op op, Out b, Index rows) {
   const FlushDenormals flush;
   const Index last = l.rows - 1;
-  if (side == Side::transposed) return divide(view(l, side), b, rows, l.rows);
+  if (op == Op::transposed) return divide(view(l, op), b, rows, l.rows);
   divide({l.data + last * (1 + l.stride), -1, -l.stride}, {&b(0, last), b.row_step, -b.col_step},
          rows, l.rows);
 }
 
-Side other(Side side) { return side == Side::plain ? Side::transposed : Side::plain; }
+Op other(Op op) { return op == Op::plain ? Op::transposed : Op::plain; }
 
-void add_product(double alpha, ConstBlock a, Side a_side, ConstBlock b, Side b_side, Block c) {
+void add_product(double alpha, ConstBlock a, Op a_op, ConstBlock b, Op b_op, Block c) {
   const FlushDenormals flush;
-  multiply_add(alpha, view(a, a_side), view(b, b_side), {c.data, 1, c.stride}, c.rows, c.cols,
-               a_side == Side::plain ? a.cols : a.rows, false);
+  multiply_add(alpha, view(a, a_op), view(b, b_op), {c.data, 1, c.stride}, c.rows, c.cols,
+               a_op == Op::plain ? a.cols : a.rows, false);
 }
 
-void add_square(double alpha, ConstBlock a, Side side, Block c) {
+void add_square(double alpha, ConstBlock a, Op op, Block c) {
   const FlushDenormals flush;
-  multiply_add(alpha, view(a, side), view(a, other(side)), {c.data, 1, c.stride}, c.rows, c.cols,
-               side == Side::plain ? a.cols : a.rows, true);
+  multiply_add(alpha, view(a, op), view(a, other(op)), {c.data, 1, c.stride}, c.rows, c.cols,
+               op == Op::plain ? a.cols : a.rows, true);
 }
 
-void solve(ConstBlock l, Side side, Block b) {
-  divide_by(l, other(side), {b.data, b.stride, 1}, b.cols);
-}
+void solve(ConstBlock l, Op op, Block b) { divide_by(l, other(op), {b.data, b.stride, 1}, b.cols); }
 
-void solve_right(ConstBlock l, Side side, Block b) {
-  divide_by(l, side, {b.data, 1, b.stride}, b.rows);
-}
+void solve_right(ConstBlock l, Op op, Block b) { divide_by(l, op, {b.data, 1, b.stride}, b.rows); }
 
 }  // namespace
 }  // namespace GAUSSPROP_ISA

@@ -1,32 +1,19 @@
 #pragma once
 
-#include "simd/dispatch.hpp"
+#include "linalg/block.hpp"
 
 namespace gaussprop::simd {
-
-/// A column-major matrix that the caller owns, with `stride` doubles from column to column.
-struct Block {
-  double* data;
-  Index rows, cols, stride;
-};
-
-struct ConstBlock {
-  const double* data;
-  Index rows, cols, stride;
-};
-
-enum class Side { plain, transposed };
 
 /// Dense algebra on one thread, which allocates nothing. Use them through linalg/dense.hpp.
 struct Dense {
   /// c += alpha op(a) op(b).
-  void (*add_product)(double alpha, ConstBlock a, Side, ConstBlock b, Side, Block c);
+  void (*add_product)(double alpha, ConstBlock a, Op, ConstBlock b, Op, Block c);
   /// The lower triangle of c += alpha op(a) op(a)'.
-  void (*add_square)(double alpha, ConstBlock a, Side, Block c);
+  void (*add_square)(double alpha, ConstBlock a, Op, Block c);
   /// b = op(l)^-1 b, for the lower triangle l.
-  void (*solve)(ConstBlock l, Side, Block b);
+  void (*solve)(ConstBlock l, Op, Block b);
   /// b = b op(l)^-1, for the lower triangle l.
-  void (*solve_right)(ConstBlock l, Side, Block b);
+  void (*solve_right)(ConstBlock l, Op, Block b);
 };
 
 }  // namespace gaussprop::simd

@@ -5,7 +5,7 @@
 // The factorisation and the solves of linalg/small.hpp, for column-major matrices whose entries are
 // numbers, or vectors with a matrix in each lane. Kernels may use these too, as they leave no
 // symbol for the linker to merge.
-namespace gaussprop::reflections {
+namespace gaussprop::householder {
 
 using Index = std::ptrdiff_t;
 
@@ -35,15 +35,15 @@ template <class T>
 }
 
 template <class T>
-[[gnu::always_inline]] inline void subtract(Index size, T factor, const T* __restrict from,
-                                            T* __restrict to) {
+[[gnu::always_inline]] inline void subtract_multiple(Index size, T factor, const T* __restrict from,
+                                                     T* __restrict to) {
   for (Index at = 0; at < size; ++at) to[at] -= factor * from[at];
 }
 
-/// Householder's QR of [I; G]. Calls note(k, l_kk^2 - 1) for each column.
-template <class T, class Note>
+/// Householder's QR of [I; G]. Calls record(k, l_kk^2 - 1) for each column.
+template <class T, class Record>
 [[gnu::always_inline]] inline void factor_identity_plus(Index rows, Index cols, T* g, T* l,
-                                                        Note note) {
+                                                        Record record) {
   for (Index k = 0; k < cols; ++k) {
     const T* own = g + k * rows;
     const T excess = dot(rows, own, own), root = square_root(1 + excess);
@@ -51,36 +51,41 @@ template <class T, class Note>
     l[k * cols + k] = root;
     for (Index j = k + 1; j < cols; ++j) {
       const T entry = l[k * cols + j] = dot(rows, own, g + j * rows) * inverse;
-      subtract(rows, entry * reflect, own, g + j * rows);
+      subtract_multiple(rows, entry * reflect, own, g + j * rows);
     }
-    note(k, excess);
+    record(k, excess);
   }
 }
 
 template <class T>
-[[gnu::always_inline]] inline void divide_by_transposed(Index rows, Index cols, T* b, const T* l) {
+[[gnu::always_inline]] inline void solve_right_transposed(Index rows, Index cols, T* b,
+                                                          const T* l) {
   for (Index k = 0; k < cols; ++k) {
     const T inverse = 1 / l[k * cols + k];
-    for (Index j = 0; j < k; ++j) subtract(rows, l[j * cols + k], b + j * rows, b + k * rows);
+    for (Index j = 0; j < k; ++j)
+      subtract_multiple(rows, l[j * cols + k], b + j * rows, b + k * rows);
     for (Index row = 0; row < rows; ++row) b[k * rows + row] *= inverse;
   }
 }
 
 template <class T>
-[[gnu::always_inline]] inline void divide(Index rows, Index cols, T* b, const T* l) {
+[[gnu::always_inline]] inline void solve_right(Index rows, Index cols, T* b, const T* l) {
   for (Index k = cols - 1; k >= 0; --k) {
     const T inverse = 1 / l[k * cols + k];
     for (Index j = cols - 1; j > k; --j)
-      subtract(rows, l[k * cols + j], b + j * rows, b + k * rows);
+      subtract_multiple(rows, l[k * cols + j], b + j * rows, b + k * rows);
     for (Index row = 0; row < rows; ++row) b[k * rows + row] *= inverse;
   }
 }
 
 /// The log of a product of factors 1 + excess, however tiny or huge they are.
 struct LogProduct {
+  /// Past this the product is moved into the log, well before another factor could overflow it.
+  static constexpr double kLargestGrowth = 1e100;
+
   [[gnu::always_inline]] void include(double excess) {
     growth += excess + growth * excess;
-    if (growth <= 1e100) return;
+    if (growth <= kLargestGrowth) return;
     settled += __builtin_log(growth);
     growth = 0;
   }
@@ -90,4 +95,4 @@ struct LogProduct {
   double settled, growth;
 };
 
-}  // namespace gaussprop::reflections
+}  // namespace gaussprop::householder
