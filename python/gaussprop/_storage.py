@@ -53,7 +53,10 @@ def _build(cls: type[Model], record: Record) -> Model:
 
 
 def _unpickle(cls: type[Model], contents: bytes) -> Model:
-    return _build(cls, Record.decode(contents))
+    record = Record.decode(contents)
+    # A kind keeps its meaning in every release, even where its class has taken another name.
+    saved_as: Any = Storable._types.get(record.kind, cls)
+    return _build(cls if issubclass(cls, saved_as) else saved_as, record)
 
 
 def restore(record: Record) -> Any:

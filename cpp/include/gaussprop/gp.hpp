@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "gaussprop/array.hpp"
+#include "gaussprop/names.hpp"
 
 namespace gaussprop {
 
@@ -68,6 +69,10 @@ class GaussianProcess {
   /// lower bound.
   const Array& log_likelihood() const noexcept;
 
+  const ColumnNames& names() const noexcept;
+  /// The same model under other names. It shares this one's caches.
+  GaussianProcess with_names(ColumnNames names) const;
+
   /// The memory that the model holds.
   Index bytes() const noexcept;
 
@@ -76,6 +81,7 @@ class GaussianProcess {
 
  private:
   std::shared_ptr<const gp::Model> model_;
+  std::shared_ptr<const ColumnNames> names_;
 };
 
 }  // namespace gaussprop

@@ -21,7 +21,7 @@ class OnlineGaussianProcess {
   /// same for all and so for new ones. Throws std::invalid_argument for another, or if the capacity
   /// would not fit in memory.
   OnlineGaussianProcess(const GaussianProcess& model, Index capacity);
-  explicit OnlineGaussianProcess(std::unique_ptr<gp::Window> window);
+  OnlineGaussianProcess(std::unique_ptr<gp::Window> window, const ColumnNames& names);
   OnlineGaussianProcess(OnlineGaussianProcess&&) noexcept;
   OnlineGaussianProcess& operator=(OnlineGaussianProcess&&) noexcept;
   ~OnlineGaussianProcess();

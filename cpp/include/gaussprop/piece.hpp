@@ -42,6 +42,10 @@ class Piece {
   const Array& parameter_scales() const noexcept;
   Piece with_parameters(const ArrayView& parameters) const;
 
+  const ColumnNames& names() const noexcept;
+  /// The same piece under other names. Its parts keep theirs.
+  Piece with_names(ColumnNames names) const;
+
   /// For the library's own use.
   const pieces::Node& node() const noexcept { return *node_; }
 
@@ -93,8 +97,12 @@ Piece select(Index inputs, const std::vector<Index>& indices);
 /// The inputs that are not angles, and then the sine and cosine of each of `angles` in turn.
 Piece angle_features(Index inputs, const std::vector<Index>& angles);
 
-/// limits (9 sin x + sin 3x) / 8 for each input, which reaches its limit at x = pi / 2.
+/// limits erf(3 sqrt(pi) x / 4) for each input, which rises from -limits to limits.
 Piece saturation(const ArrayView& limits);
+
+/// PILCO's limits (9 sin x + sin 3x) / 8 for each input. It reaches its limit at x = pi / 2, and
+/// then falls again. Its kind is "saturation", and that of the piece above "monotone_saturation".
+Piece periodic_saturation(const ArrayView& limits);
 
 /// (x - target)' W (x - target). `weights` is W (D, D), or its diagonal, or one number for all.
 Piece quadratic_cost(const ArrayView& target, const ArrayView& weights);

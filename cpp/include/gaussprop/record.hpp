@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "gaussprop/array.hpp"
+#include "gaussprop/names.hpp"
 
 // The model file, whose layout is in docs/file-format.md. A file that is truncated, corrupted or
 // of a newer version throws std::invalid_argument, and one that cannot be read or written throws
@@ -24,6 +25,16 @@ struct Record {
 
   /// A view that is not `given` if there is no such array.
   ArrayView find(const std::string& name) const;
+
+  /// Keeps a list of texts in an array, a byte to each number. An empty list leaves no array.
+  void set_texts(const std::string& name, const std::vector<std::string>& texts);
+
+  /// The list that `set_texts` kept, which is empty if there is no such array.
+  std::vector<std::string> texts(const std::string& name) const;
+
+  /// As those two, for the arrays "input_names" and "output_names".
+  void set_names(const ColumnNames& names);
+  ColumnNames names() const;
 
   /// Nests another model, whose arrays are then named "name:kind/array".
   void set_part(const std::string& name, Record part);

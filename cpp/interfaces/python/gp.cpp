@@ -96,6 +96,8 @@ void bind_gp(py::module_ module) {
       .def("predict", &predict_at)
       .def("to_record", py::overload_cast<const GaussianProcess&>(&to_record), Unlocked())
       .def_static("from_record", &restore_gaussian_process, Unlocked())
+      .def("with_names", &GaussianProcess::with_names)
+      .def_property_readonly("names", &GaussianProcess::names)
       .def_property_readonly("kind", &GaussianProcess::kind)
       .def_property_readonly("log_likelihood", [](py::handle self) {
         return read_only(self.cast<const GaussianProcess&>().log_likelihood(), self);

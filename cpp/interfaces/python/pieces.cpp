@@ -76,6 +76,8 @@ void bind_pieces(py::module_ module) {
              const auto& arrays = self.cast<const Piece&>().recipe().arrays;
              return arrays.count(name) ? read_only(arrays.at(name), self) : py::none();
            })
+      .def("with_names", &Piece::with_names)
+      .def_property_readonly("names", &Piece::names)
       .def_property_readonly("inputs", &Piece::inputs)
       .def_property_readonly("outputs", &Piece::outputs)
       .def_property_readonly("kind", [](const Piece& piece) { return piece.recipe().kind; })

@@ -34,6 +34,11 @@ auto with_file(const py::object& path, Use use) {
 }  // namespace
 
 void bind_record(py::module_ module) {
+  using Texts = std::vector<std::string>;
+  py::class_<ColumnNames>(module, "ColumnNames")
+      .def(py::init<Texts, Texts>())
+      .def_readonly("inputs", &ColumnNames::inputs)
+      .def_readonly("outputs", &ColumnNames::outputs);
   py::class_<Record>(module, "Record")
       .def(py::init(&make_record))
       .def_readonly("kind", &Record::kind)
@@ -41,6 +46,8 @@ void bind_record(py::module_ module) {
            [](const Record& record, const std::string& name) { return record.find(name).given(); })
       .def("__getitem__", [](const Record& record,
                              const std::string& name) { return to_numpy(Array(record.get(name))); })
+      .def("set_texts", &Record::set_texts)
+      .def("texts", &Record::texts)
       .def("set_part", &Record::set_part)
       .def("part", &Record::part)
       .def("encode",

@@ -117,6 +117,18 @@ GpKind GaussianProcess::kind() const noexcept { return model_->kind; }
 const GpParameters& GaussianProcess::parameters() const noexcept { return model_->parameters; }
 const Array& GaussianProcess::log_likelihood() const noexcept { return model_->log_likelihood; }
 
+const ColumnNames& GaussianProcess::names() const noexcept {
+  static const ColumnNames none;
+  return names_ ? *names_ : none;
+}
+
+GaussianProcess GaussianProcess::with_names(ColumnNames names) const {
+  names.require_sizes(inputs(), outputs());
+  GaussianProcess named(model_);
+  named.names_ = std::make_shared<const ColumnNames>(std::move(names));
+  return named;
+}
+
 Index GaussianProcess::bytes() const noexcept {
   Index doubles = parameters().inputs.shape.size() + parameters().targets.shape.size();
   for (const gp::Output& output : model_->outputs) {

@@ -295,9 +295,10 @@ std::unique_ptr<Window> open_window(const GaussianProcess& start, Index capacity
 }  // namespace gp
 
 OnlineGaussianProcess::OnlineGaussianProcess(const GaussianProcess& model, Index capacity)
-    : OnlineGaussianProcess(gp::open_window(model, capacity)) {}
-OnlineGaussianProcess::OnlineGaussianProcess(std::unique_ptr<gp::Window> window)
-    : window_(std::move(window)), current_(window_->model()) {}
+    : OnlineGaussianProcess(gp::open_window(model, capacity), model.names()) {}
+OnlineGaussianProcess::OnlineGaussianProcess(std::unique_ptr<gp::Window> window,
+                                             const ColumnNames& names)
+    : window_(std::move(window)), current_(GaussianProcess(window_->model()).with_names(names)) {}
 OnlineGaussianProcess::OnlineGaussianProcess(OnlineGaussianProcess&&) noexcept = default;
 OnlineGaussianProcess& OnlineGaussianProcess::operator=(OnlineGaussianProcess&&) noexcept = default;
 OnlineGaussianProcess::~OnlineGaussianProcess() = default;
@@ -336,7 +337,7 @@ void OnlineGaussianProcess::add(const ArrayView& inputs, const ArrayView& target
 }
 
 GaussianProcess OnlineGaussianProcess::snapshot() const {
-  return GaussianProcess(window_->snapshot());
+  return GaussianProcess(window_->snapshot()).with_names(current_.names());
 }
 
 }  // namespace gaussprop

@@ -29,9 +29,10 @@ void for_each_field(Fields& fields, Use use) {
   use("inducing_noise_var", fields.inducing_noise_var, false);
 }
 
-Record record_of(const char* kind, const GpParameters& parameters) {
+Record record_of(const char* kind, const GaussianProcess& model) {
   Record record{kind, {}};
-  for_each_field(parameters, [&](const char* name, const Array& array, bool) {
+  record.set_names(model.names());
+  for_each_field(model.parameters(), [&](const char* name, const Array& array, bool) {
     if (!array.values.empty()) record.arrays[name] = array;
   });
   return record;
@@ -111,7 +112,7 @@ GaussianProcess restore_with_caches(const Record& record) {
 }  // namespace
 
 Record to_record(const GaussianProcess& model) {
-  Record record = record_of(kFixed, model.parameters());
+  Record record = record_of(kFixed, model);
   const auto code = std::find(std::begin(kKinds), std::end(kKinds), model.kind()) - kKinds;
   record.arrays["posterior"] = Array(Shape{}, static_cast<double>(code));
   if (model.model().updated) add_caches(model.model(), record);
@@ -121,12 +122,13 @@ Record to_record(const GaussianProcess& model) {
 GaussianProcess restore_gaussian_process(const Record& record) {
   record.require_kind(kFixed);
   const GpKind kind = kKinds[get_integer(record, "posterior", std::size(kKinds) - 1)];
-  if (kind == GpKind::exact && record.find("beta").given()) return restore_with_caches(record);
-  return GaussianProcess(arguments_in(record), kind);
+  const bool cached = kind == GpKind::exact && record.find("beta").given();
+  return (cached ? restore_with_caches(record) : GaussianProcess(arguments_in(record), kind))
+      .with_names(record.names());
 }
 
 Record to_record(const OnlineGaussianProcess& model) {
-  Record record = record_of(kOnline, model.current().parameters());
+  Record record = record_of(kOnline, model.current());
   const Index n = model.size(), E = model.current().outputs();
   const auto& states = model.window().states();
   record.arrays["capacity"] = Array(Shape{}, static_cast<double>(model.capacity()));
@@ -143,7 +145,7 @@ OnlineGaussianProcess restore_online_gaussian_process(const Record& record) {
   const Index n = parameters.inputs.shape[0], E = parameters.targets.shape[1];
   const Array &factor = get_checked(record, "cholesky", {E, packed(n)}),
               &inverse = get_checked(record, "inverse", {E, packed(n)});
-  return OnlineGaussianProcess(std::make_unique<gp::Window>(
+  auto window = std::make_unique<gp::Window>(
       std::move(parameters), get_integer(record, "capacity", 1e9),
       [&](const gp::Model&, Index e, gp::Window::State& state) {
         for (Index row = 0; row < n; ++row) {
@@ -152,7 +154,8 @@ OnlineGaussianProcess restore_online_gaussian_process(const Record& record) {
             state.inverse(row, col) = inverse[e * packed(n) + packed(row, col)];
           }
         }
-      }));
+      });
+  return OnlineGaussianProcess(std::move(window), record.names());
 }
 
 }  // namespace gaussprop

@@ -17,7 +17,7 @@ Piece restore(const Record& record, Index& budget) {
     if (--budget < 0) Status::invalid("the saved piece has too many parts").raise();
     recipe.parts.push_back(restore(record.part(std::to_string(k)), budget));
   }
-  return Piece(recipe);
+  return Piece(recipe).with_names(record.names());
 }
 
 }  // namespace
@@ -29,6 +29,7 @@ Record to_record(const Piece& piece) {
     Status::invalid("a custom piece cannot be saved, as a model file holds no code").raise();
   }
   Record record{recipe.kind, recipe.arrays};
+  record.set_names(piece.names());
   const std::size_t count = recipe.parts.size();
   if (count > 0) record.arrays["parts"] = Array(Shape{}, static_cast<double>(count));
   for (std::size_t k = 0; k < count; ++k) {

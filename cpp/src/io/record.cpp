@@ -1,5 +1,8 @@
 #include "gaussprop/record.hpp"
 
+#include <cmath>
+#include <utility>
+
 #include "gaussprop/status.hpp"
 
 namespace gaussprop {
@@ -21,6 +24,44 @@ const Array& Record::get(const std::string& name) const {
 ArrayView Record::find(const std::string& name) const {
   return arrays.count(name) ? ArrayView(get(name)) : ArrayView{};
 }
+
+void Record::set_texts(const std::string& name, const std::vector<std::string>& texts) {
+  Array bytes;
+  for (const std::string& text : texts) {
+    if (text.find('\0') != std::string::npos) {
+      Status::invalid("%s must not hold a null character", name.c_str()).raise();
+    }
+    for (unsigned char byte : text) bytes.values.push_back(byte);
+    bytes.values.push_back(0);
+  }
+  bytes.shape = {static_cast<Index>(bytes.values.size())};
+  if (!texts.empty()) arrays[name] = std::move(bytes);
+}
+
+std::vector<std::string> Record::texts(const std::string& name) const {
+  std::vector<std::string> list;
+  std::string text;
+  bool valid = true;
+  for (double byte : find(name)) {
+    valid = valid && byte >= 0 && byte <= 255 && byte == std::floor(byte);
+    if (byte == 0) {
+      list.push_back(std::exchange(text, {}));
+    } else if (valid) {
+      text.push_back(static_cast<char>(static_cast<unsigned char>(byte)));
+    }
+  }
+  if (!valid || !text.empty()) {
+    Status::invalid("the saved array '%s' must hold texts", name.c_str()).raise();
+  }
+  return list;
+}
+
+void Record::set_names(const ColumnNames& names) {
+  set_texts("input_names", names.inputs);
+  set_texts("output_names", names.outputs);
+}
+
+ColumnNames Record::names() const { return {texts("input_names"), texts("output_names")}; }
 
 void Record::set_part(const std::string& name, Record nested) {
   for (auto& [own, array] : nested.arrays) {

@@ -20,6 +20,7 @@ Piece finish(Node node) {
 Piece rename(const Piece& meaning, Recipe recipe) {
   Node node = meaning.node();
   node.recipe = std::move(recipe);
+  node.names = {};
   node.with_parameters = nullptr;
   node.evaluator = [meaning](const Mode& mode) { return meaning.node().evaluator(mode); };
   return Piece(std::make_shared<const Node>(std::move(node)));
@@ -62,18 +63,29 @@ const Recipe& Piece::recipe() const noexcept { return node_->recipe; }
 const Array& Piece::parameters() const noexcept { return node_->parameters; }
 const Array& Piece::parameter_scales() const noexcept { return node_->scales; }
 
+const ColumnNames& Piece::names() const noexcept { return node_->names; }
+
+Piece Piece::with_names(ColumnNames names) const {
+  if (names.inputs == node_->names.inputs && names.outputs == node_->names.outputs) return *this;
+  if (recipe().process) return recipe().process->with_names(std::move(names));
+  names.require_sizes(inputs(), outputs());
+  pieces::Node named = *node_;
+  named.names = std::move(names);
+  return Piece(std::make_shared<const pieces::Node>(std::move(named)));
+}
+
 Piece Piece::with_parameters(const ArrayView& values) const {
   require_shape("parameters", values, parameters().shape, "to match the piece's own");
   require_finite("parameters", values);
   if (values.size() == 0) return *this;
-  if (node_->with_parameters) return node_->with_parameters(values.data);
+  if (node_->with_parameters) return node_->with_parameters(values.data).with_names(names());
   Recipe changed = recipe();
   const double* next = values.data;
   for (Piece& part : changed.parts) {
     part = part.with_parameters({next, part.parameters().shape});
     next += part.parameters().shape[0];
   }
-  return Piece(changed);
+  return Piece(changed).with_names(names());
 }
 
 }  // namespace gaussprop

@@ -13,6 +13,7 @@ struct Node {
   Index D, E;
   std::function<EvaluatorPointer(const Mode&)> evaluator;
 
+  ColumnNames names = {};
   Array parameters{Shape{0}}, scales{Shape{0}};
   /// A policy's way to take new parameters.
   std::function<Piece(const double*)> with_parameters = {};

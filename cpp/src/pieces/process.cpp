@@ -126,6 +126,7 @@ Node process_node(const GaussianProcess& process) {
               return std::make_unique<Process>(process.model(), mode, mode.derivatives && small);
             }};
   if (process.kind() != GpKind::mean_only) node.processes = {process};
+  node.names = process.names();
   node.work = gp::propagation_work(process.model());
   return node;
 }

@@ -72,7 +72,8 @@ Piece build(const Recipe& recipe) {
   }
   if (kind == "select") return pieces::select(in.count("inputs"), in.indices("indices"));
   if (kind == "angle_features") return angle_features(in.count("inputs"), in.indices("angles"));
-  if (kind == "saturation") return saturation(in.array("limits"));
+  if (kind == "monotone_saturation") return saturation(in.array("limits"));
+  if (kind == "saturation") return periodic_saturation(in.array("limits"));
   if (kind == "quadratic_cost") return quadratic_cost(in.array("target"), in.array("weights"));
   if (kind == "saturating_cost") return saturating_cost(in.array("target"), in.array("weights"));
   if (kind == "chain") return chain(recipe.parts);

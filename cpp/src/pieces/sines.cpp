@@ -1,3 +1,5 @@
+#include "pieces/sines.hpp"
+
 #include <algorithm>
 #include <cmath>
 
@@ -6,13 +8,6 @@
 
 namespace gaussprop::pieces {
 namespace {
-
-/// The sine or cosine of `frequency` times one input.
-struct Wave {
-  Index input;
-  double frequency;
-  bool cosine;
-};
 
 /// For two phases with covariance c and average variance v: exp(-v) sinh c and exp(-v) (cosh c -
 /// 1), in a form that neither cancels for a narrow input nor overflows for a wide one.
@@ -28,11 +23,11 @@ struct Coupling {
 
 class Sines final : public Evaluator {
  public:
-  Sines(Index inputs, const std::vector<Wave>& waves)
-      : Evaluator(inputs, static_cast<Index>(waves.size())),
-        waves_(waves),
+  Sines(Index inputs, const std::vector<Sinusoid>& sinusoids)
+      : Evaluator(inputs, static_cast<Index>(sinusoids.size())),
+        sinusoids_(sinusoids),
         value_(E),
-        turn_(E),
+        derivative_(E),
         variance_(E),
         decay_(E) {}
 
@@ -43,10 +38,11 @@ class Sines final : public Evaluator {
     y.slope.setZero();
     for (Index k = 0; k < E; ++k) {
       y.mean[k] = decay_[k] * value_[k];
-      y.slope(waves_[k].input, k) = waves_[k].frequency * decay_[k] * turn_[k];
+      y.slope(sinusoids_[k].input, k) = sinusoids_[k].frequency * decay_[k] * derivative_[k];
       for (Index l = 0; l <= k; ++l) {
         const Coupling c = coupling(x, k, l);
-        y.cov(k, l) = y.cov(l, k) = turn_[k] * turn_[l] * c.odd + value_[k] * value_[l] * c.even;
+        y.cov(k, l) = y.cov(l, k) =
+            derivative_[k] * derivative_[l] * c.odd + value_[k] * value_[l] * c.even;
       }
     }
     return {};
@@ -59,20 +55,22 @@ class Sines final : public Evaluator {
     prepare(x);
     std::fill_n(gradient, gaussian_size(D), 0.0);
     for (Index k = 0; k < E; ++k) {
-      const Index i = waves_[k].input;
-      const double w = waves_[k].frequency, by_slope = by_y.slope(i, k);
-      double by_phase = decay_[k] * (by_y.mean[k] * turn_[k] - by_slope * w * value_[k]);
+      const Index i = sinusoids_[k].input;
+      const double w = sinusoids_[k].frequency, by_slope = by_y.slope(i, k);
+      double by_phase = decay_[k] * (by_y.mean[k] * derivative_[k] - by_slope * w * value_[k]);
       double by_variance = -0.5 * (by_y.mean[k] * y.mean[k] + by_slope * y.slope(i, k));
       for (Index l = 0; l < E; ++l) {
         const double weight = by_y.cov(k, l);
         // For a Jacobian, nearly all are zero.
         if (weight == 0) continue;
         const Coupling c = coupling(x, k, l);
-        by_phase += 2 * weight * (turn_[k] * value_[l] * c.even - value_[k] * turn_[l] * c.odd);
+        by_phase +=
+            2 * weight * (derivative_[k] * value_[l] * c.even - value_[k] * derivative_[l] * c.odd);
         by_variance -= weight * y.cov(k, l);
-        by_x.cov(i, waves_[l].input) += weight * w * waves_[l].frequency *
-                                        (turn_[k] * turn_[l] * (c.even + decay_[k] * decay_[l]) +
-                                         value_[k] * value_[l] * c.odd);
+        by_x.cov(i, sinusoids_[l].input) +=
+            weight * w * sinusoids_[l].frequency *
+            (derivative_[k] * derivative_[l] * (c.even + decay_[k] * decay_[l]) +
+             value_[k] * value_[l] * c.odd);
       }
       by_x.mean[i] += w * by_phase;
       by_x.cov(i, i) += w * w * by_variance;
@@ -83,34 +81,37 @@ class Sines final : public Evaluator {
  private:
   void prepare(const Packed<const double>& x) noexcept {
     for (Index k = 0; k < E; ++k) {
-      const Wave& wave = waves_[k];
-      const double phase = wave.frequency * x.mean[wave.input];
+      const Sinusoid& sinusoid = sinusoids_[k];
+      const double phase = sinusoid.frequency * x.mean[sinusoid.input];
       const double sine = std::sin(phase), cosine = std::cos(phase);
-      value_[k] = wave.cosine ? cosine : sine;
-      turn_[k] = wave.cosine ? -sine : cosine;
-      variance_[k] = wave.frequency * wave.frequency * x.cov(wave.input, wave.input);
+      value_[k] = sinusoid.cosine ? cosine : sine;
+      derivative_[k] = sinusoid.cosine ? -sine : cosine;
+      variance_[k] =
+          sinusoid.frequency * sinusoid.frequency * x.cov(sinusoid.input, sinusoid.input);
       decay_[k] = std::exp(-0.5 * variance_[k]);
     }
   }
 
   Coupling coupling(const Packed<const double>& x, Index k, Index l) const noexcept {
-    const Wave &a = waves_[k], &b = waves_[l];
+    const Sinusoid &a = sinusoids_[k], &b = sinusoids_[l];
     return {a.frequency * b.frequency * x.cov(a.input, b.input),
             0.5 * (variance_[k] + variance_[l])};
   }
 
-  const std::vector<Wave>& waves_;
-  /// Each wave and its derivative at the mean phase, that phase's variance, and exp(-variance / 2).
-  Vector value_, turn_, variance_, decay_;
+  const std::vector<Sinusoid>& sinusoids_;
+  /// Each sinusoid and its derivative at the mean phase, that phase's variance, and exp(-variance /
+  /// 2).
+  Vector value_, derivative_, variance_, decay_;
 };
 
-Piece sines(Index inputs, const std::vector<Wave>& waves) {
-  return finish({{"sines"}, inputs, static_cast<Index>(waves.size()), [inputs, waves](const Mode&) {
-                   return std::make_unique<Sines>(inputs, waves);
-                 }});
-}
-
 }  // namespace
+
+Piece sines(Index inputs, const std::vector<Sinusoid>& sinusoids) {
+  return finish(
+      {{"sines"}, inputs, static_cast<Index>(sinusoids.size()), [inputs, sinusoids](const Mode&) {
+         return std::make_unique<Sines>(inputs, sinusoids);
+       }});
+}
 
 Piece angle_features(Index inputs, const std::vector<Index>& angles) {
   require_width("inputs", inputs);
@@ -118,32 +119,17 @@ Piece angle_features(Index inputs, const std::vector<Index>& angles) {
       "angle_features",
       {{"inputs", scalar(inputs)}, {"angles", checked_indices("angles", angles, inputs)}}};
   std::vector<Index> others = range(0, inputs);
-  std::vector<Wave> waves;
+  std::vector<Sinusoid> sinusoids;
   for (Index angle : angles) {
     const auto place = std::find(others.begin(), others.end(), angle);
     if (place == others.end()) Status::invalid("angles holds %td twice", angle).raise();
     others.erase(place);
-    waves.insert(waves.end(), {{angle, 1, false}, {angle, 1, true}});
+    sinusoids.insert(sinusoids.end(), {{angle, 1, false}, {angle, 1, true}});
   }
   std::vector<Piece> parts;
   if (!others.empty()) parts.push_back(select(inputs, others));
-  if (!waves.empty()) parts.push_back(sines(inputs, waves));
+  if (!sinusoids.empty()) parts.push_back(sines(inputs, sinusoids));
   return rename(stack(parts), std::move(recipe));
-}
-
-Piece saturation(const ArrayView& limits) {
-  const Index E = limits.size();
-  require_width("limits", E);
-  require_positive("limits", limits);
-  const Array checked = broadcast("limits", limits, {E}, "with one for each control");
-  std::vector<Wave> waves;
-  Array mix(Shape{E, 2 * E});
-  for (Index e = 0; e < E; ++e) {
-    waves.insert(waves.end(), {{e, 1, false}, {e, 3, false}});
-    mix[e * 2 * E + 2 * e] = checked[e] * 9 / 8;
-    mix[e * 2 * E + 2 * e + 1] = checked[e] / 8;
-  }
-  return rename(chain({sines(E, waves), linear(mix)}), {"saturation", {{"limits", checked}}});
 }
 
 }  // namespace gaussprop::pieces

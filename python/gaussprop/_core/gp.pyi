@@ -1,12 +1,13 @@
 from collections.abc import Sequence
-from typing import ClassVar, Protocol, TypeAlias
+from typing import ClassVar, Protocol, TypeAlias, TypeVar
 
 from numpy.typing import ArrayLike
 
 from gaussprop._arrays import FloatArray
-from gaussprop._core import Record
+from gaussprop._core import ColumnNames, Record
 
 _Moments: TypeAlias = tuple[FloatArray, FloatArray, FloatArray]
+_Self = TypeVar("_Self")
 
 class Kind:
     exact: ClassVar[Kind]
@@ -16,6 +17,8 @@ class Kind:
     name: str
 
 class Propagating(Protocol):
+    names: ColumnNames
+    def with_names(self: _Self, names: ColumnNames, /) -> _Self: ...
     def propagate(self, mean: ArrayLike, cov: ArrayLike, noise: bool, /) -> _Moments: ...
     def vjp(
         self,

@@ -75,10 +75,23 @@ class AngleFeatures(Piece, kind="angle_features"):
         self._build("angle_features", inputs=integer(n_inputs, "n_inputs", 1), angles=angles)
 
 
-class Saturation(Piece, kind="saturation"):
-    """`limits * (9 sin x + sin 3x) / 8` for each input, which is flat at its limit at x = pi / 2.
+class Saturation(Piece, kind="monotone_saturation"):
+    """`limits * erf(3 sqrt(pi) x / 4)` for each input, which rises from `-limits` to `limits`.
 
-    It is periodic, so it suits a policy that is learned with it in place.
+    Its slope at zero is `1.5 * limits`, and it is within 0.4% of its limit at x = pi / 2.
+    """
+
+    limits = Stored[FloatArray]()
+
+    def __init__(self, limits: ArrayLike) -> None:
+        self._build("monotone_saturation", limits=limits)
+
+
+class PeriodicSaturation(Piece, kind="saturation"):
+    """PILCO's `limits * (9 sin x + sin 3x) / 8` for each input.
+
+    It reaches its limit at x = pi / 2 and then falls again, so a policy that is pushed further
+    reverses. Use it to reproduce PILCO, and `Saturation` otherwise.
     """
 
     limits = Stored[FloatArray]()
