@@ -25,6 +25,7 @@ endif()
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/gaussprop)
 install(TARGETS gaussprop EXPORT gaussprop-targets INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(DIRECTORY cpp/include/gaussprop TYPE INCLUDE)
+install(FILES LICENSE licenses/eigen.txt DESTINATION ${CMAKE_INSTALL_DATADIR}/licenses/gaussprop)
 install(EXPORT gaussprop-targets NAMESPACE gaussprop:: DESTINATION ${package_dir})
 write_basic_package_version_file(gaussprop-config-version.cmake COMPATIBILITY SameMinorVersion)
 install(FILES cmake/gaussprop-config.cmake ${PROJECT_BINARY_DIR}/gaussprop-config-version.cmake
