@@ -1,4 +1,5 @@
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -10,6 +11,7 @@ from hypothesis import settings
 import gaussprop
 
 ROOT = Path(__file__).resolve().parents[1]
+PATH = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
 
 # A shell starts background jobs with Ctrl-C ignored, and the tests of interrupts would never end.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -31,6 +33,27 @@ def recordings():
 def cases():
     """The folder of synthetic inputs with known answers."""
     return ROOT / "tests" / "cases"
+
+
+@pytest.fixture(scope="session")
+def run():
+    """Run a program, and return what it printed. Skips if it is not installed."""
+
+    def run(program, *arguments, status=0, cwd=None, **environment):
+        if not os.path.isabs(program) and not shutil.which(program, path=PATH):
+            pytest.skip(f"{program} is not installed")
+        done = subprocess.run(
+            [program, *map(str, arguments)],
+            env={**os.environ, "PATH": PATH, **{k: str(v) for k, v in environment.items()}},
+            cwd=cwd,
+            capture_output=True,
+            text=True,
+            timeout=1200,
+        )
+        assert done.returncode == status, done.stdout + done.stderr
+        return done.stdout + (done.stderr if status else "")
+
+    return run
 
 
 @pytest.fixture(scope="session")

@@ -1,8 +1,6 @@
 """The library as plain CMake builds it, with no Python, and the hosts' programs."""
 
-import os
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
@@ -14,28 +12,6 @@ from reference.gp_problems import problem
 ROOT = Path(__file__).parents[2]
 # It is kept between runs, so that only the first compiles the whole core.
 BUILD = ROOT / "build" / "native"
-PATH = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-
-
-@pytest.fixture(scope="session")
-def run():
-    """Run a program, and return what it printed. Skips if it is not installed."""
-
-    def run(program, *arguments, status=0, cwd=None, **environment):
-        if not os.path.isabs(program) and not shutil.which(program, path=PATH):
-            pytest.skip(f"{program} is not installed")
-        done = subprocess.run(
-            [program, *map(str, arguments)],
-            env={**os.environ, "PATH": PATH, **{k: str(v) for k, v in environment.items()}},
-            cwd=cwd,
-            capture_output=True,
-            text=True,
-            timeout=1200,
-        )
-        assert done.returncode == status, done.stdout + done.stderr
-        return done.stdout + (done.stderr if status else "")
-
-    return run
 
 
 @pytest.fixture(scope="session")

@@ -1,11 +1,11 @@
 #include "gil.hpp"
 
-#include <unistd.h>
+#include <thread>
 
 namespace gaussprop::python {
 
 void wait_for_exit() noexcept {
-  for (;;) pause();
+  for (;;) std::this_thread::sleep_for(std::chrono::hours(1));
 }
 
 GilReleased::~GilReleased() {

@@ -1,13 +1,12 @@
 #include "compat/model_cache.hpp"
 
-#include <pthread.h>
-
 #include <algorithm>
 #include <cstring>
 #include <list>
 #include <mutex>
 
 #include "gaussprop/compat_gp.hpp"
+#include "platform/fork.hpp"
 
 namespace gaussprop::compat {
 namespace {
@@ -21,8 +20,8 @@ std::list<GaussianProcess> models;  // The most recently used is first.
 CacheInfo info{};
 
 // A child must not inherit the lock from a thread that it does not have.
-[[maybe_unused]] const int fork_handlers =
-    pthread_atfork([] { lock.lock(); }, [] { lock.unlock(); }, [] { lock.unlock(); });
+[[maybe_unused]] const bool fork_handlers =
+    on_fork([] { lock.lock(); }, [] { lock.unlock(); }, [] { lock.unlock(); });
 
 bool same(const ArrayView& kept, const ArrayView& given) {
   return kept.shape == given.shape && kept.size() == given.size() &&

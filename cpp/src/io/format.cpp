@@ -1,12 +1,12 @@
-#include "io/format.hpp"
-
 #include <algorithm>
 #include <array>
 #include <cinttypes>
 #include <cstring>
 
+#include "gaussprop/memory.hpp"
 #include "gaussprop/record.hpp"
 #include "gaussprop/status.hpp"
+#include "platform/files.hpp"
 
 namespace gaussprop {
 namespace {
@@ -16,6 +16,15 @@ static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the file is little-end
 constexpr std::string_view kMagic = "\x89GPROP\r\n";
 constexpr std::uint32_t kVersion = 1;
 constexpr std::size_t kChecksumSize = sizeof(std::uint32_t);
+/// The header is the magic bytes, the version, the file's size and their checksum.
+constexpr std::size_t kHeaderSize =
+    kMagic.size() + sizeof kVersion + sizeof(std::uint64_t) + kChecksumSize;
+/// Names are padded to a multiple of this many bytes, so that numbers are aligned.
+constexpr std::size_t kAlignment = sizeof(double);
+/// No machine holds this many numbers, and their size in bytes does not overflow.
+constexpr double kMostElements = 1e15;
+/// The generator of CRC-32, with its bits reversed.
+constexpr std::uint32_t kCrcPolynomial = 0xEDB88320;
 
 /// Entry [k][b] is the remainder of byte b followed by k zero bytes.
 constexpr auto kRemainders = [] {
@@ -23,7 +32,7 @@ constexpr auto kRemainders = [] {
   for (std::uint32_t byte = 0; byte < 256; ++byte) {
     std::uint32_t value = byte;
     for (auto& row : table) {
-      for (int bit = 0; bit < 8; ++bit) value = value >> 1 ^ (value & 1 ? 0xEDB88320 : 0);
+      for (int bit = 0; bit < 8; ++bit) value = value >> 1 ^ (value & 1 ? kCrcPolynomial : 0);
       row[byte] = value;
     }
   }
@@ -53,7 +62,7 @@ bool is_name(std::string_view text) {
          std::all_of(text.begin(), text.end(), [](char c) { return c > ' ' && c <= '~'; });
 }
 
-std::size_t padding(std::size_t length) { return -length % 8; }
+std::size_t padding(std::size_t length) { return -length % kAlignment; }
 
 template <class Number>
 void put(std::string& bytes, Number value) {
@@ -101,7 +110,7 @@ struct Reader {
     for (std::uint64_t axis = 0; axis < rank; ++axis) {
       const std::uint64_t length = number();
       extent *= std::max(static_cast<double>(length), 1.0);
-      if (extent > 1e15) corrupted("an array is impossibly large");
+      if (extent > kMostElements) corrupted("an array is impossibly large");
       shape.append(static_cast<Index>(length));
     }
     const std::string_view values = take(sizeof(double) * shape.size());
@@ -111,9 +120,8 @@ struct Reader {
   }
 };
 
-}  // namespace
-
-void io::check_header(std::string_view start, std::uint64_t size) {
+/// Throws std::invalid_argument unless `start` is the header of a file of `size` bytes.
+void check_header(std::string_view start, std::uint64_t size) {
   if (start.substr(0, kMagic.size()) != kMagic.substr(0, start.size())) {
     Status::invalid("this is not a gaussprop model file, or its first bytes are corrupted").raise();
   }
@@ -141,12 +149,16 @@ void io::check_header(std::string_view start, std::uint64_t size) {
   if (size > stated) corrupted("there are bytes after its end");
 }
 
+}  // namespace
+
 std::string encode(const Record& record) {
-  std::size_t room = 64 + record.kind.size();
+  // The lengths, counts, padding and checksum that go with one name take less than this.
+  constexpr std::size_t kOverhead = 32;
+  std::size_t room = kHeaderSize + kOverhead + record.kind.size();
   for (const auto& [name, array] : record.arrays) {
-    room += 32 + name.size() + 8 * (array.shape.rank() + array.values.size());
+    room += kOverhead + name.size() + sizeof(double) * (array.shape.rank() + array.values.size());
   }
-  std::string bytes(io::kHeaderSize, '\0');
+  std::string bytes(kHeaderSize, '\0');
   bytes.reserve(room);
   put_name(bytes, record.kind);
   put<std::uint64_t>(bytes, record.arrays.size());
@@ -159,19 +171,19 @@ std::string encode(const Record& record) {
     for (Index length : array.shape) put<std::uint64_t>(bytes, length);
     bytes.append(reinterpret_cast<const char*>(array.data()), sizeof(double) * array.values.size());
   }
-  put(bytes, checksum(std::string_view(bytes).substr(io::kHeaderSize)));
+  put(bytes, checksum(std::string_view(bytes).substr(kHeaderSize)));
 
   std::string header(kMagic);
   put(header, kVersion);
   put<std::uint64_t>(header, bytes.size());
   put(header, checksum(header));
-  bytes.replace(0, io::kHeaderSize, header);
+  bytes.replace(0, kHeaderSize, header);
   return bytes;
 }
 
 Record decode(std::string_view bytes) {
-  io::check_header(bytes.substr(0, io::kHeaderSize), bytes.size());
-  Reader file{bytes.substr(io::kHeaderSize)};
+  check_header(bytes.substr(0, kHeaderSize), bytes.size());
+  Reader file{bytes.substr(kHeaderSize)};
   Reader body{file.take(file.rest.size() - kChecksumSize)};
   if (file.number<std::uint32_t>() != checksum(body.rest)) {
     corrupted("its contents do not match their checksum");
@@ -185,6 +197,16 @@ Record decode(std::string_view bytes) {
   }
   if (!body.rest.empty()) corrupted("there are bytes after its last array");
   return record;
+}
+
+void save(const Record& record, const std::string& path) { replace_file(path, encode(record)); }
+
+Record load(const std::string& path) {
+  return decode(read_file(path, kHeaderSize, [](std::string_view header, std::size_t size) {
+    check_header(header, size);
+    // The bytes and the arrays made from them are held at once.
+    require_memory(2.0 * size, "the model file", "load it on a larger machine");
+  }));
 }
 
 }  // namespace gaussprop

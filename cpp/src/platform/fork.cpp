@@ -1,5 +1,11 @@
 #include "platform/fork.hpp"
 
+#include <pthread.h>
+
+bool gaussprop::on_fork(void (*before)(), void (*in_parent)(), void (*in_child)()) noexcept {
+  return pthread_atfork(before, in_parent, in_child) == 0;
+}
+
 #ifdef __linux__
 
 #include <link.h>
@@ -12,6 +18,7 @@ namespace gaussprop {
 namespace {
 
 bool forked_without_exec() {
+  // Linux calls this flag PF_FORKNOEXEC.
   constexpr unsigned long kForkNoExec = 0x40;
   std::string line;
   std::getline(std::ifstream("/proc/self/stat"), line, '\0');

@@ -13,6 +13,8 @@ namespace gaussprop {
 namespace {
 
 constexpr double kUnlimited = std::numeric_limits<double>::infinity();
+/// The unit of the files in /proc.
+constexpr double kKilobyte = 1024;
 
 /// The number after the word `key` in a file, or without a key the one that starts it.
 std::optional<double> read_number(const std::string& path, const std::string& key = "") {
@@ -27,7 +29,7 @@ std::optional<double> read_number(const std::string& path, const std::string& ke
 double left_on_machine(const std::string& root) {
   const std::string path = root + "/proc/meminfo";
   if (const auto available = read_number(path, "MemAvailable:")) {
-    return 1024 * (*available + read_number(path, "SwapFree:").value_or(0));
+    return kKilobyte * (*available + read_number(path, "SwapFree:").value_or(0));
   }
   return static_cast<double>(sysconf(_SC_PAGESIZE)) * static_cast<double>(sysconf(_SC_PHYS_PAGES));
 }
@@ -37,39 +39,39 @@ double left_under_limit(const std::string& root, Resource resource, const char* 
   rlimit limit{};
   if (getrlimit(resource, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY) return kUnlimited;
   return static_cast<double>(limit.rlim_cur) -
-         1024 * read_number(root + "/proc/self/status", used).value_or(0);
+         kKilobyte * read_number(root + "/proc/self/status", used).value_or(0);
 }
 
 /// Where a version of Linux's control groups keeps its accounts of memory.
-struct Accounts {
+struct CgroupFiles {
   const char *entry, *mount, *limit, *usage, *active_cache, *inactive_cache;
 };
-constexpr Accounts kVersions[] = {
+constexpr CgroupFiles kCgroupVersions[] = {
     {":memory:", "/sys/fs/cgroup/memory", "/memory.limit_in_bytes", "/memory.usage_in_bytes",
      "total_active_file", "total_inactive_file"},
     {"::", "/sys/fs/cgroup", "/memory.max", "/memory.current", "active_file", "inactive_file"}};
 
-double left_in_group(const std::string& folder, const Accounts& accounts) {
-  const auto limit = read_number(folder + accounts.limit);
+double left_in_group(const std::string& folder, const CgroupFiles& files) {
+  const auto limit = read_number(folder + files.limit);
   if (!limit) return kUnlimited;
   // Cached files count as used, but make way.
   const std::string details = folder + "/memory.stat";
-  return *limit - read_number(folder + accounts.usage).value_or(0) +
-         read_number(details, accounts.active_cache).value_or(0) +
-         read_number(details, accounts.inactive_cache).value_or(0);
+  return *limit - read_number(folder + files.usage).value_or(0) +
+         read_number(details, files.active_cache).value_or(0) +
+         read_number(details, files.inactive_cache).value_or(0);
 }
 
 double left_in_containers(const std::string& root) {
   double left = kUnlimited;
   std::ifstream groups(root + "/proc/self/cgroup");
   for (std::string line; std::getline(groups, line);) {
-    for (const Accounts& accounts : kVersions) {
-      const auto start = line.find(std::string(accounts.entry) + '/');
+    for (const CgroupFiles& files : kCgroupVersions) {
+      const auto start = line.find(std::string(files.entry) + '/');
       if (start == std::string::npos) continue;
       // Every group above binds too. In a container, the top one may be the only one in sight.
       for (std::string group = line.substr(line.find('/', start)) + '/'; !group.empty();) {
         group.erase(group.rfind('/'));
-        left = std::min(left, left_in_group(root + accounts.mount + group, accounts));
+        left = std::min(left, left_in_group(root + files.mount + group, files));
       }
     }
   }

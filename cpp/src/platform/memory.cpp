@@ -6,12 +6,13 @@
 namespace gaussprop {
 
 void require_memory(double bytes, const std::string& job, const char* way_out) {
-  // Small jobs are not worth the system calls.
-  if (bytes < 1e8) return;
+  // A smaller job is not worth the system calls.
+  constexpr double kSmallestChecked = 1e8, kGigabyte = 1e9;
+  if (bytes < kSmallestChecked) return;
   const double usable = free_memory();
   if (bytes <= usable) return;
   Status::invalid("%s needs %.3g GB of memory, but only %.3g GB can be had: %s", job.c_str(),
-                  bytes / 1e9, usable / 1e9, way_out)
+                  bytes / kGigabyte, usable / kGigabyte, way_out)
       .raise();
 }
 

@@ -1,0 +1,36 @@
+"""The check of includes that scripts/lint runs, on mock-ups of the C++ tree."""
+
+import runpy
+from pathlib import Path
+
+import pytest
+
+CHECK = Path(__file__).parents[1] / ".ci" / "check-includes"
+
+
+@pytest.mark.parametrize(
+    ("folder", "header", "allowed"),
+    [
+        ("src/control", '"gp/model.hpp"', True),
+        ("src/gp", '"pieces/node.hpp"', False),
+        ("src/gp", "<pieces/node.hpp>", False),
+        ("src/gp", '"../pieces/node.hpp"', False),
+        ("src/base", '"simd/vec.hpp"', False),
+        ("src/linalg", '"gaussprop/gp.hpp"', False),
+        ("src/switching/kernels", '"gp/kernels/panels.hpp"', False),
+        ("src/switching", '"gaussprop/piece.hpp"', False),
+        ("src/dynamics", '"gaussprop/switching.hpp"', False),
+        ("src/compat", '"switching/response.hpp"', True),
+        ("src/platform", "<unistd.h>", True),
+        ("src/io", "<unistd.h>", False),
+        ("src/io", "<filesystem>", False),
+        ("src/utils", "<vector>", False),
+        ("interfaces/c", '"gaussprop/piece.hpp"', True),
+        ("interfaces/c", '"base/checks.hpp"', False),
+        ("include/gaussprop", "<Eigen/Core>", False),
+    ],
+)
+def test_a_folder_includes_only_what_it_is_built_on(tmp_path, folder, header, allowed):
+    (tmp_path / folder).mkdir(parents=True)
+    (tmp_path / folder / "file.hpp").write_text(f"#include {header}\n")
+    assert len(list(runpy.run_path(str(CHECK))["faults"](tmp_path))) == (not allowed)
