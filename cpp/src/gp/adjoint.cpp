@@ -23,7 +23,7 @@ ParameterGradient ParameterChain::operator()(const Adjoint& adjoint) const {
   const Index n = parameters.inputs.shape[0], D = model_.D, E = model_.E;
   ParameterGradient result{adjoint.points.topRows(n), Matrix::Zero(n, E), Matrix::Zero(D + 2, E)};
   result.log_scales.topRows(D) = adjoint.log_lengthscales;
-  Matrix by_kernel(model_.count, n), gaps(n, D);
+  Matrix by_kernel(model_.count, n), differences(n, D);
   Vector squares(D);
   for (Index e = 0; e < E; ++e) {
     if (adjoint.beta.col(e).isZero(0)) continue;
@@ -39,14 +39,14 @@ ParameterGradient ParameterChain::operator()(const Adjoint& adjoint) const {
     result.log_scales(D, e) = 2 * gamma.cwiseProduct(beta).dot(scaled_noise(parameters, e));
     result.log_scales(D + 1, e) = -2 * ratio * ratio * gamma.dot(beta);
     for (Index b = 0; b < n; ++b) by_kernel.col(b).head(n) = -beta[b] * gamma - gamma[b] * beta;
-    gaps.setZero();
+    differences.setZero();
     squares.setZero();
     const simd::ConstBlock points{x.data(), n, D, x.rows()};
-    simd::kernels<simd::Rbf>().add_gap_moments(points, points, output.inverse_lengthscales.data(),
-                                               {by_kernel.data(), n, n, by_kernel.rows()},
-                                               {gaps.data(), n, D, n}, squares.data());
+    simd::kernels<simd::Rbf>().add_difference_moments(
+        points, points, output.inverse_lengthscales.data(),
+        {by_kernel.data(), n, n, by_kernel.rows()}, {differences.data(), n, D, n}, squares.data());
     const auto precision = output.inverse_lengthscales.cwiseAbs2();
-    result.inputs += gaps * precision.asDiagonal();
+    result.inputs += differences * precision.asDiagonal();
     result.log_scales.col(e).head(D) += 0.5 * squares.cwiseProduct(precision);
   }
   return result;

@@ -30,7 +30,7 @@ struct KernelGradient {
   void add(const Matrix& a, Index first_a, const Matrix& b, Index first_b, const Vector& scale,
            dense::Ref weights) {
     const Index D = a.cols();
-    simd::kernels<simd::Rbf>().add_gap_moments(
+    simd::kernels<simd::Rbf>().add_difference_moments(
         {&a(first_a, 0), weights.rows(), D, a.rows()},
         {&b(first_b, 0), weights.cols(), D, b.rows()}, scale.data(),
         {weights.data(), weights.rows(), weights.cols(), weights.outerStride()},

@@ -44,7 +44,7 @@ void write_slopes(const Task& task, const Mat& weights, const Scratch& scratch, 
   const gp::Output& output = task.model.outputs[task.output];
   const Index D = task.model.D, stride = weights.rows();
   Mat sums(scratch.sums, stride, D);
-  simd::kernels<simd::Rbf>().sum_gaps(
+  simd::kernels<simd::Rbf>().sum_differences(
       {scratch.x, task.used, D, stride}, {output.points->data(), weights.cols(), D, weights.cols()},
       {weights.data(), task.used, weights.cols(), stride}, {sums.data(), task.used, D, stride});
   for (Index k = 0; k < task.used; ++k) {

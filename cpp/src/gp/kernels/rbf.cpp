@@ -20,8 +20,8 @@ void for_each_kernel(ConstBlock a, ConstBlock b, const double* inverse_lengthsca
         const Vec own = load(a.data + d * a.stride + row);
         for (int k = 0; k < kSize; ++k) {
           // Subtracting before scaling keeps the digits of inputs with a large offset.
-          const Vec gap = (own - b.data[d * b.stride + first + k]) * inverse_lengthscales[d];
-          distance[k] += gap * gap;
+          const Vec difference = (own - b.data[d * b.stride + first + k]) * inverse_lengthscales[d];
+          distance[k] += difference * difference;
         }
       }
       for (int k = 0; k < kSize; ++k) {
@@ -37,8 +37,8 @@ void matrix(ConstBlock a, ConstBlock b, const double* inverse_lengthscales, Bloc
   for_each_kernel(a, b, inverse_lengthscales, out, [](const double*, Vec k) { return k; });
 }
 
-void add_gap_moments(ConstBlock a, ConstBlock b, const double* inverse_lengthscales, Block weights,
-                     Block gaps, double* squares) {
+void add_difference_moments(ConstBlock a, ConstBlock b, const double* inverse_lengthscales,
+                            Block weights, Block differences, double* squares) {
   const FlushDenormals flush;
   for (Index j = 0; j < b.rows; ++j) {
     for (Index row = a.rows; row < padded(a.rows); ++row)
@@ -55,19 +55,20 @@ void add_gap_moments(ConstBlock a, ConstBlock b, const double* inverse_lengthsca
         const Vec t = load(weights.data + j * weights.stride + row);
         for (int k = 0; k < kSize; ++k) {
           const Index d = first + k;
-          const Vec gap = load(a.data + d * a.stride + row) - b.data[d * b.stride + j];
-          const Vec term = t * gap;
+          const Vec difference = load(a.data + d * a.stride + row) - b.data[d * b.stride + j];
+          const Vec term = t * difference;
           sums[k] += term;
-          second[k] += term * gap;
+          second[k] += term * difference;
         }
       }
-      for (int k = 0; k < kSize; ++k) gaps.data[(first + k) * gaps.stride + j] += sum(sums[k]);
+      for (int k = 0; k < kSize; ++k)
+        differences.data[(first + k) * differences.stride + j] += sum(sums[k]);
     }
     for (int k = 0; k < kSize; ++k) squares[first + k] += sum(second[k]);
   });
 }
 
-void sum_gaps(ConstBlock a, ConstBlock b, ConstBlock weights, Block out) {
+void sum_differences(ConstBlock a, ConstBlock b, ConstBlock weights, Block out) {
   const FlushDenormals flush;
   for (Index row = 0; row < a.rows; row += kLanes) {
     in_groups(a.cols, [&](auto size, Index first) {
@@ -90,8 +91,8 @@ void sum_gaps(ConstBlock a, ConstBlock b, ConstBlock weights, Block out) {
 
 template <>
 const Rbf& table<Rbf, Isa::GAUSSPROP_ISA>() noexcept {
-  static constexpr Rbf kTable{GAUSSPROP_ISA::matrix, GAUSSPROP_ISA::sum_gaps,
-                              GAUSSPROP_ISA::add_gap_moments};
+  static constexpr Rbf kTable{GAUSSPROP_ISA::matrix, GAUSSPROP_ISA::sum_differences,
+                              GAUSSPROP_ISA::add_difference_moments};
   return kTable;
 }
 

@@ -11,13 +11,13 @@ struct Rbf {
 
   /// out(i, d) = the sum over j of weights(i, j) (b(j, d) - a(i, d)). The columns of `a`,
   /// `weights` and `out` must have room for padded(a.rows).
-  void (*sum_gaps)(ConstBlock a, ConstBlock b, ConstBlock weights, Block out);
+  void (*sum_differences)(ConstBlock a, ConstBlock b, ConstBlock weights, Block out);
 
   /// For t(i, j) = weights(i, j) k(a_i, b_j), adds the sum over i of t(i, j) (a(i, d) - b(j, d)) to
-  /// gaps(j, d), and the sum over i and j of t(i, j) (a(i, d) - b(j, d))^2 to squares[d]. Leaves t
-  /// in `weights`. The columns of `a` and `weights` must have room for padded(a.rows).
-  void (*add_gap_moments)(ConstBlock a, ConstBlock b, const double* inverse_lengthscales,
-                          Block weights, Block gaps, double* squares);
+  /// differences(j, d), and the sum over i and j of t(i, j) (a(i, d) - b(j, d))^2 to squares[d].
+  /// Leaves t in `weights`. The columns of `a` and `weights` must have room for padded(a.rows).
+  void (*add_difference_moments)(ConstBlock a, ConstBlock b, const double* inverse_lengthscales,
+                                 Block weights, Block differences, double* squares);
 };
 
 }  // namespace gaussprop::simd
