@@ -22,9 +22,9 @@ struct SwitchingStatistics {
   Array counts, deviations, squares;
   /// The first state, (K,), and the transitions, (K, K).
   Array first, pairs;
-  /// With e the noise's innovations, and c those of the L series that mark frame l (the last marks
-  /// all later frames too): the sums of c c', c e' and e e', (L, L), (L, D) and (D, D).
-  Array marks, noise, noise_squares;
+  /// With e the noise's innovations, and c those of the indicators of frames 0 to L - 1 (the last
+  /// is 1 at all later frames too): the sums of c c', c e' and e e', (L, L), (L, D) and (D, D).
+  Array indicator_squares, noise, noise_squares;
   /// For lags 0 to the noise's order, in units of the noise's covariance: of its squared change
   /// over that many frames, or at lag 0 of its square, and of 1. The noise in gaps is drawn too.
   Array variogram, variogram_pairs;
@@ -34,8 +34,9 @@ struct SwitchingStatistics {
   Array lagged_squares, lagged_noise;
 
   std::array<Array*, 12> all() {
-    return {&counts, &deviations,    &squares,   &first,           &pairs,          &marks,
-            &noise,  &noise_squares, &variogram, &variogram_pairs, &lagged_squares, &lagged_noise};
+    return {&counts,    &deviations,        &squares,        &first,
+            &pairs,     &indicator_squares, &noise,          &noise_squares,
+            &variogram, &variogram_pairs,   &lagged_squares, &lagged_noise};
   }
 };
 

@@ -35,9 +35,9 @@ class States {
     for (Index t = 0; t < T; ++t) {
       const Matrix p = log_p_[t].unaryExpr(&plain_exp);
       // The start is a hundred steps of this frame's transitions from the first state.
-      Vector spread = Vector::Unit(K, 0);
-      for (int step = 0; step < 100; ++step) spread = p * spread;
-      q.col(t) = spread;
+      Vector probs = Vector::Unit(K, 0);
+      for (int step = 0; step < 100; ++step) probs = p * probs;
+      q.col(t) = probs;
       log_p_[t] = (p.array() + std::numeric_limits<double>::epsilon()).log();
     }
   }
@@ -71,7 +71,7 @@ class Means {
     Matrix total = Matrix::Zero(D, D);
     for (Index l = 0; l < problem.L; ++l) {
       total += problem.H(l);
-      pulls_.push_back(problem.H(l) * problem.noise_precision);
+      gains_.push_back(problem.H(l) * problem.noise_precision);
     }
     const auto covs = problem.condition(total * problem.noise_precision * total, result);
     covs_.resize(K * D, D);
@@ -96,7 +96,7 @@ class Means {
       b.setZero();
       for (Index l = 0; l < L; ++l) {
         residual.col(t + l).noalias() += problem_.H(l) * activity.col(t);
-        b.noalias() += (t + l < T ? 1.0 : -1.0) * pulls_[l] * residual.col(t + l);
+        b.noalias() += (t + l < T ? 1.0 : -1.0) * gains_[l] * residual.col(t + l);
       }
       frame(t).reshaped() = prior_ + covs_ * b;
       expected.noalias() = frame(t) * q.col(t);
@@ -114,7 +114,7 @@ class Means {
 
   const SsmProblem& problem_;
   /// H_l invSigma_eps, where H_l' belongs.
-  std::vector<Matrix> pulls_;
+  std::vector<Matrix> gains_;
   /// Sigma_qz, and the means for b = 0, with the states one above another.
   Matrix covs_;
   Vector prior_;

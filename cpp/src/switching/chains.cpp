@@ -8,42 +8,40 @@
 namespace gaussprop::switching {
 namespace {
 
-using simd::padded;
-
-/// Sweeps of w alone: under the pooled state, and after new labels.
-constexpr int kDeconvolvingSweeps = 10, kSettlingSweeps = 2;
-/// Frames or swaps between looks for an interrupt.
-constexpr Index kStretch = 128;
+/// Sweeps of w alone, to forget its draw from the prior: under the pooled state, and new labels.
+constexpr int kDeconvolvingSweeps = 10, kBurnInSweeps = 2;
+/// Roughly geometric, as visits of any length may have the wrong label.
 constexpr Index kSwapLengths[] = {2, 2, 3,  3,  4,  4,  5,  6,
                                   7, 8, 10, 12, 14, 17, 22, simd::kLongestSwap};
 
 }  // namespace
 
-CollapsedRun::CollapsedRun(const Sites& sites, const Run& run, const double* log_initial)
-    : sites_(sites),
-      transitions_(sites.split().transitions, run.stimulus, run.y.shape[0]),
-      tables_(transitions_.size()),
+CollapsedRun::CollapsedRun(const GibbsTables& tables, const Run& run, const double* log_initial)
+    : gibbs_tables_(tables),
+      transitions_(tables.decomposition().transitions, run.stimulus, run.y.shape[0]),
+      log_transitions_(transitions_.size()),
       data_(1, run.y.shape[1], run.y.shape[0]) {
-  const Split& split = sites.split();
+  const Decomposition& parts = tables.decomposition();
   const Index T = run.y.shape[0], D = run.y.shape[1];
-  dense::add_product(1, split.weigh, dense::plain,
-                     sites.whitening().whiten(split.response.centred(columns(run.y.data, T, D), 0)),
-                     dense::plain, data_[0]);
-  if (!(data_[0].squaredNorm() < -1e-30 * simd::kForbidden)) refuse_distance();
-  problem_ = {transitions_.fill(tables_.data(), 1),
+  dense::add_product(
+      1, parts.whiten, plain,
+      tables.whitening().whiten(parts.response.centred(columns(run.y.data, T, D), 0)), plain,
+      data_[0]);
+  if (!(data_[0].squaredNorm() < -simd::kImpossible)) refuse_distance();
+  problem_ = {transitions_.fill(log_transitions_.data(), 1),
               D,
-              sites.bands().lags(),
-              sites.bands().reach(),
-              split.mixing,
-              split.tied,
-              split.common.data(),
-              split.means.data(),
-              split.roots.data(),
+              tables.band().lags(),
+              tables.band().bandwidth(),
+              parts.mixing,
+              parts.tied,
+              parts.common.data(),
+              parts.means.data(),
+              parts.roots.data(),
               data_.data(),
-              sites.bands().taps(),
-              sites.bands().eliminated().data(),
-              sites.bands().couplings().data(),
-              sites.data()};
+              tables.band().taps(),
+              tables.band().eliminated().data(),
+              tables.band().couplings().data(),
+              tables.data()};
   if (log_initial) problem_.chain.log_initial = log_initial;
 }
 
@@ -52,19 +50,20 @@ Chains::Chains(const CollapsedRun& run, std::uint64_t seed, Index first, const P
       kernels_(simd::kernels<simd::Sampler>()),
       first_(first),
       count_(kernels_.lanes),
-      generators_(4 * count_),
-      schedule_(seed) {
+      generators_(simd::kGeneratorWords * count_),
+      swap_random_(seed) {
   const Index T = problem_.chain.frames, K = problem_.chain.states, D = problem_.features;
   const Index field = T * padded(D) * count_;
   memory_ = Buffer(5 * field + (T + simd::sampler_scratch(D, K)) * count_, 0);
   double *const w = memory_.data(), *const labels_at = w + 5 * field;
-  lanes_ = {labels_at,          w,
+  state_ = {labels_at,          w,
             w + field,          w + 2 * field,
             w + 3 * field,      w + 4 * field,
             generators_.data(), labels_at + T * count_};
-  for (Index word = 0; word < 4; ++word) {
+  for (Index word = 0; word < simd::kGeneratorWords; ++word) {
     for (Index lane = 0; lane < count_; ++lane) {
-      generators_[word * count_ + lane] = substream(seed, 4 * (first + lane) + word);
+      generators_[word * count_ + lane] =
+          substream(seed, simd::kGeneratorWords * (first + lane) + word);
     }
   }
 
@@ -74,11 +73,11 @@ Chains::Chains(const CollapsedRun& run, std::uint64_t seed, Index first, const P
     labels().setConstant(static_cast<double>(K));
   }
   // Sweeps are slowest to move what the data say least about, and there the prior is right.
-  kernels_.scatter(problem_, lanes_);
+  kernels_.draw_prior(problem_, state_);
   refresh();
   if (paths.size() == 0) choose_labels();
   if (paths.size() > 0 && problem_.tied) return;
-  for (int done = 0; done < kSettlingSweeps; ++done) update(true, {});
+  for (int done = 0; done < kBurnInSweeps; ++done) update(true, {});
 }
 
 // Each chain deconvolves the run under the pooled state, and takes the best path given its own
@@ -97,15 +96,16 @@ void Chains::choose_labels() {
   }
 }
 
-void Chains::update(bool hold, const simd::Tally& tally) {
-  for (Index t = 0, T = problem_.chain.frames; t < T; t += kStretch) {
+void Chains::update(bool fixed_labels, const simd::Accumulators& sums) {
+  for (Index t = 0, T = problem_.chain.frames; t < T; t += kFramesPerInterruptCheck) {
     check_interrupt();
-    kernels_.sweep(problem_, lanes_, t, std::min(t + kStretch, T), hold, tally);
+    kernels_.sweep(problem_, state_, t, std::min(t + kFramesPerInterruptCheck, T), fixed_labels,
+                   sums);
   }
 }
 
-void Chains::sweep(const simd::Tally& tally) {
-  update(false, tally);
+void Chains::sweep(const simd::Accumulators& sums) {
+  update(false, sums);
   const Index T = problem_.chain.frames, K = problem_.chain.states;
   if (K == 1) return;
   // With more states, fewer proposals touch a label that is present.
@@ -113,20 +113,21 @@ void Chains::sweep(const simd::Tally& tally) {
   for (Index t = 0; t < T;) {
     check_interrupt();
     swaps_.clear();
-    for (const Index stop = std::min(t + kStretch, T); t < stop; t += spacing) {
-      const Index length = kSwapLengths[schedule_.below(std::size(kSwapLengths))];
-      const Index start = t + schedule_.below(spacing) - length / 2, first = schedule_.below(K);
+    for (const Index stop = std::min(t + kFramesPerInterruptCheck, T); t < stop; t += spacing) {
+      const Index length = kSwapLengths[swap_random_.below(std::size(kSwapLengths))];
+      const Index start = t + swap_random_.below(spacing) - length / 2,
+                  first = swap_random_.below(K);
       const Index from = std::max<Index>(start, 0), to = std::min(start + length, T);
-      const Index second = (first + 1 + schedule_.below(K - 1)) % K;
+      const Index second = (first + 1 + swap_random_.below(K - 1)) % K;
       if (from < to) swaps_.push_back({from, to - from, first, second});
     }
-    kernels_.swap(problem_, lanes_, swaps_.data(), static_cast<Index>(swaps_.size()));
+    kernels_.swap(problem_, state_, swaps_.data(), static_cast<Index>(swaps_.size()));
   }
 }
 
-void Chains::refresh() { kernels_.refresh(problem_, lanes_); }
-void Chains::complete() { kernels_.complete(problem_, lanes_); }
-void Chains::find_residual() { kernels_.find_residual(problem_, lanes_); }
+void Chains::refresh() { kernels_.refresh(problem_, state_); }
+void Chains::draw_activity() { kernels_.draw_activity(problem_, state_); }
+void Chains::find_residual() { kernels_.find_residual(problem_, state_); }
 
 void Chains::copy_labels(Paths& paths) const {
   paths.middleCols(first_, count_) = labels().transpose().cast<int>();

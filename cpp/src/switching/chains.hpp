@@ -3,8 +3,8 @@
 #include <cstdint>
 #include <vector>
 
+#include "switching/gibbs_tables.hpp"
 #include "switching/random.hpp"
-#include "switching/sites.hpp"
 
 namespace gaussprop::switching {
 
@@ -14,21 +14,21 @@ using Paths = Eigen::MatrixXi;
 /// One run in the sampler's terms.
 class CollapsedRun {
  public:
-  /// `run` has been checked, and has the observed frames of `sites`. Both outlive this, as does
+  /// `run` has been checked, and has the observed frames of `tables`. Both outlive this, as does
   /// `log_initial`, which replaces the model's unless it is null.
-  CollapsedRun(const Sites& sites, const Run& run, const double* log_initial = nullptr);
+  CollapsedRun(const GibbsTables& tables, const Run& run, const double* log_initial = nullptr);
 
-  const Sites& sites() const { return sites_; }
-  const simd::Collapsed& problem() const { return problem_; }
+  const GibbsTables& tables() const { return gibbs_tables_; }
+  const simd::CollapsedProblem& problem() const { return problem_; }
   /// The innovations of the centred y, in the basis, with a column for each frame.
   auto data() const { return data_[0]; }
 
  private:
-  const Sites& sites_;
+  const GibbsTables& gibbs_tables_;
   TransitionTables transitions_;
-  Buffer tables_;
+  Buffer log_transitions_;
   Stack data_;
-  simd::Collapsed problem_;
+  simd::CollapsedProblem problem_;
 };
 
 /// As many of a run's Markov chains as one vector has lanes. A chain's draws follow from the seed
@@ -41,40 +41,40 @@ class Chains {
   static Index lanes() { return simd::kernels<simd::Sampler>().lanes; }
 
   /// The chains from number `first`. They continue from those columns of `paths`, or start afresh
-  /// if it is empty, which needs cold Sites.
+  /// if it is empty, which needs tables for a cold start.
   Chains(const CollapsedRun& run, std::uint64_t seed, Index first, const Paths& paths);
 
-  /// A Gibbs update of every frame, then Metropolis updates of stretches.
-  void sweep(const simd::Tally& tally = {});
-  /// Sets `activity` to its mean given w, and removes the drift that the band's cut has caused.
+  /// A Gibbs update of every frame, then Metropolis swaps of labels.
+  void sweep(const simd::Accumulators& sums = {});
+  /// Sets `activity` to its mean given w, and removes the error that truncating A has left in f.
   void refresh();
-  /// Draws `activity`. No sweep may follow before a refresh.
-  void complete();
+  /// Draws `activity`. No sweep may follow before `refresh`.
+  void draw_activity();
   /// Sets `residual` from `activity`.
   void find_residual();
 
   /// Writes these chains' columns.
   void copy_labels(Paths& paths) const;
-  Field activity(Index lane) const { return of_lane(lanes_.activity, lane); }
-  Field residual(Index lane) const { return of_lane(lanes_.residual, lane); }
-  /// f, after a refresh.
-  Field gradient(Index lane) const { return of_lane(lanes_.f, lane); }
+  Field activity(Index lane) const { return of_lane(state_.activity, lane); }
+  Field residual(Index lane) const { return of_lane(state_.residual, lane); }
+  /// f of (S5), after `refresh`.
+  Field gradient(Index lane) const { return of_lane(state_.f, lane); }
 
  private:
   Field of_lane(const double* values, Index lane) const;
-  Eigen::Map<Matrix> labels() const { return {lanes_.labels, count_, problem_.chain.frames}; }
-  void update(bool hold, const simd::Tally& tally);
+  Eigen::Map<Matrix> labels() const { return {state_.labels, count_, problem_.chain.frames}; }
+  void update(bool fixed_labels, const simd::Accumulators& sums);
   void choose_labels();
 
-  const simd::Collapsed& problem_;
+  const simd::CollapsedProblem& problem_;
   const simd::Sampler& kernels_;
   const Index first_, count_;
   Buffer memory_;
   std::vector<std::uint64_t> generators_;
   /// Proposes the same swaps to every chain of the run.
-  Random schedule_;
+  Random swap_random_;
   std::vector<simd::Swap> swaps_;
-  simd::Lanes lanes_;
+  simd::ChainState state_;
 };
 
 }  // namespace gaussprop::switching

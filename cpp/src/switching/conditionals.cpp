@@ -12,31 +12,33 @@
 namespace gaussprop::switching {
 namespace {
 
-using dense::plain;
-using dense::transposed;
-
 /// Activity that varies by less than this, in units of the noise, converges on this scale: rounding
 /// in the observations could keep it from converging on its own.
-constexpr double kLeastSpread = 1e-6;
+constexpr double kLeastStd = 1e-6;
+/// Fewer multiplications than this take less time than waking the threads.
+constexpr double kLeastThreadedWork = 2e4;
+/// The rounding in a sum of L squares that is 1.
+constexpr double kIdentityTolerance = 1e-14;
 
 int threads_for(Index matrices, Index size) {
-  return static_cast<double>(matrices) * std::pow(size, 3) > 2e4 ? max_threads() : 1;
+  return static_cast<double>(matrices) * std::pow(size, 3) > kLeastThreadedWork ? max_threads() : 1;
 }
 
-std::vector<View> cut_by_the_end(Index lags) {
-  std::vector<View> views(lags, View(lags));
-  for (Index n = 0; n < lags; ++n) std::fill_n(views[n].begin(), n + 1, 1);
-  return views;
+std::vector<ObservedPattern> truncated_patterns(Index lags) {
+  std::vector<ObservedPattern> patterns(lags, ObservedPattern(lags));
+  for (Index n = 0; n < lags; ++n) std::fill_n(patterns[n].begin(), n + 1, 1);
+  return patterns;
 }
 
-/// G for each view.
-std::vector<Matrix> information(const Response& response, const std::vector<View>& views) {
+/// G of (S19), for each pattern.
+std::vector<Matrix> information(const Response& response,
+                                const std::vector<ObservedPattern>& patterns) {
   const Index side = response.information(0).rows();
-  std::vector<Matrix> G(views.size(), Matrix::Zero(side, side));
+  std::vector<Matrix> G(patterns.size(), Matrix::Zero(side, side));
   for (Index l = 0; l < response.lags(); ++l) {
     const Matrix own = response.information(l);
-    for (std::size_t n = 0; n < views.size(); ++n) {
-      if (views[n][l]) G[n] += own;
+    for (std::size_t n = 0; n < patterns.size(); ++n) {
+      if (patterns[n][l]) G[n] += own;
     }
   }
   return G;
@@ -48,7 +50,7 @@ void find_roots(const Matrix& G, dense::Ref root, dense::Ref inverse_root) {
   const Index D = G.rows();
   const Vector scales = G.diagonal().cwiseSqrt();
   const Vector inverse_scales = (scales.array() > 0).select(scales.cwiseInverse(), 0);
-  const Spectrum spectrum(inverse_scales.asDiagonal() * G * inverse_scales.asDiagonal());
+  const Eigendecomposition spectrum(inverse_scales.asDiagonal() * G * inverse_scales.asDiagonal());
   const double lost = std::numeric_limits<double>::epsilon() * D * spectrum.values[D - 1];
   for (Index d = 0; d < D; ++d) {
     if (!(spectrum.values[d] > lost)) continue;
@@ -61,30 +63,28 @@ void find_roots(const Matrix& G, dense::Ref root, dense::Ref inverse_root) {
 }  // namespace
 
 Conditionals::Conditionals(const Parameters& parameters, const Response& response)
-    : Conditionals(parameters, response, cut_by_the_end(response.lags())) {}
+    : Conditionals(parameters, response, truncated_patterns(response.lags())) {}
 
 Conditionals::Conditionals(const Parameters& parameters, const Response& response,
-                           std::vector<View> views)
-    : states_(parameters.states), features_(parameters.features), views_(std::move(views)) {
-  const Index K = states_, D = features_, N = static_cast<Index>(views_.size()),
+                           std::vector<ObservedPattern> patterns)
+    : states_(parameters.states), features_(parameters.features), patterns_(std::move(patterns)) {
+  const Index K = states_, D = features_, N = static_cast<Index>(patterns_.size()),
               side = response.shared() ? 1 : D;
   const double vectors = 3.0 * N + 2.0 * D * (response.shared() ? 2 : N);
-  require_memory(sizeof(double) * vectors * (K + 1) * simd::padded(D), "the model",
+  require_memory(sizeof(double) * vectors * (K + 1) * padded(D), "the model",
                  "use fewer features, or a shorter or shared response");
 
   means_ = Stack(1, D, K + 1);
-  means_[0].leftCols(K) =
-      response.to_basis(columns(parameters.means.data(), K, D).colwise() - response.centre());
-  std::vector<Matrix> covs;
-  Matrix pooled = dense::product(means_[0], plain, means_[0], transposed);
-  for (const Matrix& own_root : parameters.cov_roots) {
-    const Matrix root = response.to_basis(own_root);
-    pooled += covs.emplace_back(dense::product(root, plain, root, transposed));
-  }
+  dense::add_product(1, response.basis(), plain,
+                     columns(parameters.means.data(), K, D).colwise() - response.centre(), plain,
+                     means_[0].leftCols(K));
+  std::vector<Matrix> covs = response.covs_in_basis(parameters);
+  Matrix pooled = outer_square(means_[0]);
+  for (const Matrix& cov : covs) pooled += cov;
   if (!pooled.allFinite()) refuse_scale();
   covs.push_back(pooled / K);
-  inverse_spread_ = Stack(1, D, 1);
-  inverse_spread_[0] = covs[K].diagonal().cwiseSqrt().cwiseMax(kLeastSpread).cwiseInverse();
+  inverse_std_ = Stack(1, D, 1);
+  inverse_std_[0] = covs[K].diagonal().cwiseSqrt().cwiseMax(kLeastStd).cwiseInverse();
 
   root_ = Stack(N, side, side);
   inverse_root_ = Stack(N, side, side);
@@ -96,7 +96,7 @@ Conditionals::Conditionals(const Parameters& parameters, const Response& respons
 }
 
 simd::Conditional Conditionals::entry(Index n, Index first) const {
-  // I + R Sigma R' is at least I, so 1 bounds the slope.
+  // I + R Sigma R' is at least I, so 1 is a Lipschitz constant.
   return {root_.data(n),        inverse_root_.data(n),
           expected_.data(n),    means_.data(),
           project_.data(first), back_.data(first),
@@ -106,8 +106,8 @@ simd::Conditional Conditionals::entry(Index n, Index first) const {
 
 // G is a multiple of I, so each state's eigenvectors serve every n.
 void Conditionals::tabulate_shared(const Response& response, const std::vector<Matrix>& covs) {
-  const Index K = states_, D = features_, N = static_cast<Index>(views_.size());
-  const std::vector<Matrix> G = information(response, views_);
+  const Index K = states_, D = features_, N = static_cast<Index>(patterns_.size());
+  const std::vector<Matrix> G = information(response, patterns_);
   for (Index n = 0; n < N; ++n) {
     const double root = n + 1 < N ? std::sqrt(G[n](0)) : 1;
     root_[n](0, 0) = root;
@@ -119,7 +119,7 @@ void Conditionals::tabulate_shared(const Response& response, const std::vector<M
   back_ = Stack(K + 1, D, D);
   parallel_for(K + 1, threads_for(K + 1, D), [&](Index k, int) {
     check_interrupt();
-    const Spectrum spectrum(covs[k]);
+    const Eigendecomposition spectrum(covs[k]);
     const Eigen::ArrayXd variances = spectrum.values.cwiseMax(0);
     back_[k] = spectrum.axes;
     project_[k] = spectrum.axes.transpose();
@@ -136,18 +136,18 @@ void Conditionals::tabulate_shared(const Response& response, const std::vector<M
 
   for (Index n = 0; n < N; ++n) {
     conditionals_.push_back(entry(n, 0));
-    conditionals_[n].slope = std::sqrt(precision_[n].leftCols(K).maxCoeff());
+    conditionals_[n].lipschitz = std::sqrt(precision_[n].leftCols(K).maxCoeff());
   }
   conditionals_[N - 1].project = project_.data(K + 1);
   conditionals_[N - 1].back = nullptr;
 }
 
 void Conditionals::tabulate_general(const Response& response, const std::vector<Matrix>& covs) {
-  const Index K = states_, D = features_, N = static_cast<Index>(views_.size());
-  const std::vector<Matrix> G = information(response, views_);
+  const Index K = states_, D = features_, N = static_cast<Index>(patterns_.size());
+  const std::vector<Matrix> G = information(response, patterns_);
 
   // Features that are seen separately have G = I, but for rounding, away from the run's end.
-  const auto is_direct = [&](Index n) { return n + 1 == N && G[n].isIdentity(1e-14); };
+  const auto is_direct = [&](Index n) { return n + 1 == N && G[n].isIdentity(kIdentityTolerance); };
 
   project_ = Stack(N * (K + 1), D, D);
   back_ = Stack(N * (K + 1), D, D);
@@ -166,7 +166,7 @@ void Conditionals::tabulate_general(const Response& response, const std::vector<
       const Matrix cross = dense::product(covs[k], plain, root_[n], transposed);
       Matrix total = Matrix::Identity(D, D);
       dense::add_product(1, root_[n], plain, cross, plain, total);
-      if (!dense::cholesky(total)) refuse_scale();
+      total = cholesky_factor(std::move(total));
       const Index at = n * (K + 1) + k;
       project_[at] = inverse_of_root(total);
       if (is_direct(n)) {

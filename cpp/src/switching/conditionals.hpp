@@ -2,26 +2,27 @@
 
 #include <vector>
 
-#include "switching/kernels/field.hpp"
+#include "switching/kernels/mean_field.hpp"
 #include "switching/response.hpp"
 
 namespace gaussprop::switching {
 
 /// Whether each of the L frames from one on was observed.
-using View = std::vector<char>;
+using ObservedPattern = std::vector<char>;
 
-/// The tables of simd::Conditional, in the response's basis, for each of several views. After the K
-/// states comes one more: the Gaussian with the moments of their mixture.
+/// The tables of simd::Conditional, in the response's basis, for each of several patterns. After
+/// the K states comes one more: the Gaussian with the moments of their mixture.
 class Conditionals {
  public:
-  /// For a run with no missing frame: view n has n + 1 frames.
+  /// For a run with no missing frame: pattern n has n + 1 frames.
   Conditionals(const Parameters& parameters, const Response& response);
-  /// The last view must be the full one.
-  Conditionals(const Parameters& parameters, const Response& response, std::vector<View> views);
+  /// The last pattern must be the full one.
+  Conditionals(const Parameters& parameters, const Response& response,
+               std::vector<ObservedPattern> patterns);
 
-  /// An entry for each view.
+  /// An entry for each pattern.
   const simd::Conditional* data() const { return conditionals_.data(); }
-  const double* inverse_spread() const { return inverse_spread_.data(); }
+  const double* inverse_std() const { return inverse_std_.data(); }
 
  private:
   void tabulate_shared(const Response& response, const std::vector<Matrix>& covs);
@@ -30,9 +31,9 @@ class Conditionals {
   simd::Conditional entry(Index n, Index first) const;
 
   Index states_, features_;
-  std::vector<View> views_;
-  Stack means_, inverse_spread_;
-  /// One for each view.
+  std::vector<ObservedPattern> patterns_;
+  Stack means_, inverse_std_;
+  /// One for each pattern.
   Stack root_, inverse_root_, expected_, precision_, gain_, log_scales_;
   Stack project_, back_;
   std::vector<simd::Conditional> conditionals_;

@@ -6,12 +6,15 @@
 #include <optional>
 
 #include "gaussprop/status.hpp"
+#include "switching/stack.hpp"
 
 namespace gaussprop::switching {
 namespace {
 
 /// What counts as rounding in a correlation. It admits matrices that were kept in single precision.
 constexpr double kRounding = 1e-6;
+/// A pivot's rounding error is a few epsilons for each row, so a smaller pivot may be zero.
+constexpr double kPivotRoundings = 8;
 
 Matrix symmetrised(const std::string& name, const dense::ConstRef& matrix) {
   const Vector sd = matrix.diagonal().cwiseAbs().cwiseSqrt();
@@ -31,7 +34,8 @@ Matrix symmetrised(const std::string& name, const dense::ConstRef& matrix) {
 /// The Cholesky factor, unless a pivot is lost in rounding.
 std::optional<Matrix> sound_cholesky(const Matrix& matrix) {
   Matrix root = matrix.triangularView<Eigen::Lower>();
-  const double lost = 8 * std::numeric_limits<double>::epsilon() * static_cast<double>(root.rows());
+  const double lost =
+      kPivotRoundings * std::numeric_limits<double>::epsilon() * static_cast<double>(root.rows());
   if (dense::cholesky(root) &&
       (root.diagonal().array().square() > lost * matrix.diagonal().array()).all()) {
     return root;
@@ -45,7 +49,7 @@ Matrix root_by_spectrum(const std::string& name, const Matrix& matrix, const cha
   const Matrix correlation =
       (matrix.array() == 0).select(0, matrix.array() / (sd * sd.transpose()).array());
   if (correlation.allFinite()) {
-    const Spectrum spectrum(correlation);
+    const Eigendecomposition spectrum(correlation);
     if (spectrum.values[0] >= -kRounding) {
       return sd.asDiagonal() * spectrum.axes * spectrum.values.cwiseMax(0).cwiseSqrt().asDiagonal();
     }
@@ -68,15 +72,24 @@ Matrix semidefinite_root(const std::string& name, const dense::ConstRef& matrix)
   return root_by_spectrum(name, symmetric, "positive semi-definite");
 }
 
+Matrix cholesky_factor(Matrix matrix) {
+  if (!dense::cholesky(matrix)) refuse_scale();
+  return matrix;
+}
+
+Matrix outer_square(const dense::ConstRef& root) {
+  return dense::product(root, plain, root, transposed);
+}
+
 Matrix inverse_of_root(const Matrix& root) {
   Matrix inverse = Matrix::Identity(root.rows(), root.rows());
-  dense::solve(root, dense::plain, inverse);
+  dense::solve(root, plain, inverse);
   return inverse;
 }
 
 Matrix transformed(const dense::ConstRef& map, const dense::ConstRef& matrix) {
-  const Matrix half = dense::product(map, dense::plain, matrix, dense::plain);
-  return dense::product(half, dense::plain, map, dense::transposed);
+  const Matrix half = dense::product(map, plain, matrix, plain);
+  return dense::product(half, plain, map, transposed);
 }
 
 void refuse_scale() {
@@ -87,7 +100,7 @@ void refuse_distance() {
   Status::invalid("y is too far from what the model predicts for double precision").raise();
 }
 
-Spectrum::Spectrum(const Matrix& symmetric) {
+Eigendecomposition::Eigendecomposition(const Matrix& symmetric) {
   const Eigen::SelfAdjointEigenSolver<Matrix> solver(symmetric);
   axes = solver.eigenvectors();
   values = solver.eigenvalues();

@@ -13,8 +13,15 @@ Matrix definite_root(const std::string& name, const dense::ConstRef& matrix);
 /// A square F with F F' = `matrix`. Throws, naming `name`, unless that is positive semi-definite.
 Matrix semidefinite_root(const std::string& name, const dense::ConstRef& matrix);
 
+/// The Cholesky factor of a matrix that only overflow or rounding could keep from being positive
+/// definite. It refuses the model's scale then.
+Matrix cholesky_factor(Matrix matrix);
+
 /// The inverse of a lower triangle.
 Matrix inverse_of_root(const Matrix& root);
+
+/// root root'.
+Matrix outer_square(const dense::ConstRef& root);
 
 /// map matrix map'.
 Matrix transformed(const dense::ConstRef& map, const dense::ConstRef& matrix);
@@ -24,8 +31,8 @@ Matrix transformed(const dense::ConstRef& map, const dense::ConstRef& matrix);
 [[noreturn]] void refuse_distance();
 
 /// matrix = axes diag(values) axes', with orthonormal axes and ascending values.
-struct Spectrum {
-  explicit Spectrum(const Matrix& symmetric);
+struct Eigendecomposition {
+  explicit Eigendecomposition(const Matrix& symmetric);
   Matrix axes;
   Vector values;
 };

@@ -7,7 +7,8 @@
 namespace gaussprop {
 namespace {
 
-constexpr double kSeconds = 32;
+/// As Friston et al. (1998) define the response.
+constexpr double kSeconds = 32, kPeakShape = 6, kUndershootShape = 16, kPeakToUndershoot = 6;
 /// Samples much further apart than the longest miss the peak, and sum to zero or less.
 constexpr double kShortestTr = 1e-4, kLongestTr = 10;
 
@@ -27,7 +28,8 @@ Array hrf(double tr) {
   Array response({static_cast<Index>(kSeconds / tr + 1e-6) + 1});
   for (Index l = 0; l < response.shape[0]; ++l) {
     const double t = tr * static_cast<double>(l);
-    response[l] = gamma_density(t, 6) - gamma_density(t, 16) / 6;
+    response[l] =
+        gamma_density(t, kPeakShape) - gamma_density(t, kUndershootShape) / kPeakToUndershoot;
   }
   const double total = std::accumulate(response.values.begin(), response.values.end(), 0.0);
   for (double& value : response.values) value /= total;

@@ -9,10 +9,6 @@
 namespace gaussprop::switching {
 namespace {
 
-using dense::plain;
-using dense::transposed;
-using simd::padded;
-
 /// The standard exponential gives exactly zero for simd::kForbidden, which Eigen's does not.
 double exponential(double x) { return std::exp(x); }
 
@@ -32,10 +28,9 @@ struct Emission {
     add_response(parameters.response, 0, mean, expected);
     Matrix seen = Matrix::Zero(D, D);
     add_response(parameters.response, 0, root, seen);
-    Matrix total = dense::product(seen, plain, seen, transposed);
+    Matrix total = outer_square(seen);
     dense::add_square(1, parameters.noise_root, plain, total);
-    if (!dense::cholesky(total)) refuse_scale();
-    whiten = inverse_of_root(total);
+    whiten = inverse_of_root(cholesky_factor(std::move(total)));
     gain = dense::product(root, plain, dense::product(whiten, plain, seen, plain), transposed);
     log_scale = (whiten.diagonal() / std::sqrt(2 * M_PI)).array().log().sum();
     prior_variance = root.rowwise().squaredNorm();
@@ -67,7 +62,7 @@ void smooth(const simd::Chain& chain, Matrix forward, Posterior& posterior) {
   double evidence = 0;
   forward.col(0) += columns(chain.log_initial, 1, K);
   for (Index t = 0; t < T; ++t) {
-    if (t % 256 == 0) check_interrupt();
+    if (t % kFramesPerInterruptCheck == 0) check_interrupt();
     for (Index j = 0; t > 0 && j < K; ++j) {
       // p(x_{t-1} | x_t = j, y up to t - 1), which is all that the backward pass needs.
       auto before = pairs(t).row(j);
@@ -82,7 +77,7 @@ void smooth(const simd::Chain& chain, Matrix forward, Posterior& posterior) {
     forward.col(t) = (forward.col(t).array() - step).max(simd::kForbidden);
     evidence += step;
   }
-  if (!(evidence > 1e-30 * simd::kForbidden)) refuse_distance();
+  if (!(evidence > simd::kImpossible)) refuse_distance();
   posterior.evidence_bound = evidence;
 
   posterior.state_probs = Array({T, K});
@@ -104,7 +99,7 @@ double log_probability(const simd::Chain& chain, const Path& path) {
   return total;
 }
 
-PairChain::PairChain(const Posterior& posterior) {
+MarkovApproximation::MarkovApproximation(const Posterior& posterior) {
   const Index T = posterior.state_probs.shape[0], K = posterior.state_probs.shape[1];
   log_initial_ = Stack(1, K, 1, simd::kForbidden);
   log_transitions_ = Stack(T, K, K, simd::kForbidden);
@@ -126,7 +121,7 @@ PairChain::PairChain(const Posterior& posterior) {
   chain_ = {T, K, log_initial_.data(), tables_.data()};
 }
 
-Path PairChain::best_path() const {
+Path MarkovApproximation::best_path() const {
   Stack scores(1, chain_.states, chain_.frames);
   std::vector<simd::Mode> modes(chain_.frames);
   simd::kernels<simd::Markov>().best_path(chain_, scores.data(), modes.data());
@@ -135,7 +130,7 @@ Path PairChain::best_path() const {
   return path;
 }
 
-Path PairChain::draw(Random& random) const {
+Path MarkovApproximation::draw(Random& random) const {
   const Index K = chain_.states;
   Path path{random.category(chain_.log_initial, K)};
   for (Index t = 1; t < chain_.frames; ++t) {
@@ -165,7 +160,7 @@ Posterior forward_backward(const Parameters& parameters, const Transitions& tran
 
   Posterior posterior;
   smooth(chain, std::move(scores), posterior);
-  posterior.path = PairChain(posterior).best_path();
+  posterior.path = MarkovApproximation(posterior).best_path();
   posterior.converged = true;
   posterior.iterations = 1;
 
@@ -178,10 +173,10 @@ Posterior forward_backward(const Parameters& parameters, const Transitions& tran
     const auto weights = columns(posterior.state_probs).row(k).asDiagonal();
     const Matrix z =
         dense::product(own.gain, plain, own.errors(y), plain).colwise() + (own.mean - centre);
-    const Matrix spread =
+    const Matrix conditional_variance =
         ((own.variance - own.prior_variance) * seen).colwise() + own.prior_variance;
     mean += z * weights;
-    variance += (z.cwiseAbs2() + spread) * weights;
+    variance += (z.cwiseAbs2() + conditional_variance) * weights;
   }
   variance = (variance - mean.cwiseAbs2()).cwiseMax(0);
   mean.colwise() += centre;

@@ -14,9 +14,9 @@ using Path = std::vector<Index>;
 double log_probability(const simd::Chain& chain, const Path& path);
 
 /// The Markov chain that has a posterior's pair probabilities.
-class PairChain {
+class MarkovApproximation {
  public:
-  explicit PairChain(const Posterior& posterior);
+  explicit MarkovApproximation(const Posterior& posterior);
 
   const simd::Chain& chain() const { return chain_; }
   Path best_path() const;

@@ -13,26 +13,27 @@
 namespace gaussprop::switching {
 namespace {
 
-using simd::padded;
-
 /// The start's sweeps of deconvolution. The optima reached stop improving at about this number.
-constexpr int kSettlingSweeps = 16;
+constexpr int kDeconvolvingSweeps = 16;
 
-constexpr double kTolerance = 1e-6;
-
-/// A log probability below this holds some share of simd::kForbidden, or has all but overflowed.
-constexpr double kImpossible = 1e-30 * simd::kForbidden;
+constexpr double kDefaultTolerance = 1e-6;
+/// Shorter blocks would spend more on starting and on their edges than on their frames.
+constexpr Index kShortestBlock = 32;
+/// In multiplications: a frame's fixed cost, and the few microseconds that pay for a thread.
+constexpr Index kFrameOverhead = 600, kWorkPerThread = 200'000;
+/// A page of doubles between threads' scratch keeps each core's prefetcher out of the other's.
+constexpr Index kScratchPadding = 512;
 
 /// One, or a multiple of four, so that each parity splits evenly between two threads.
 Index count_blocks(Index frames, Index lags) {
-  return std::max<Index>(1, frames / (4 * std::max<Index>(lags, 32)) * 4);
+  return std::max<Index>(1, frames / (4 * std::max<Index>(lags, kShortestBlock)) * 4);
 }
 
-/// No more threads than have a few microseconds of work in each half of a sweep.
 int count_threads(const Model& model, Index frames, Index blocks, int most) {
   const Index D = model.parameters.features, L = model.response.lags();
-  const Index per_frame = 600 + padded(D) * (model.response.shared() ? D + 3 * L : L * D);
-  const Index worthwhile = std::min(blocks / 2, frames * per_frame / 200'000);
+  const Index per_frame =
+      kFrameOverhead + padded(D) * (model.response.shared() ? D + 3 * L : L * D);
+  const Index worthwhile = std::min(blocks / 2, frames * per_frame / kWorkPerThread);
   return static_cast<int>(std::clamp<Index>(worthwhile, 1, most));
 }
 
@@ -74,13 +75,12 @@ void MeanField::allocate() {
                  "split y into shorter runs");
   // One allocation, which the allocator keeps for the next call: fresh pages cost several sweeps.
   memory_ = Buffer(size);
-  // A page between threads' scratch keeps each core's prefetcher out of the other's.
-  scratch_ = Stack(threads_, simd::sweep_scratch(features_, states_) + 512, 1);
+  scratch_ = Stack(threads_, simd::sweep_scratch(features_, states_) + kScratchPadding, 1);
   modes_.resize(frames_);
   partial_.resize(blocks_);
 
   field_.filter = model_.response.filter();
-  field_.inverse_spread = model_.conditionals.inverse_spread();
+  field_.inverse_std = model_.conditionals.inverse_std();
   field_.residual = memory_.data();
   field_.activity = field_.residual + by_feature;
   field_.observations = field_.activity + by_feature;
@@ -98,21 +98,21 @@ void MeanField::assign_tables() {
     for (Index t = 0; t < T; ++t) tables_[t] = model_.conditionals.data() + std::min(T - t, L) - 1;
     return;
   }
-  const auto view = [&](Index t) {
-    View own(L);
+  const auto pattern = [&](Index t) {
+    ObservedPattern own(L);
     std::copy_n(observed_.begin() + t, std::min(L, T - t), own.begin());
     return own;
   };
-  // The full view sorts last.
-  std::map<View, Index> numbers{{View(L, 1), 0}};
-  for (Index t = 0; t < T; ++t) numbers[view(t)];
-  std::vector<View> views;
+  // The full pattern sorts last.
+  std::map<ObservedPattern, Index> numbers{{ObservedPattern(L, 1), 0}};
+  for (Index t = 0; t < T; ++t) numbers[pattern(t)];
+  std::vector<ObservedPattern> patterns;
   for (auto& [own, number] : numbers) {
-    number = static_cast<Index>(views.size());
-    views.push_back(own);
+    number = static_cast<Index>(patterns.size());
+    patterns.push_back(own);
   }
-  own_tables_.emplace(model_.parameters, model_.response, std::move(views));
-  for (Index t = 0; t < T; ++t) tables_[t] = own_tables_->data() + numbers[view(t)];
+  own_tables_.emplace(model_.parameters, model_.response, std::move(patterns));
+  for (Index t = 0; t < T; ++t) tables_[t] = own_tables_->data() + numbers[pattern(t)];
   field_.observed = observed_.data();
 }
 
@@ -128,13 +128,13 @@ void MeanField::start(const ArrayView& y) {
     model_.response.add_residual(columns(y.data + first * D, last - first, D), first,
                                  Stack::map(field_.residual + first * width, D, last - first));
   });
-  for (int done = 0; done < kSettlingSweeps; ++done) {
+  for (int done = 0; done < kDeconvolvingSweeps; ++done) {
     visit_alternately([&](Index, Index first, Index last, double* scratch) {
-      kernels_.settle(field_, first, last, scratch);
+      kernels_.deconvolve(field_, first, last, scratch);
     });
   }
   visit_all([&](Index, Index first, Index last, double* scratch) {
-    kernels_.measure(field_, first, last, scratch);
+    kernels_.score_states(field_, first, last, scratch);
   });
   simd::kernels<simd::Markov>().best_path(field_.chain, field_.probs, field_.modes);
   std::fill_n(field_.probs, frames_ * slots, 0.0);
@@ -150,7 +150,7 @@ double MeanField::sweep() {
 }
 
 void MeanField::converge(const InferenceSettings& settings) {
-  const double tol = settings.tol.value_or(kTolerance);
+  const double tol = settings.tol.value_or(kDefaultTolerance);
   while (!converged_ && iterations_ < settings.max_iter) converged_ = sweep() < tol;
 }
 
@@ -162,7 +162,8 @@ void MeanField::sweep_and_record(Array& scores, Array& means) {
   sweep();
   field_.scores = field_.means = nullptr;
   scores = Array({T, K});
-  columns(scores) = (padded_scores[0].array() > kImpossible).select(padded_scores[0], -INFINITY);
+  columns(scores) =
+      (padded_scores[0].array() > simd::kImpossible).select(padded_scores[0], -INFINITY);
   means = Array({T, K, D});
   model_.response.from_basis(padded_means[0], Eigen::Map<Matrix>(means.data(), D, T * K));
 }
@@ -183,7 +184,7 @@ Posterior MeanField::posterior() {
                           std::count(observed_.begin() + first, observed_.begin() + last, 1));
   });
   const double bound = std::accumulate(partial_.begin(), partial_.end(), 0.0);
-  if (!(bound > kImpossible && bound < INFINITY)) refuse_distance();
+  if (!(bound > simd::kImpossible && bound < INFINITY)) refuse_distance();
   if (model_.parameters.noise_order() == 0) result.evidence_bound = bound;
   return result;
 }

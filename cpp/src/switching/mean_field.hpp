@@ -58,7 +58,7 @@ class MeanField {
   std::vector<simd::Mode> modes_;
   /// A number from each block, to be combined in a fixed order.
   std::vector<double> partial_;
-  simd::Field field_{};
+  simd::MeanFieldState field_{};
   Index iterations_ = 0;
   bool converged_ = false;
 };

@@ -8,7 +8,6 @@
 #include "switching/evidence.hpp"
 #include "switching/markov.hpp"
 #include "switching/mean_field.hpp"
-#include "switching/simulate.hpp"
 
 namespace gaussprop {
 namespace {
@@ -24,7 +23,7 @@ class Inference {
       : model_(model), settings_(settings) {
     check(settings);
     if (settings.method == InferenceMethod::automatic && !model.response.is_markov()) {
-      split_.emplace(model.parameters);
+      parts_.emplace(model.parameters);
     }
   }
 
@@ -34,12 +33,12 @@ class Inference {
       field.converge(settings_);
       return field.posterior();
     }
-    if (!split_) return forward_backward(model_.parameters, model_.transitions, run);
+    if (!parts_) return forward_backward(model_.parameters, model_.transitions, run);
     return sample(run, [](const auto&, const Sampler& sampler) { return sampler.posterior(); });
   }
 
   double score(const Run& run, Index paths) const {
-    if (!split_) return *posterior(run).evidence_bound;
+    if (!parts_) return *posterior(run).evidence_bound;
     return sample(run, [&](const CollapsedRun& collapsed, const Sampler& sampler) {
       return estimate_evidence(collapsed, sampler, paths, settings_.seed,
                                usable_threads(settings_.threads));
@@ -81,8 +80,8 @@ class Inference {
   std::invoke_result_t<Use, CollapsedRun, Sampler> sample(const Run& run, Use use) const {
     require_room_to_sample(model_.parameters, run.y.shape[0]);
     const int threads = usable_threads(settings_.threads);
-    const Sites sites(*split_, find_observed(run.y), true, threads);
-    const CollapsedRun collapsed(sites, run);
+    const GibbsTables tables(*parts_, find_observed(run.y), true, threads);
+    const CollapsedRun collapsed(tables, run);
     Sampler sampler(collapsed, settings_.seed, {}, threads);
     sampler.converge(settings_.max_iter, settings_.tol.value_or(kSamplerTolerance));
     return use(collapsed, sampler);
@@ -90,7 +89,7 @@ class Inference {
 
   const Model& model_;
   const InferenceSettings settings_;
-  std::optional<Split> split_;
+  std::optional<Decomposition> parts_;
 };
 
 }  // namespace
@@ -133,11 +132,6 @@ std::vector<double> SwitchingModel::score(const std::vector<Run>& runs,
   settings.method = InferenceMethod::automatic;
   const Inference inference(*model_, settings);
   return inference.map(runs, [&](const Run& run) { return inference.score(run, n_paths); });
-}
-
-Simulation SwitchingModel::simulate(Index n_frames, const ArrayView& stimulus,
-                                    std::uint64_t seed) const {
-  return switching::simulate(*model_, n_frames, stimulus, seed);
 }
 
 }  // namespace gaussprop

@@ -13,6 +13,8 @@
 namespace gaussprop::switching {
 namespace {
 
+/// Admits probabilities that were kept in single precision.
+constexpr double kSumTolerance = 1e-5;
 constexpr const char* kFewerFeatures = "reduce them to components, as fit_preparation does";
 
 void require_no_infinity(const std::string& name, const ArrayView& array) {
@@ -87,7 +89,7 @@ Array checked_initial(const ArrayView& given, Index K, const std::string& reason
         .raise();
   }
   const double total = std::accumulate(given.begin(), given.end(), 0.0);
-  if (std::abs(total - 1) > 1e-5) {
+  if (std::abs(total - 1) > kSumTolerance) {
     Status::invalid("initial must sum to one, but sums to %.9g", total).raise();
   }
   return initial;
@@ -172,8 +174,7 @@ void check_frames(const std::string& name, const ArrayView& y, Index features) {
     if (missing.cast<int>().maxCoeff(&d) == 0 || missing.all()) continue;
     Status::invalid(
         "%s[%td, %td] is NaN, but other features of that frame are not: a missing frame must be "
-        "NaN "
-        "throughout",
+        "NaN throughout",
         name.c_str(), t, d)
         .raise();
   }

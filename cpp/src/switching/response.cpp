@@ -8,8 +8,6 @@
 namespace gaussprop::switching {
 namespace {
 
-using dense::plain;
-using dense::transposed;
 using simd::Coupling;
 
 /// H_lag', for a response of three axes.
@@ -74,7 +72,7 @@ Response::Response(const Parameters& parameters)
       centre_(columns(parameters.means.data(), parameters.states, features_).rowwise().mean()),
       baseline_(Matrix::Zero(features_, lags_)),
       noise_root_(parameters.noise_root),
-      weigh_(inverse_of_root(noise_root_)),
+      whiten_(inverse_of_root(noise_root_)),
       log_normaliser_(-(noise_root_.diagonal() * std::sqrt(2 * M_PI)).array().log().sum()) {
   baseline_.col(0) = columns(parameters.baseline.data(), 1, features_);
   for (Index l = 0; l < lags_; ++l) {
@@ -94,7 +92,7 @@ Response::Response(const Parameters& parameters)
 void Response::tabulate_shared(const Vector& h) {
   coupling_ = Coupling::shared;
   const double norm = h.stableNorm();
-  to_basis_ = norm * weigh_;
+  to_basis_ = norm * whiten_;
   from_basis_ = noise_root_ / norm;
   gather_ = Stack(1, lags_, 1);
   gather_[0] = h / norm;
@@ -102,29 +100,29 @@ void Response::tabulate_shared(const Vector& h) {
 
 void Response::tabulate_by_feature(const Matrix& h) {
   const Vector scales =
-      or_one(h.rowwise().stableNorm().cwiseProduct(weigh_.colwise().stableNorm().transpose()));
+      or_one(h.rowwise().stableNorm().cwiseProduct(whiten_.colwise().stableNorm().transpose()));
   to_basis_ = scales.asDiagonal();
   from_basis_ = scales.cwiseInverse().asDiagonal();
   gather_ = Stack(1, features_, lags_);
   gather_[0] = scales.cwiseInverse().asDiagonal() * h;
-  if (is_diagonal(weigh_)) {
+  if (is_diagonal(whiten_)) {
     coupling_ = Coupling::separate;
-    gather_[0] = weigh_.diagonal().asDiagonal() * gather_[0];
+    gather_[0] = whiten_.diagonal().asDiagonal() * gather_[0];
   } else {
     coupling_ = Coupling::correlated;
-    weigh_ = dense::product(weigh_, transposed, weigh_, plain);
+    whiten_ = dense::product(whiten_, transposed, whiten_, plain);
     scatter_ = Stack(1, features_, features_);
-    scatter_[0] = weigh_;
+    scatter_[0] = whiten_;
   }
 }
 
 void Response::tabulate_full(const ArrayView& response) {
   coupling_ = Coupling::full;
-  gather_ = Stack(lags_, features_, simd::padded(features_));
+  gather_ = Stack(lags_, features_, padded(features_));
   scatter_ = Stack(lags_, features_, features_);
   Vector squares = Vector::Zero(features_);
   for (Index l = 0; l < lags_; ++l) {
-    dense::add_product(1, weigh_, plain, transposed_lag(response, l), transposed, scatter_[l]);
+    dense::add_product(1, whiten_, plain, transposed_lag(response, l), transposed, scatter_[l]);
     squares += scatter_[l].colwise().squaredNorm();
   }
   const Vector scales = or_one(squares.cwiseSqrt());
@@ -147,14 +145,19 @@ Matrix Response::information(Index lag) const {
     case Coupling::separate:
       return gather_[0].col(lag).cwiseAbs2().asDiagonal();
     case Coupling::correlated:
-      return gather_[0].col(lag).asDiagonal() * weigh_ * gather_[0].col(lag).asDiagonal();
+      return gather_[0].col(lag).asDiagonal() * whiten_ * gather_[0].col(lag).asDiagonal();
     default:
       return dense::product(scatter_[lag], transposed, scatter_[lag], plain);
   }
 }
 
-Matrix Response::to_basis(const dense::ConstRef& differences) const {
-  return dense::product(to_basis_, plain, differences, plain);
+std::vector<Matrix> Response::covs_in_basis(const Parameters& parameters) const {
+  std::vector<Matrix> covs;
+  for (const Matrix& root : parameters.cov_roots) {
+    covs.push_back(outer_square(dense::product(to_basis_, plain, root, plain)));
+    if (!covs.back().allFinite()) refuse_scale();
+  }
+  return covs;
 }
 
 void Response::from_basis(const dense::ConstRef& activity, dense::Ref out) const {
@@ -173,7 +176,7 @@ Matrix Response::centred(const dense::ConstRef& y, Index first) const {
 }
 
 void Response::add_residual(const dense::ConstRef& y, Index first, dense::Ref residual) const {
-  dense::add_product(1, weigh_, plain, centred(y, first), plain, residual);
+  dense::add_product(1, whiten_, plain, centred(y, first), plain, residual);
 }
 
 double Response::log_density(const dense::ConstRef& residual, Index seen) const {

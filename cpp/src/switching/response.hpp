@@ -1,6 +1,6 @@
 #pragma once
 
-#include "switching/kernels/field.hpp"
+#include "switching/kernels/mean_field.hpp"
 #include "switching/parameters.hpp"
 #include "switching/stack.hpp"
 
@@ -31,8 +31,8 @@ class Response {
   /// H_lag' noise^-1 H_lag in the basis. It is 1 x 1 for a shared response.
   Matrix information(Index lag) const;
 
-  /// Each column, a difference of two activities, in the basis.
-  Matrix to_basis(const dense::ConstRef& differences) const;
+  /// Each state's covariance in the basis.
+  std::vector<Matrix> covs_in_basis(const Parameters& parameters) const;
   const Matrix& basis() const { return to_basis_; }
   const Matrix& inverse_basis() const { return from_basis_; }
   const Vector& centre() const { return centre_; }
@@ -61,8 +61,8 @@ class Response {
   Vector centre_;
   /// Column l is y at frame l, without noise, for activity at the centre.
   Matrix baseline_;
-  /// `weigh_` takes y to the residual's basis.
-  Matrix noise_root_, weigh_, to_basis_, from_basis_;
+  /// `whiten_` takes y to the residual's basis.
+  Matrix noise_root_, whiten_, to_basis_, from_basis_;
   double log_normaliser_;
   Stack gather_, scatter_;
 };

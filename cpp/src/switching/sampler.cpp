@@ -11,12 +11,15 @@
 namespace gaussprop::switching {
 namespace {
 
+/// Recomputing f takes two passes over the run, and its error grows little in this many sweeps.
 constexpr Index kSweepsPerRefresh = 4;
 /// Agreement counts only after this many sweeps, and this many updates of a frame in each chain:
 /// the error is an average over frames, and a short run has few to average.
 constexpr Index kFewestSweeps = 60, kFewestUpdates = 30'000;
-/// Two stages then span the last two thirds of the sweeps.
+/// The root of 3: two stages then span the last two thirds of the sweeps.
 constexpr double kGrowth = 1.73;
+/// A shorter last stage would leave the averages few sweeps, so it joins the one before.
+constexpr double kLeastGrowth = 1.2;
 
 }  // namespace
 
@@ -24,7 +27,7 @@ void require_room_to_sample(const Parameters& parameters, Index frames) {
   const double K = static_cast<double>(parameters.states), chains = Sampler::kChains;
   const double groups = chains / static_cast<double>(Chains::lanes());
   const double per_frame =
-      chains * (6.0 * simd::padded(parameters.features) + 3 * K) + (2 * groups + 2) * K * K;
+      chains * (6.0 * padded(parameters.features) + 3 * K) + (2 * groups + 2) * K * K;
   require_memory(sizeof(double) * per_frame * static_cast<double>(frames),
                  "the posterior of " + counted(frames, "frame"), "split y into shorter runs");
 }
@@ -49,9 +52,9 @@ void Sampler::converge(Index max_iter, double tol) {
     advance(target);
     converged_ = sweeps_ >= kFewestSweeps && standard_error() < tol;
     if (converged_ || sweeps_ == max_iter) return;
-    // A short last stage would leave the averages few sweeps.
     const double next = kGrowth * static_cast<double>(target);
-    target = 1.2 * next < static_cast<double>(max_iter) ? static_cast<Index>(next) : max_iter;
+    target =
+        kLeastGrowth * next < static_cast<double>(max_iter) ? static_cast<Index>(next) : max_iter;
   }
 }
 
@@ -82,7 +85,7 @@ void Sampler::advance(Group& group, Index total) const {
     for (Index lane = 0; lane < lanes_; ++lane) {
       in_basis = group.chains.activity(lane);
       activity.setZero();
-      dense::add_product(1, run_.sites().split().from_basis, dense::plain, in_basis, dense::plain,
+      dense::add_product(1, run_.tables().decomposition().from_basis, plain, in_basis, plain,
                          activity);
       sums.activity += activity;
       sums.squares += activity.cwiseAbs2();
@@ -136,7 +139,7 @@ Posterior Sampler::posterior() const {
     }
   }
   pairs /= static_cast<double>(kChains * (any.now.sweeps + any.before.sweeps));
-  result.path = PairChain(result).best_path();
+  result.path = MarkovApproximation(result).best_path();
   add_activity(result);
   result.converged = converged_;
   result.iterations = sweeps_;
@@ -156,20 +159,20 @@ void Sampler::add_activity(Posterior& posterior) const {
   }
   variance -= mean.cwiseAbs2();
 
-  const Split& split = run_.sites().split();
-  const Bands& bands = run_.sites().bands();
-  const Matrix pull = split.from_basis * split.common[0].col(0).asDiagonal();
-  const Matrix squared_pull = pull.cwiseAbs2();
-  const Vector prior = pull.cwiseProduct(split.from_basis).rowwise().sum();
+  const Decomposition& parts = run_.tables().decomposition();
+  const BandedPrecision& band = run_.tables().band();
+  const Matrix gain = parts.from_basis * parts.common[0].col(0).asDiagonal();
+  const Matrix squared_gain = gain.cwiseAbs2();
+  const Vector prior = gain.cwiseProduct(parts.from_basis).rowwise().sum();
   Vector explained;
   for (Index t = 0; t < T; ++t) {
-    if (t == 0 || bands.couplings()[t] != bands.couplings()[t - 1]) {
-      const Matrix a = bands.precision(t);
-      explained = split.mixing ? Vector(transformed(pull, a).diagonal()) : squared_pull * a.col(0);
+    if (t == 0 || band.couplings()[t] != band.couplings()[t - 1]) {
+      const Matrix a = band.precision(t);
+      explained = parts.mixing ? Vector(transformed(gain, a).diagonal()) : squared_gain * a.col(0);
     }
     variance.col(t) = (variance.col(t) + prior - explained).cwiseMax(0);
   }
-  mean.colwise() += split.response.centre();
+  mean.colwise() += parts.response.centre();
 }
 
 }  // namespace gaussprop::switching

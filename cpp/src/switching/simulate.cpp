@@ -1,24 +1,25 @@
-#include "switching/simulate.hpp"
-
 #include "base/checks.hpp"
 #include "platform/interrupt.hpp"
 #include "platform/parallel.hpp"
+#include "switching/model.hpp"
 #include "switching/random.hpp"
 #include "switching/whitening.hpp"
 
-namespace gaussprop::switching {
+namespace gaussprop {
 
-Simulation simulate(const Model& model, Index frames, const ArrayView& stimulus,
-                    std::uint64_t seed) {
-  const Parameters& parameters = model.parameters;
+Simulation SwitchingModel::simulate(Index frames, const ArrayView& stimulus,
+                                    std::uint64_t seed) const {
+  using namespace switching;
+  const Parameters& parameters = model_->parameters;
   const Index K = parameters.states, D = parameters.features;
   if (frames < 1) Status::invalid("n_frames must be at least 1, got %td", frames).raise();
   parameters.check_stimulus(stimulus, frames, "");
-  const Index per_frame = 3 * D + 4 + (parameters.stimuli > 0 ? model.transitions.table_size() : 0);
+  const Index per_frame =
+      3 * D + 4 + (parameters.stimuli > 0 ? model_->transitions.table_size() : 0);
   require_memory(sizeof(double) * static_cast<double>(frames) * static_cast<double>(per_frame),
                  "a simulation of n_frames = " + std::to_string(frames), "simulate shorter runs");
 
-  TransitionTables tables(model.transitions, stimulus, frames);
+  TransitionTables tables(model_->transitions, stimulus, frames);
   Buffer memory(tables.size());
   const simd::Chain chain = tables.fill(memory.data(), max_threads());
 
@@ -31,10 +32,9 @@ Simulation simulate(const Model& model, Index frames, const ArrayView& stimulus,
   Simulation run{Array({frames, D}), std::vector<Index>(frames), Array({frames, D})};
   auto y = columns(run.y), z = columns(run.activity);
   for (Index t = 0; t < frames; ++t) {
-    if (t % 64 == 0) check_interrupt();
+    if (t % kFramesPerInterruptCheck == 0) check_interrupt();
     const Index k = run.states[t] = random.category(
-        t == 0 ? chain.log_initial : chain.log_transitions[t] + run.states[t - 1] * simd::padded(K),
-        K);
+        t == 0 ? chain.log_initial : chain.log_transitions[t] + run.states[t - 1] * padded(K), K);
     z.col(t).noalias() = parameters.cov_roots[k] * draw();
     z.col(t) += columns(parameters.means.data(), K, D).col(k);
     y.col(t).noalias() = parameters.noise_root * draw();
@@ -45,4 +45,4 @@ Simulation simulate(const Model& model, Index frames, const ArrayView& stimulus,
   return run;
 }
 
-}  // namespace gaussprop::switching
+}  // namespace gaussprop

@@ -5,31 +5,33 @@
 
 namespace gaussprop::switching {
 
+using dense::plain;
+using dense::transposed;
+using simd::padded;
+
+/// This many frames take well under a second in any loop, and hide the cost of the check.
+constexpr Index kFramesPerInterruptCheck = 128;
+
 /// Matrices of one size, laid out for the kernels: column-major, with padded columns.
 class Stack {
  public:
   Stack() = default;
   /// Every element, and the padding, starts as `fill`.
   Stack(Index count, Index rows, Index cols, double fill = 0)
-      : rows_(rows), cols_(cols), values_(count * cols * simd::padded(rows), fill) {}
+      : rows_(rows), cols_(cols), values_(count * cols * padded(rows), fill) {}
 
-  auto operator[](Index i) { return view<Matrix>(data(i)); }
-  auto operator[](Index i) const { return view<const Matrix>(data(i)); }
-  double* data(Index i = 0) { return values_.data() + i * cols_ * simd::padded(rows_); }
-  const double* data(Index i = 0) const { return values_.data() + i * cols_ * simd::padded(rows_); }
+  auto operator[](Index i) { return map(data(i), rows_, cols_); }
+  auto operator[](Index i) const { return map<const Matrix>(data(i), rows_, cols_); }
+  double* data(Index i = 0) { return values_.data() + i * cols_ * padded(rows_); }
+  const double* data(Index i = 0) const { return values_.data() + i * cols_ * padded(rows_); }
 
   /// A matrix in this layout, in the caller's memory.
   template <class Type = Matrix, class Pointer>
   static Eigen::Map<Type, 0, Eigen::OuterStride<>> map(Pointer values, Index rows, Index cols) {
-    return {values, rows, cols, Eigen::OuterStride<>(simd::padded(rows))};
+    return {values, rows, cols, Eigen::OuterStride<>(padded(rows))};
   }
 
  private:
-  template <class Type, class Pointer>
-  Eigen::Map<Type, 0, Eigen::OuterStride<>> view(Pointer values) const {
-    return map<Type>(values, rows_, cols_);
-  }
-
   Index rows_ = 0, cols_ = 0;
   Buffer values_;
 };

@@ -3,57 +3,57 @@
 #include "gaussprop/status.hpp"
 #include "gaussprop/switching_statistics.hpp"
 #include "platform/parallel.hpp"
+#include "switching/accumulator.hpp"
 #include "switching/evidence.hpp"
 #include "switching/markov.hpp"
 #include "switching/sampler.hpp"
-#include "switching/totals.hpp"
 
 namespace gaussprop {
 namespace switching {
 namespace {
 
 constexpr Index kCount = SwitchingChains::kCount;
-/// Sweeps in a step, and in the first, whose chains have no past.
-constexpr int kSweeps = 2, kFirstSweeps = 6;
-constexpr int kScoringSweeps = 6;
+/// The parameters move little in an iteration, so chains that carry on need few sweeps. New chains
+/// need more, and so does a score, which rests on their pair probabilities.
+constexpr int kSweeps = 2, kFirstSweeps = 6, kScoringSweeps = 6;
 
 Paths labels(const SwitchingChains& state, Index frames) {
   return Eigen::Map<const Paths>(state.labels.data(), frames, state.labels.empty() ? 0 : kCount);
 }
 
-SwitchingStatistics step(const Sites& sites, const Run& run, SwitchingChains& state,
-                         ResponseLearning learning) {
+SwitchingStatistics e_step(const GibbsTables& tables, const Run& run, SwitchingChains& state,
+                           ResponseLearning learning) {
   const Index T = run.y.shape[0], lanes = Chains::lanes();
-  const bool cold = state.labels.empty();
-  const CollapsedRun collapsed(sites, run);
+  const bool cold_start = state.labels.empty();
+  const CollapsedRun collapsed(tables, run);
   const Paths before = labels(state, T);
   Paths paths(T, kCount);
-  Totals totals(sites, learning, substream(state.seed, -2));
+  StatisticsAccumulator accumulator(tables, learning, substream(state.seed, -2));
   for (Index first = 0; first < kCount; first += lanes) {
     Chains chains(collapsed, state.seed, first, before);
-    for (int done = 0; done < (cold ? kFirstSweeps : kSweeps); ++done) chains.sweep();
-    chains.complete();
+    for (int done = 0; done < (cold_start ? kFirstSweeps : kSweeps); ++done) chains.sweep();
+    chains.draw_activity();
     chains.find_residual();
     chains.copy_labels(paths);
     for (Index lane = 0; lane < lanes; ++lane) {
-      totals.add(paths.col(first + lane), chains.activity(lane), chains.residual(lane));
+      accumulator.add(paths.col(first + lane), chains.activity(lane), chains.residual(lane));
     }
   }
   state.labels.assign(paths.data(), paths.data() + paths.size());
   state.seed = substream(state.seed, -1);
-  return totals.finish();
+  return accumulator.finish();
 }
 
-double score(const Sites& sites, const Run& run, const SwitchingChains& state) {
-  const Split& split = sites.split();
-  if (split.response.is_markov())
-    return *forward_backward(split.parameters, split.transitions, run).evidence_bound;
-  const CollapsedRun collapsed(sites, run);
+double score(const GibbsTables& tables, const Run& run, const SwitchingChains& state) {
+  const Decomposition& parts = tables.decomposition();
+  if (parts.response.is_markov())
+    return *forward_backward(parts.parameters, parts.transitions, run).evidence_bound;
+  const CollapsedRun collapsed(tables, run);
   const Paths paths = labels(state, run.y.shape[0]).replicate(1, Sampler::kChains / kCount);
   Sampler sampler(collapsed, state.seed, paths, 1);
   sampler.advance(kScoringSweeps);
   // With tied covariances, a vector of paths costs no more than one.
-  return estimate_evidence(collapsed, sampler, split.tied ? kCount / 2 : 1, state.seed, 1);
+  return estimate_evidence(collapsed, sampler, parts.tied ? kCount / 2 : 1, state.seed, 1);
 }
 
 void check(const SwitchingChains& chains, Index frames, Index states) {
@@ -73,25 +73,26 @@ auto map_runs(const Parameters& parameters, bool rotate, const std::vector<Run>&
   threads = usable_threads(threads);
 
   // Runs of one length with the same missing frames share their tables.
-  std::map<Observed, std::vector<Index>> alike;
-  bool cold = false;
+  std::map<Observed, std::vector<Index>> by_pattern;
+  bool cold_start = false;
   for (Index i = 0; i < static_cast<Index>(runs.size()); ++i) {
     parameters.check(runs[i], "[" + std::to_string(i) + "]");
     require_room_to_sample(parameters, runs[i].y.shape[0]);
     check(chains[i], runs[i].y.shape[0], parameters.states);
-    alike[find_observed(runs[i].y)].push_back(i);
-    cold |= chains[i].labels.empty();
+    by_pattern[find_observed(runs[i].y)].push_back(i);
+    cold_start |= chains[i].labels.empty();
   }
-  const std::vector<std::pair<Observed, std::vector<Index>>> sets(alike.begin(), alike.end());
+  const std::vector<std::pair<Observed, std::vector<Index>>> sets(by_pattern.begin(),
+                                                                  by_pattern.end());
   const bool by_set = static_cast<Index>(sets.size()) >= 2 * threads;
 
-  const Split split(parameters, rotate);
-  std::vector<std::invoke_result_t<Use, Sites, Index>> results(runs.size());
+  const Decomposition parts(parameters, rotate);
+  std::vector<std::invoke_result_t<Use, GibbsTables, Index>> results(runs.size());
   parallel_for(static_cast<Index>(sets.size()), by_set ? threads : 1, [&](Index set, int) {
     const std::vector<Index>& members = sets[set].second;
-    const Sites sites(split, sets[set].first, cold, by_set ? 1 : threads);
+    const GibbsTables tables(parts, sets[set].first, cold_start, by_set ? 1 : threads);
     parallel_for(static_cast<Index>(members.size()), by_set ? 1 : threads,
-                 [&](Index item, int) { results[members[item]] = use(sites, members[item]); });
+                 [&](Index item, int) { results[members[item]] = use(tables, members[item]); });
   });
   return results;
 }
@@ -104,16 +105,18 @@ std::vector<SwitchingStatistics> expect(const SwitchingParameters& given,
                                         std::vector<SwitchingChains>& chains,
                                         ResponseLearning learning, int threads) {
   using namespace switching;
-  return map_runs(
-      Parameters(given), learning != ResponseLearning::per_feature, runs, chains, threads,
-      [&](const Sites& sites, Index i) { return step(sites, runs[i], chains[i], learning); });
+  return map_runs(Parameters(given), learning != ResponseLearning::per_feature, runs, chains,
+                  threads, [&](const GibbsTables& tables, Index i) {
+                    return e_step(tables, runs[i], chains[i], learning);
+                  });
 }
 
 std::vector<double> rough_scores(const SwitchingParameters& given, const std::vector<Run>& runs,
                                  const std::vector<SwitchingChains>& chains, int threads) {
   using namespace switching;
-  return map_runs(Parameters(given), true, runs, chains, threads,
-                  [&](const Sites& sites, Index i) { return score(sites, runs[i], chains[i]); });
+  return map_runs(
+      Parameters(given), true, runs, chains, threads,
+      [&](const GibbsTables& tables, Index i) { return score(tables, runs[i], chains[i]); });
 }
 
 void check_runs(const std::vector<Run>& runs, Index features, Index stimuli, const char* name) {

@@ -15,6 +15,12 @@ using namespace switching;
 
 /// For each frame. The chains carry on from the frame before, so few are discarded.
 constexpr Index kDiscardedSweeps = 6, kSweeps = 36;
+/// Correlated noise couples the frames more tightly, so the chains need this many times as long.
+constexpr Index kCorrelatedNoiseFactor = 4;
+/// Before the lagged frame, a window holds one response that counts as missing and two that inform.
+constexpr Index kResponsesPerWindow = 3;
+/// The noise is forgotten after this many correlation times. The limit bounds a frame's cost.
+constexpr double kCorrelationTimes = 4, kLongestNoiseMemory = 60;
 constexpr Index kLongestLag = 100'000;
 
 Index peak(const ArrayView& response) {
@@ -30,7 +36,8 @@ Index noise_memory(const Parameters& parameters) {
   if (p == 0) return 0;
   const double strongest =
       columns(parameters.noise_autocorrelation.data(), p, 1).cwiseAbs().maxCoeff();
-  return 2 * p + static_cast<Index>(std::min(4 / (1 - strongest), 60.0));
+  return 2 * p +
+         static_cast<Index>(std::min(kCorrelationTimes / (1 - strongest), kLongestNoiseMemory));
 }
 
 /// The columns of `window` but for the first `dropped`, and then `newest`.
@@ -49,32 +56,31 @@ Matrix slide(const Matrix& window, Index dropped, const double* newest) {
 struct SwitchingStream::State {
   State(const SwitchingModel& given, Index delay, std::uint64_t stream_seed)
       : model(given),
-        split(given.internals().parameters),
+        parts(given.internals().parameters),
         lag(delay),
-        blind(std::max<Index>(split.response.lags() - 1, 1)),
-        capacity(lag + 3 * blind + noise_memory(split.parameters) + 1),
+        overlap(std::max<Index>(parts.response.lags() - 1, 1)),
+        capacity(lag + kResponsesPerWindow * overlap + noise_memory(parts.parameters) + 1),
         seed(stream_seed),
-        y(split.parameters.features, 0),
-        stimulus(split.parameters.stimuli, 0),
-        filtered(split.parameters.states, 0) {}
+        y(parts.parameters.features, 0),
+        stimulus(parts.parameters.stimuli, 0),
+        filtered(parts.parameters.states, 0) {}
 
   /// The probabilities of each frame in the window. Sets `next` to where the chains end.
   Matrix infer(const Run& run, const double* log_initial, Index dropped, Paths& next) {
-    if (split.response.is_markov()) {
-      Posterior exact = forward_backward(split.parameters, split.transitions, run, log_initial);
+    if (parts.response.is_markov()) {
+      Posterior exact = forward_backward(parts.parameters, parts.transitions, run, log_initial);
       return columns(exact.state_probs);
     }
     Observed observed = find_observed(run.y);
-    if (!sites || sites->observed() != observed) {
-      sites = std::make_unique<Sites>(split, std::move(observed), true, max_threads());
+    if (!tables || tables->observed() != observed) {
+      tables = std::make_unique<GibbsTables>(parts, std::move(observed), true, max_threads());
     }
-    const CollapsedRun collapsed(*sites, run, log_initial);
+    const CollapsedRun collapsed(*tables, run, log_initial);
     Sampler sampler(collapsed, substream(seed, frames), extend(collapsed.problem().chain, dropped),
                     max_threads());
-    // Correlated noise couples the frames more tightly, which slows the chains.
-    const Index slowness = split.parameters.noise_order() > 0 ? 4 : 1;
-    sampler.advance(slowness * kDiscardedSweeps);
-    sampler.advance(slowness * kSweeps);
+    const Index factor = parts.parameters.noise_order() > 0 ? kCorrelatedNoiseFactor : 1;
+    sampler.advance(factor * kDiscardedSweeps);
+    sampler.advance(factor * kSweeps);
     next = sampler.paths();
     return sampler.state_probs();
   }
@@ -87,21 +93,21 @@ struct SwitchingStream::State {
     longer.topRows(T - 1) = paths.bottomRows(paths.rows() - dropped);
     Random random(substream(seed, -frames));
     for (auto labels : longer.colwise()) {
-      const double* log_p = chain.log_transitions[T - 1] + labels[T - 2] * simd::padded(K);
+      const double* log_p = chain.log_transitions[T - 1] + labels[T - 2] * padded(K);
       labels[T - 1] = static_cast<int>(random.category(log_p, K));
     }
     return longer;
   }
 
   const SwitchingModel model;
-  const Split split;
-  const Index lag, blind, capacity;
+  const Decomposition parts;
+  const Index lag, overlap, capacity;
   const std::uint64_t seed;
   Index frames = 0;
   /// A column for each frame of the window.
   Matrix y, stimulus, filtered;
   Paths paths;
-  std::unique_ptr<Sites> sites;
+  std::unique_ptr<GibbsTables> tables;
 };
 
 SwitchingStream::SwitchingStream(const SwitchingModel& model, std::optional<Index> lag,
@@ -110,7 +116,7 @@ SwitchingStream::SwitchingStream(const SwitchingModel& model, std::optional<Inde
     Status::invalid("lag must be from 0 to %td frames, got %td", kLongestLag, *lag).raise();
   }
   state_ = std::make_unique<State>(model, lag.value_or(peak(model.parameters().response)), seed);
-  require_room_to_sample(state_->split.parameters, state_->capacity);
+  require_room_to_sample(state_->parts.parameters, state_->capacity);
 }
 
 SwitchingStream::SwitchingStream(SwitchingStream&&) noexcept = default;
@@ -119,20 +125,22 @@ SwitchingStream::~SwitchingStream() = default;
 Index SwitchingStream::lag() const noexcept { return state_->lag; }
 Index SwitchingStream::frames() const noexcept { return state_->frames; }
 
-StreamEstimate SwitchingStream::update(const ArrayView& frame, const ArrayView& drive) {
+StreamEstimate SwitchingStream::update(const ArrayView& frame, const ArrayView& frame_stimulus) {
   State& s = *state_;
-  const Parameters& parameters = s.split.parameters;
+  const Parameters& parameters = s.parts.parameters;
   const Index K = parameters.states, D = parameters.features, S = parameters.stimuli;
   require_shape("y", frame, {D}, "to be one frame of the model's " + counted(D, "feature"));
-  if (S > 0) require_shape("stimulus", drive, {S}, "to match the model's stimulus_weights");
-  parameters.check({{frame.data, {1, D}}, {drive.data, {1, drive.size()}}}, "");
+  if (S > 0)
+    require_shape("stimulus", frame_stimulus, {S}, "to match the model's stimulus_weights");
+  parameters.check({{frame.data, {1, D}}, {frame_stimulus.data, {1, frame_stimulus.size()}}}, "");
 
   const Index dropped = s.y.cols() == s.capacity;
-  Matrix y = slide(s.y, dropped, frame.data), stimulus = slide(s.stimulus, dropped, drive.data);
+  Matrix y = slide(s.y, dropped, frame.data),
+         stimulus = slide(s.stimulus, dropped, frame_stimulus.data);
   const Index T = y.cols();
   Stack log_initial(1, K, 1, simd::kForbidden);
   if (dropped) {
-    y.leftCols(s.blind).setConstant(NAN);
+    y.leftCols(s.overlap).setConstant(NAN);
     log_initial[0] = s.filtered.col(1).unaryExpr(&log_or_forbid);
   }
   Paths paths;

@@ -44,16 +44,19 @@ void Transitions::tabulate_unknown(const Vector& stimulus, double* table) const 
   const auto given = stimulus.replicate(1, typical_.cols());
   Matrix tables(table_size(), typical_.cols());
   tabulate_known(given.array().isNaN().select(typical_, given), tables.data());
+  // Smaller terms are lost in the mean, and their exponentials would be slow.
+  constexpr double kLeastExponent = -100;
   const Vector top = tables.rowwise().maxCoeff();
   Eigen::Map<Vector>(table, table_size()) =
-      top.array() + (tables.colwise() - top).array().max(-100.0).exp().rowwise().mean().log();
+      top.array() +
+      (tables.colwise() - top).array().max(kLeastExponent).exp().rowwise().mean().log();
 }
 
 void Transitions::tabulate_known(const dense::ConstRef& stimulus, double* tables) const {
   const Index count = stimulus.cols(), size = table_size();
   for (Index t = 0; t < count; ++t) std::copy_n(logits_.data(), size, tables + t * size);
   if (stimuli() > 0) {
-    dense::add_product(1, weights_, dense::plain, stimulus, dense::plain,
+    dense::add_product(1, weights_, plain, stimulus, plain,
                        Eigen::Map<Matrix>(tables, size, count));
   }
   if (!simd::kernels<simd::Markov>().log_softmax(tables, count * states_, states_)) {
@@ -71,7 +74,7 @@ TransitionTables::TransitionTables(const Transitions& transitions, const ArrayVi
 }
 
 simd::Chain TransitionTables::fill(double* memory, int threads) {
-  constexpr Index kBatch = 48;
+  constexpr Index kBatch = 48;  // Enough for a matrix product, and few enough to stay in cache.
   const Index count = static_cast<Index>(changes_.size()), size = transitions_.table_size();
   parallel_for((count + kBatch - 1) / kBatch, threads, [&](Index batch, int) {
     const Index first = batch * kBatch;

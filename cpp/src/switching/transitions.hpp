@@ -11,14 +11,14 @@ namespace gaussprop::switching {
 /// The logarithm of a probability, with simd::kForbidden for zero.
 double log_or_forbid(double p);
 
-/// The model of the hidden chain. A table is log P(i, j) at `i * padded(K) + j`.
+/// The model of the hidden chain. A table is log P(i, j) of (S1), at `i * padded(K) + j`.
 class Transitions {
  public:
   explicit Transitions(const Parameters& parameters);
 
   Index states() const { return states_; }
   Index stimuli() const { return weights_.cols(); }
-  Index table_size() const { return states_ * simd::padded(states_); }
+  Index table_size() const { return states_ * padded(states_); }
   const double* log_initial() const { return log_initial_.data(); }
 
   /// Writes a table for each column of `stimulus`, which has S rows and may hold NaN.

@@ -14,7 +14,7 @@ namespace {
 
 using Mask = decltype(Vec{} < Vec{});
 
-inline Index least(Index a, Index b) { return a < b ? a : b; }
+inline Index smaller(Index a, Index b) { return a < b ? a : b; }
 inline Vec* vectors(double* memory) { return reinterpret_cast<Vec*>(memory); }
 
 inline bool any(Mask mask) {
@@ -66,7 +66,7 @@ struct Term {
 template <bool kMixing>
 class Chains {
  public:
-  Chains(const Collapsed& problem, const Lanes& lanes)
+  Chains(const CollapsedProblem& problem, const ChainState& lanes)
       : p_(problem),
         T_(problem.chain.frames),
         K_(problem.chain.states),
@@ -88,23 +88,23 @@ class Chains {
         scores_(proposed_ + kLongestSwap),
         random_(lanes.random) {}
 
-  void scatter() {
+  void draw_prior() {
     for (Index t = 0; t < T_; ++t) {
       random_.normals(noise_, D_);
-      each_label(x_[t], [&](Index k, Mask mask) { place(k, noise_, mask, w_ + t * P_); });
+      each_label(x_[t], [&](Index k, Mask mask) { compute_w(k, noise_, mask, w_ + t * P_); });
     }
   }
 
-  /// Solves (I + B Sigma_0) f = H'(y - H w), from which u = Sigma_0 f.
+  /// Solves (I + B Sigma_0) f = H'(y - H w), from which u = Sigma_0 f (S5).
   void solve(bool draw) {
     const Index L = p_.lags;
     find_residual(w_);
     for (Index t = 0; t < T_; ++t) {
       clear(f_ + t * P_);
-      gather<true>(1, least(L, T_ - t), f_ + t * P_,
+      gather<true>(1, smaller(L, T_ - t), f_ + t * P_,
                    [&](Index l) { return Term{p_.taps[t + l] + l * block_, r_ + (t + l) * P_}; });
       // z holds V f until the backward pass.
-      gather<true>(-1, least(L - 1, t), f_ + t * P_, [&](Index i) {
+      gather<true>(-1, smaller(L - 1, t), f_ + t * P_, [&](Index i) {
         return Term{eliminated(t - i - 1, kSchur + i + 1), z_ + (t - i - 1) * P_};
       });
       multiply(eliminated(t, kVariance), f_ + t * P_, z_ + t * P_);
@@ -112,9 +112,9 @@ class Chains {
     for (Index t = T_ - 1; t >= 0; --t) {
       Vec *f = f_ + t * P_, *u = z_ + t * P_;
       each([&](Index d) { e_[d] = f[d]; });
-      gather<false>(-1, least(L, T_ - t) - 1, e_,
+      gather<false>(-1, smaller(L, T_ - t) - 1, e_,
                     [&](Index i) { return Term{eliminated(t, kSchur + i + 1), u + (i + 1) * P_}; });
-      multiply(eliminated(t, kShrink), e_, f);
+      multiply(eliminated(t, kShrinkage), e_, f);
       each([&](Index d) { u[d] = p_.common[d] * f[d]; });
       if (draw) add_noise(eliminated(t, kVarianceRoot), u);
     }
@@ -124,42 +124,44 @@ class Chains {
   void find_residual() const { find_residual(z_); }
 
   /// With tied covariances w_t is its state's mean, so only the label is drawn.
-  void sweep_labels(Index first, Index last, const Tally& tally) {
+  void sweep_labels(Index first, Index last, const Accumulators& sums) {
     for (Index t = first; t < last; ++t) {
       const Vec before = x_[t], *w = w_ + t * P_;
-      relabel(t, tally, [&](Index k, Vec prior, Vec) {
+      draw_label(t, sums, [&](Index k, Vec prior, Vec) {
         each([&](Index d) { step_[d] = p_.means[k * P_ + d] - w[d]; });
-        return prior + likelihood_gain(t, step_, 0);
+        return prior + log_likelihood_ratio(t, step_, 0);
       });
       if (!any(x_[t] != before)) continue;
-      each_label(x_[t], [&](Index k, Mask mask) { place(k, nullptr, mask, step_); });
+      each_label(x_[t], [&](Index k, Mask mask) { compute_w(k, nullptr, mask, step_); });
       each([&](Index d) { step_[d] -= w[d]; });
-      move(t, step_);
+      add_to_w(t, step_);
     }
   }
 
-  void sweep(Index first, Index last, bool hold, const Tally& tally) {
-    if (p_.tied && !hold) return sweep_labels(first, last, tally);
+  void sweep(Index first, Index last, bool fixed_labels, const Accumulators& sums) {
+    if (p_.tied && !fixed_labels) return sweep_labels(first, last, sums);
     for (Index t = first; t < last; ++t) {
-      const Site& site = p_.sites[t];
+      const GibbsUpdate& update = p_.updates[t];
+      // The auxiliary observation (S8).
       Vec *w = w_ + t * P_, *eta = eta_ + t * P_;
       each([&](Index d) { e_[d] = f_[t * P_ + d]; });
-      add_noise(site.slack, e_);
-      multiply(site.variance, e_, o_);
+      add_noise(update.slack, e_);
+      multiply(update.variance, e_, o_);
       each([&](Index d) { o_[d] += w[d]; });
 
-      if (tally.scores) {
-        Vec* scores = vectors(tally.scores) + t * K_;
-        for (Index k = 0; k < K_; ++k) scores[k] = score(site, k, Vec{}, splat(kForbidden));
+      if (sums.scores) {
+        Vec* scores = vectors(sums.scores) + t * K_;
+        for (Index k = 0; k < K_; ++k) scores[k] = score(update, k, Vec{}, splat(kForbidden));
       }
-      if (!hold) {
-        relabel(t, tally,
-                [&](Index k, Vec prior, Vec floor) { return score(site, k, prior, floor); });
+      if (!fixed_labels) {
+        draw_label(t, sums, [&](Index k, Vec prior, Vec threshold) {
+          return score(update, k, prior, threshold);
+        });
       }
 
       random_.normals(noise_, D_);
       each_label(x_[t], [&](Index k, Mask mask) {
-        const double *G = site.tables + (3 * k + 1) * D_ * P_, *U = G + D_ * P_;
+        const double *G = update.tables + (3 * k + 1) * D_ * P_, *U = G + D_ * P_;
         each([&](Index d) { e_[d] = o_[d] - p_.means[k * P_ + d]; });
         for (Index row = 0; row < P_; row += kPanel) {
           Panel sum;
@@ -167,10 +169,10 @@ class Chains {
           sum.add(U + row, 1, P_, noise_, row, D_);
           Panel::each([&](Index i) { eta[row + i] = mask ? sum.v[i] : eta[row + i]; });
         }
-        place(k, eta, mask, step_);
+        compute_w(k, eta, mask, step_);
       });
       each([&](Index d) { step_[d] -= w[d]; });
-      move(t, step_);
+      add_to_w(t, step_);
     }
   }
 
@@ -187,7 +189,7 @@ class Chains {
     }
     if (!any(changes)) return;
 
-    Vec gain = transition_gain(start, n);
+    Vec log_ratio = log_prior_ratio(start, n);
     for (Index i = n - 1; i >= 0; --i) {
       const Index t = start + i;
       Vec *step = steps_ + i * P_, *w = w_ + t * P_;
@@ -200,19 +202,20 @@ class Chains {
       const Index labels[] = {swap.first, swap.second};
       for (const Index k : labels) {
         const Mask mask = proposed_[i] == splat(k);
-        if (any(mask)) place(k, eta_ + t * P_, mask, step);
+        if (any(mask)) compute_w(k, eta_ + t * P_, mask, step);
       }
       each([&](Index d) { step[d] -= w[d]; });
-      gain += likelihood_gain(t, step, least(p_.reach, n - 1 - i));
+      log_ratio += log_likelihood_ratio(t, step, smaller(p_.bandwidth, n - 1 - i));
     }
 
-    const Mask accepted = changes & (uniform <= exp_above(min(gain, Vec{}), -kNegligibleState));
+    const Mask accepted =
+        changes & (uniform <= exp_above(min(log_ratio, Vec{}), -kNegligibleState));
     if (!any(accepted)) return;
     for (Index i = 0; i < n; ++i) {
       if (!any(accepted & (proposed_[i] != x_[start + i]))) continue;
       each([&](Index d) { step_[d] = accepted ? steps_[i * P_ + d] : Vec{}; });
       x_[start + i] = accepted ? proposed_[i] : x_[start + i];
-      move(start + i, step_);
+      add_to_w(start + i, step_);
     }
   }
 
@@ -251,7 +254,7 @@ class Chains {
 
   /// Takes each term's block times x from that term's vector.
   template <bool kTransposed, class Terms>
-  [[gnu::always_inline]] void spread(Index count, Vec* x, Terms term) const {
+  [[gnu::always_inline]] void scatter(Index count, Vec* x, Terms term) const {
     if constexpr (kMixing) {
       for (Index i = 0; i < count; ++i) {
         gather<kTransposed>(-1, 1, term(i).vector, [&](Index) { return Term{term(i).block, x}; });
@@ -282,7 +285,7 @@ class Chains {
     for (Index t = 0; t < T_; ++t) {
       each([&](Index d) { r_[t * P_ + d] = splat(p_.data[t * P_ + d]); });
 
-      gather<false>(-1, least(p_.lags, t + 1), r_ + t * P_, [&](Index l) {
+      gather<false>(-1, smaller(p_.lags, t + 1), r_ + t * P_, [&](Index l) {
         return Term{p_.taps[t] + l * block_, activity + (t - l) * P_};
       });
     }
@@ -290,23 +293,23 @@ class Chains {
 
   /// What adding `step` to w_t adds to the log likelihood, once the `later` vectors that follow it
   /// in memory have been added to the frames after t.
-  [[gnu::always_inline]] Vec likelihood_gain(Index t, Vec* step, Index later) const {
+  [[gnu::always_inline]] Vec log_likelihood_ratio(Index t, Vec* step, Index later) const {
     const double* A = p_.couplings[t];
     Vec sums[2] = {};
     for (Index row = 0; row < P_; row += kPanel) {
-      Panel pull;
-      add_term<false>(pull, row, {A, step});
-      Panel::each([&](Index i) { pull.v[i] *= 0.5; });
+      Panel curvature;
+      add_term<false>(curvature, row, {A, step});
+      Panel::each([&](Index i) { curvature.v[i] *= 0.5; });
       for (Index j = 1; j <= later; ++j)
-        add_term<false>(pull, row, {A + j * block_, step + j * P_});
+        add_term<false>(curvature, row, {A + j * block_, step + j * P_});
       Panel::each(
-          [&](Index i) { sums[i % 2] += step[row + i] * (f_[t * P_ + row + i] - pull.v[i]); });
+          [&](Index i) { sums[i % 2] += step[row + i] * (f_[t * P_ + row + i] - curvature.v[i]); });
     }
     return sums[0] + sums[1];
   }
 
-  /// out = mu_k + F_k eta, in the lanes of `mask`.
-  void place(Index k, const Vec* eta, Mask mask, Vec* out) const {
+  /// out = mu_k + F_k eta (S6), in the lanes of `mask`.
+  void compute_w(Index k, const Vec* eta, Mask mask, Vec* out) const {
     for (Index row = 0; row < P_; row += kPanel) {
       Panel sum;
       Panel::each([&](Index i) { sum.v[i] = splat(p_.means[k * P_ + row + i]); });
@@ -316,26 +319,26 @@ class Chains {
   }
 
   /// Adds `step` to w_t, and keeps f in step.
-  void move(Index t, Vec* step) const {
+  void add_to_w(Index t, Vec* step) const {
     each([&](Index d) { w_[t * P_ + d] += step[d]; });
     const double* const* A = p_.couplings + t;
     Vec* const f = f_ + t * P_;
     const Index block = block_, P = P_;
-    spread<true>(least(p_.reach + 1, T_ - t), step,
-                 [=, row = *A](Index j) { return Term{row + j * block, f + j * P}; });
-    spread<false>(least(p_.reach, t), step,
-                  [=](Index j) { return Term{A[-j - 1] + (j + 1) * block, f - (j + 1) * P}; });
+    scatter<true>(smaller(p_.bandwidth + 1, T_ - t), step,
+                  [=, row = *A](Index j) { return Term{row + j * block, f + j * P}; });
+    scatter<false>(smaller(p_.bandwidth, t), step,
+                   [=](Index j) { return Term{A[-j - 1] + (j + 1) * block, f - (j + 1) * P}; });
   }
 
-  /// `prior` plus state k's log likelihood of `o_`. It gives up once every lane is below `floor`,
-  /// which the short first rows of M usually show.
-  Vec score(const Site& site, Index k, Vec prior, Vec floor) const {
-    const double* M = site.tables + 3 * k * D_ * P_;
-    Vec total = prior + site.log_scales[k];
-    for (Index row = 0; row < P_ && any(total > floor); row += kPanel) {
+  /// `prior` plus state k's log likelihood of `o_`. It gives up once every lane is below
+  /// `threshold`, which the short first rows of M usually show.
+  Vec score(const GibbsUpdate& update, Index k, Vec prior, Vec threshold) const {
+    const double* M = update.tables + 3 * k * D_ * P_;
+    Vec total = prior + update.log_scales[k];
+    for (Index row = 0; row < P_ && any(total > threshold); row += kPanel) {
       Panel::each([&](Index i) { e_[row + i] = o_[row + i] - p_.means[k * P_ + row + i]; });
       Panel sum;
-      sum.add(M + row, 1, P_, e_, 0, least(row + kPanel, D_));
+      sum.add(M + row, 1, P_, e_, 0, smaller(row + kPanel, D_));
       total -= 0.5 * squared_norm(sum);
     }
     return total;
@@ -359,9 +362,9 @@ class Chains {
     if (t + 1 < T_) each_label(x_[t + 1], [&](Index j, Mask m) { add(log_p[1] + j, slots, m); });
   }
 
-  /// Draws x_t, given score(k, prior, floor) as above.
+  /// Draws x_t from (S9), given score(k, prior, threshold) as above.
   template <class Score>
-  void relabel(Index t, const Tally& tally, Score score) {
+  void draw_label(Index t, const Accumulators& sums, Score score) {
     find_priors(t);
     Vec top = splat(-__builtin_inf());
     // The present label is the likeliest to set a high bar for the rest.
@@ -379,28 +382,28 @@ class Chains {
       const Vec p = scores_[k] *= scale;
       x_[t] = ((left > 0) & (p > 0)) ? splat(k) : x_[t];
       left -= p;
-      if (tally.probs) vectors(tally.probs)[t * K_ + k] += p;
+      if (sums.probs) vectors(sums.probs)[t * K_ + k] += p;
     }
-    if (!tally.pairs || t == 0) return;
+    if (!sums.pairs || t == 0) return;
     each_label(x_[t - 1], [&](Index i, Mask mask) {
-      double* row = tally.pairs + (t * K_ + i) * K_;
+      double* row = sums.pairs + (t * K_ + i) * K_;
       for (Index k = 0; k < K_; ++k) row[k] += sum(mask ? scores_[k] : Vec{});
     });
   }
 
   /// The change in the labels' log prior if `proposed_` replaced `n` of them from `start`.
-  Vec transition_gain(Index start, Index n) const {
+  Vec log_prior_ratio(Index start, Index n) const {
     const double slots = static_cast<double>(padded(K_));
-    Vec gain{}, old_before = start > 0 ? x_[start - 1] : Vec{}, new_before = old_before;
-    for (Index t = start; t < least(start + n + 1, T_); ++t) {
+    Vec log_ratio{}, old_before = start > 0 ? x_[start - 1] : Vec{}, new_before = old_before;
+    for (Index t = start; t < smaller(start + n + 1, T_); ++t) {
       const Vec now = t < start + n ? proposed_[t - start] : x_[t];
       const Vec from = old_before * slots + x_[t], to = new_before * slots + now;
       old_before = x_[t], new_before = now;
       if (!any(from != to)) continue;
       const double* log_p = t == 0 ? p_.chain.log_initial : p_.chain.log_transitions[t];
-      gain += look_up(log_p, to) - look_up(log_p, from);
+      log_ratio += look_up(log_p, to) - look_up(log_p, from);
     }
-    return gain;
+    return log_ratio;
   }
 
   static Vec look_up(const double* table, Vec positions) {
@@ -413,7 +416,7 @@ class Chains {
   }
 
   const FlushDenormals flush_;
-  const Collapsed p_;
+  const CollapsedProblem p_;
   const Index T_, K_, D_, P_, block_;
   Vec *const x_, *const w_, *const eta_, *const f_, *const z_, *const r_;
   Vec *const o_, *const e_, *const noise_, *const step_, *const steps_, *const proposed_,
@@ -422,29 +425,31 @@ class Chains {
 };
 
 template <class Use>
-void with_chains(const Collapsed& problem, const Lanes& lanes, Use use) {
+void with_chains(const CollapsedProblem& problem, const ChainState& lanes, Use use) {
   problem.mixing ? use(Chains<true>(problem, lanes)) : use(Chains<false>(problem, lanes));
 }
 
-void scatter(const Collapsed& problem, const Lanes& lanes) {
-  with_chains(problem, lanes, [](auto&& chains) { chains.scatter(); });
+void draw_prior(const CollapsedProblem& problem, const ChainState& lanes) {
+  with_chains(problem, lanes, [](auto&& chains) { chains.draw_prior(); });
 }
 
-void find_residual(const Collapsed& problem, const Lanes& lanes) {
+void find_residual(const CollapsedProblem& problem, const ChainState& lanes) {
   with_chains(problem, lanes, [](auto&& chains) { chains.find_residual(); });
 }
 
 template <bool kDraw>
-void solve(const Collapsed& problem, const Lanes& lanes) {
+void solve(const CollapsedProblem& problem, const ChainState& lanes) {
   with_chains(problem, lanes, [](auto&& chains) { chains.solve(kDraw); });
 }
 
-void sweep(const Collapsed& problem, const Lanes& lanes, Index first, Index last, bool hold,
-           const Tally& tally) {
-  with_chains(problem, lanes, [&](auto&& chains) { chains.sweep(first, last, hold, tally); });
+void sweep(const CollapsedProblem& problem, const ChainState& lanes, Index first, Index last,
+           bool fixed_labels, const Accumulators& sums) {
+  with_chains(problem, lanes,
+              [&](auto&& chains) { chains.sweep(first, last, fixed_labels, sums); });
 }
 
-void swap(const Collapsed& problem, const Lanes& lanes, const Swap* swaps, Index count) {
+void swap(const CollapsedProblem& problem, const ChainState& lanes, const Swap* swaps,
+          Index count) {
   with_chains(problem, lanes, [&](auto&& chains) {
     for (Index i = 0; i < count; ++i) chains.swap(swaps[i]);
   });
@@ -473,8 +478,8 @@ void subtract_dot(const double* a, const double* b, Index count, Index width, do
 template <>
 const Sampler& table<Sampler, Isa::GAUSSPROP_ISA>() noexcept {
   using namespace GAUSSPROP_ISA;
-  static constexpr Sampler kTable{kLanes, scatter, solve<false>,    solve<true>, find_residual,
-                                  sweep,  swap,    subtract_scaled, subtract_dot};
+  static constexpr Sampler kTable{kLanes, draw_prior, solve<false>,    solve<true>, find_residual,
+                                  sweep,  swap,       subtract_scaled, subtract_dot};
   return kTable;
 }
 

@@ -14,49 +14,51 @@ namespace gaussprop::simd {
 /// The longest stretch over which two labels are swapped.
 constexpr Index kLongestSwap = 32;
 
-/// A frame's update. Its tables are for a precision a little above A_tt, and noise makes up for the
-/// difference, which lets similar frames share them exactly.
-struct Site {
+/// The words of state in each lane's random number generator.
+constexpr Index kGeneratorWords = 4;
+
+/// A frame's Gibbs update. Its tables are for a precision a little above A_tt, and noise makes up
+/// for the difference (S8), which lets similar frames share them exactly.
+struct GibbsUpdate {
   /// Blocks: a root of that difference, and the inverse of that precision.
   const double *slack, *variance;
-  /// For each state, three matrices: M (lower), G and U (upper). Given o, the state's score is
-  /// log|M| - |M (o - mu)|^2 / 2, and eta = G (o - mu) + U N(0, I).
+  /// For each state, three matrices of (S10): M (lower), G and U (upper). And log|M|.
   const double* tables;
   const double* log_scales;
 };
 
 /// The blocks in a frame's row of the elimination of u. B'_{t,t+l} is at kSchur + l.
-enum Elimination : Index { kShrink, kVariance, kVarianceRoot, kSchur };
+enum Elimination : Index { kShrinkage, kVariance, kVarianceRoot, kSchur };
 
 /// One run, with u integrated out.
-struct Collapsed {
+struct CollapsedProblem {
   Chain chain;
-  Index features, lags, reach;
+  Index features, lags, bandwidth;
   /// Whether blocks are matrices, and whether every state's F_k is zero.
   bool mixing, tied;
   /// The diagonal of Sigma_0, and for each state mu_k and F_k.
   const double *common, *means, *roots;
   /// The whitened and centred y, a padded vector for each frame.
   const double* data;
-  /// For each frame: its blocks H_l, its row of the elimination, and A_tt to A_{t,t+reach}.
+  /// For each frame: its blocks H_l, its row of the elimination, and A_tt to A_{t,t+bandwidth}.
   const double *const *taps, *const *eliminated, *const *couplings;
-  const Site* sites;
+  const GibbsUpdate* updates;
 };
 
 /// As many chains as there are lanes. The lane is each array's fastest axis.
-struct Lanes {
+struct ChainState {
   /// (T,), as doubles.
   double* labels;
   /// (T, padded D).
   double *w, *eta, *f, *activity, *residual;
-  /// Four words of each lane's generator.
+  /// (kGeneratorWords,).
   std::uint64_t* random;
   /// `sampler_scratch` vectors.
   double* scratch;
 };
 
 /// What a sweep writes besides the chains. Each may be null.
-struct Tally {
+struct Accumulators {
   /// (T, K, lanes): adds each state's conditional probability.
   double* probs;
   /// (T, K, K): adds the same over the lanes, in the row of the state before.
@@ -73,17 +75,18 @@ struct Swap {
 struct Sampler {
   Index lanes;
   /// Draws w from its prior given the labels.
-  void (*scatter)(const Collapsed&, const Lanes&);
-  /// Recomputes f without the band's cut, and sets `activity` to E[z | w, y].
-  void (*refresh)(const Collapsed&, const Lanes&);
+  void (*draw_prior)(const CollapsedProblem&, const ChainState&);
+  /// Recomputes f without truncating A, and sets `activity` to E[z | w, y].
+  void (*refresh)(const CollapsedProblem&, const ChainState&);
   /// Draws `activity` given w and y. Spoils f.
-  void (*complete)(const Collapsed&, const Lanes&);
+  void (*draw_activity)(const CollapsedProblem&, const ChainState&);
   /// Sets `residual` to the innovations of the noise that `activity` implies.
-  void (*find_residual)(const Collapsed&, const Lanes&);
-  /// Gibbs updates of frames [first, last): of w alone if `hold`, else of the labels too.
-  void (*sweep)(const Collapsed&, const Lanes&, Index first, Index last, bool hold, const Tally&);
-  /// Metropolis updates, with eta fixed. Needs a sweep since `scatter`.
-  void (*swap)(const Collapsed&, const Lanes&, const Swap* swaps, Index count);
+  void (*find_residual)(const CollapsedProblem&, const ChainState&);
+  /// Gibbs updates of frames [first, last): of w alone if `fixed_labels`, else of the labels too.
+  void (*sweep)(const CollapsedProblem&, const ChainState&, Index first, Index last,
+                bool fixed_labels, const Accumulators&);
+  /// Metropolis updates, with eta fixed. Needs a sweep since `draw_prior`.
+  void (*swap)(const CollapsedProblem&, const ChainState&, const Swap* swaps, Index count);
   /// For diagonal blocks of `width` doubles: out_i -= c strip_i, for each i below `count`.
   void (*subtract_scaled)(const double* c, const double* strip, Index count, Index width,
                           double* out);

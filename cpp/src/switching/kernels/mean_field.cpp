@@ -1,4 +1,4 @@
-#include "switching/kernels/field.hpp"
+#include "switching/kernels/mean_field.hpp"
 
 #include "simd/exp.hpp"
 #include "simd/vec.hpp"
@@ -59,9 +59,9 @@ template <int N = kMostSums>
 
 /// The updates of single frames. `kWidth` is the padded number of features, or 0 for any.
 template <Index kWidth>
-class Frames {
+class FrameUpdates {
  public:
-  Frames(const Field& field, double* scratch)
+  FrameUpdates(const MeanFieldState& field, double* scratch)
       : f_(field),
         K_(field.chain.states),
         slots_(padded(K_)),
@@ -72,8 +72,8 @@ class Frames {
         step_(p_ + width()),
         means_(step_ + width()),
         forward_(means_ + K_ * width()),
-        ceilings_(forward_ + slots_),
-        scores_(ceilings_ + slots_) {}
+        upper_bounds_(forward_ + slots_),
+        scores_(upper_bounds_ + slots_) {}
 
   double sweep(Index first, Index last) {
     Vec change{};
@@ -83,26 +83,26 @@ class Frames {
       double* const scores = f_.scores ? f_.scores + t * slots_ : scores_;
       double* const means = f_.means ? f_.means + t * K_ * width() : means_;
       const Mode mode = score(t, c, scores, means);
-      change = max(change, weigh(t, mode, scores));
+      change = max(change, update_probs(t, mode, scores));
       if (mode.certain) {
-        change = max(change, move(t, means + mode.state * width()));
+        change = max(change, update_activity(t, means + mode.state * width()));
       } else {
         // States that were passed over hold stale but finite means, and weigh nothing.
         product(means, f_.probs + t * slots_, K_, p_);
-        change = max(change, move(t, p_));
+        change = max(change, update_activity(t, p_));
       }
     }
     return largest(change);
   }
 
-  void settle(Index first, Index last) {
+  void deconvolve(Index first, Index last) {
     for (Index t = first; t < last; ++t) {
       condition(observe(t), K_, means_);
-      move(t, means_);
+      update_activity(t, means_);
     }
   }
 
-  void measure(Index first, Index last) {
+  void score_states(Index first, Index last) {
     // A state's table stays in the nearest cache while it serves a few frames.
     constexpr Index kBatch = 16;
     for (Index begin = first; begin < last; begin += kBatch) {
@@ -242,14 +242,14 @@ class Frames {
   /// Sets `o_` for frame t, and returns the frame's tables.
   const Conditional& observe(Index t) const {
     const Conditional& c = *f_.conditionals[t];
-    const double *pull = p_, *own = f_.activity + t * width();
+    const double *correction = p_, *own = f_.activity + t * width();
     gather(t, p_);
     if (c.back) {
-      apply(c.inverse_root, pull, o_);
+      apply(c.inverse_root, correction, o_);
       apply(c.root, own, e_);
-      pull = o_, own = e_;
+      correction = o_, own = e_;
     }
-    each([&](Index d) { store(o_ + d, load(pull + d) + load(own + d)); });
+    each([&](Index d) { store(o_ + d, load(correction + d) + load(own + d)); });
     return c;
   }
 
@@ -279,7 +279,8 @@ class Frames {
     return sum(square);
   }
 
-  /// Writes the mean of the activity given state k and `o_`, and returns the squared distance.
+  /// Writes the mean of the activity given state k and `o_` (S23), and returns the squared
+  /// distance.
   double condition(const Conditional& c, Index k, double* mean) const {
     const double square = distance(c, k, o_);
     if (c.back) {
@@ -319,15 +320,15 @@ class Frames {
   }
 
   /// Writes the unnormalised log q and the mean of each state that may matter. The triangle
-  /// inequality bounds a state's distance by the one last measured, as in Elkan's k-means, and so
-  /// proves most states negligible at the cost of a few operations each.
+  /// inequality bounds a state's distance by the one last measured, as in Elkan's k-means (S24),
+  /// and so proves most states negligible at the cost of a few operations each.
   Mode score(Index t, const Conditional& c, double* scores, double* means) const {
-    const double drift = c.slope * keep_observation(t), *forward = from_previous(t);
+    const double largest_fall = c.lipschitz * keep_observation(t), *forward = from_previous(t);
     double* distances = f_.distances + t * slots_;
     for (Index k = 0; k < slots_; k += kLanes) {
-      const Vec least = max(load(distances + k) - drift, Vec{});
+      const Vec least = max(load(distances + k) - largest_fall, Vec{});
       store(distances + k, least);
-      store(ceilings_ + k, load(forward + k) + load(c.log_scales + k) - 0.5 * least * least);
+      store(upper_bounds_ + k, load(forward + k) + load(c.log_scales + k) - 0.5 * least * least);
       store(scores + k, splat(-kInfinity));
     }
     const auto evaluate = [&](Index k) {
@@ -337,11 +338,11 @@ class Frames {
     };
 
     const int former = f_.modes[t].state;
-    const double reach = f_.scores ? kInfinity : kNegligibleState;
+    const double cutoff = f_.scores ? kInfinity : kNegligibleState;
     int best = former;
     double top = evaluate(former), second = -kInfinity;
     for (int k = 0; k < K_; ++k) {
-      if (ceilings_[k] <= top - reach || k == former) continue;
+      if (upper_bounds_[k] <= top - cutoff || k == former) continue;
       const double value = evaluate(k), lower = value < top ? value : top;
       second = lower > second ? lower : second;
       best = value > top ? k : best;
@@ -351,11 +352,11 @@ class Frames {
   }
 
   /// Sets q(x_t) from the scores, and returns its change.
-  Vec weigh(Index t, Mode mode, const double* scores) const {
+  Vec update_probs(Index t, Mode mode, const double* scores) const {
     const Mode former = f_.modes[t];
     f_.modes[t] = mode;
     if (mode.certain && former.certain && mode.state == former.state) return Vec{};
-    double *probs = f_.probs + t * slots_, *weights = ceilings_;
+    double *probs = f_.probs + t * slots_, *weights = upper_bounds_;
     const double top = scores[mode.state];
     Vec total{}, change{};
     for (Index k = 0; k < slots_; k += kLanes) {
@@ -373,14 +374,14 @@ class Frames {
   }
 
   /// Sets the frame's activity, keeps the residual in step, and returns the change.
-  Vec move(Index t, const double* target) const {
+  Vec update_activity(Index t, const double* target) const {
     double* activity = f_.activity + t * width();
     Vec change{};
     each([&](Index d) {
       const Vec now = load(target + d), step = now - load(activity + d);
       store(activity + d, now);
       store(step_ + d, step);
-      change = max(change, abs(step) * load(f_.inverse_spread + d));
+      change = max(change, abs(step) * load(f_.inverse_std + d));
     });
     scatter(t);
     for (Index s = t; f_.observed && s < t + seen(t); ++s) {
@@ -390,37 +391,38 @@ class Frames {
   }
 
   const FlushDenormals flush_;
-  const Field f_;
+  const MeanFieldState f_;
   const Index K_, slots_, width_;
   double *const o_, *const e_, *const p_, *const step_, *const means_;
-  double *const forward_, *const ceilings_, *const scores_;
+  double *const forward_, *const upper_bounds_, *const scores_;
 };
 
-/// Calls `use` with the Frames whose loops are unrolled for the field's width, if there is one.
+/// Calls `use` with the FrameUpdates whose loops are unrolled for the field's width, if there is
+/// one. Wider vectors would not stay in registers.
 template <Index kWidth = 6 * kPanel, class Use>
-auto with_frames(const Field& field, double* scratch, Use use) {
+auto with_frames(const MeanFieldState& field, double* scratch, Use use) {
   if constexpr (kWidth > 0) {
     if (padded(field.filter.features) != kWidth) {
       return with_frames<kWidth - kPanel>(field, scratch, use);
     }
   }
-  return use(Frames<kWidth>(field, scratch));
+  return use(FrameUpdates<kWidth>(field, scratch));
 }
 
-double sweep(const Field& field, Index first, Index last, double* scratch) {
+double sweep(const MeanFieldState& field, Index first, Index last, double* scratch) {
   return with_frames(field, scratch, [=](auto&& frames) { return frames.sweep(first, last); });
 }
 
-void settle(const Field& field, Index first, Index last, double* scratch) {
-  with_frames(field, scratch, [=](auto&& frames) { frames.settle(first, last); });
+void deconvolve(const MeanFieldState& field, Index first, Index last, double* scratch) {
+  with_frames(field, scratch, [=](auto&& frames) { frames.deconvolve(first, last); });
 }
 
-void measure(const Field& field, Index first, Index last, double* scratch) {
-  with_frames(field, scratch, [=](auto&& frames) { frames.measure(first, last); });
+void score_states(const MeanFieldState& field, Index first, Index last, double* scratch) {
+  with_frames(field, scratch, [=](auto&& frames) { frames.score_states(first, last); });
 }
 
-double bound(const Field& field, Index first, Index last, double* scratch) {
-  return Frames<0>(field, scratch).bound(first, last);
+double bound(const MeanFieldState& field, Index first, Index last, double* scratch) {
+  return FrameUpdates<0>(field, scratch).bound(first, last);
 }
 
 }  // namespace
@@ -429,7 +431,7 @@ double bound(const Field& field, Index first, Index last, double* scratch) {
 template <>
 const MeanField& table<MeanField, Isa::GAUSSPROP_ISA>() noexcept {
   using namespace GAUSSPROP_ISA;
-  static constexpr MeanField kTable{sweep, settle, measure, bound};
+  static constexpr MeanField kTable{sweep, deconvolve, score_states, bound};
   return kTable;
 }
 

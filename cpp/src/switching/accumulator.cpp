@@ -1,4 +1,4 @@
-#include "switching/totals.hpp"
+#include "switching/accumulator.hpp"
 
 #include <algorithm>
 
@@ -7,9 +7,6 @@
 namespace gaussprop::switching {
 namespace {
 
-using dense::plain;
-using dense::transposed;
-
 Eigen::Map<Matrix> square(Array& stack, Index i) {
   const Index side = stack.shape[1];
   return {stack.data() + i * side * side, side, side};
@@ -17,15 +14,16 @@ Eigen::Map<Matrix> square(Array& stack, Index i) {
 
 }  // namespace
 
-Totals::Totals(const Sites& sites, ResponseLearning learning, std::uint64_t seed)
-    : split_(sites.split()),
-      whitening_(sites.whitening()),
-      observed_(sites.observed()),
-      K_(split_.parameters.states),
-      D_(split_.parameters.features),
-      L_(split_.parameters.response.shape[0]),
+StatisticsAccumulator::StatisticsAccumulator(const GibbsTables& tables, ResponseLearning learning,
+                                             std::uint64_t seed)
+    : parts_(tables.decomposition()),
+      whitening_(tables.whitening()),
+      observed_(tables.observed()),
+      K_(parts_.parameters.states),
+      D_(parts_.parameters.features),
+      L_(parts_.parameters.response.shape[0]),
       T_(static_cast<Index>(observed_.size())),
-      P_(split_.parameters.noise_order()),
+      P_(parts_.parameters.noise_order()),
       learn_response_(learning != ResponseLearning::none),
       random_(seed),
       sums_{Array({K_}),
@@ -42,11 +40,11 @@ Totals::Totals(const Sites& sites, ResponseLearning learning, std::uint64_t seed
             Array({learn_response_ ? D_ : 0, L_})},
       sorted_(D_, T_),
       noise_sum_(Matrix::Zero(D_, T_)) {
-  if (P_ > 0) gaps_.emplace(split_.parameters.noise_autocorrelation, observed_);
+  if (P_ > 0) imputer_.emplace(parts_.parameters.noise_autocorrelation, observed_);
 }
 
-void Totals::add(const Eigen::Ref<const Eigen::VectorXi>& x, const Chains::Field& z,
-                 const Chains::Field& residual) {
+void StatisticsAccumulator::add(const Eigen::Ref<const Eigen::VectorXi>& x, const Chains::Field& z,
+                                const Chains::Field& residual) {
   ++draws_;
   add_states(x, z);
   noise_ = residual;
@@ -56,7 +54,8 @@ void Totals::add(const Eigen::Ref<const Eigen::VectorXi>& x, const Chains::Field
   if (P_ > 0) add_variogram();
 }
 
-void Totals::add_states(const Eigen::Ref<const Eigen::VectorXi>& x, const Chains::Field& z) {
+void StatisticsAccumulator::add_states(const Eigen::Ref<const Eigen::VectorXi>& x,
+                                       const Chains::Field& z) {
   std::vector<Index> ends(K_ + 1, 0);
   sums_.first[x[0]] += 1;
   for (Index t = 0; t < T_; ++t) {
@@ -64,7 +63,7 @@ void Totals::add_states(const Eigen::Ref<const Eigen::VectorXi>& x, const Chains
     if (t > 0) sums_.pairs[x[t - 1] * K_ + x[t]] += 1;
   }
   for (Index k = 0; k < K_; ++k) ends[k + 1] += ends[k];
-  for (Index t = 0; t < T_; ++t) sorted_.col(ends[x[t]]++) = z.col(t) - split_.means[0].col(x[t]);
+  for (Index t = 0; t < T_; ++t) sorted_.col(ends[x[t]]++) = z.col(t) - parts_.means[0].col(x[t]);
   for (Index k = 0, start = 0; k < K_; start = ends[k++]) {
     if (ends[k] == start) continue;
     const auto own = sorted_.middleCols(start, ends[k] - start);
@@ -74,9 +73,9 @@ void Totals::add_states(const Eigen::Ref<const Eigen::VectorXi>& x, const Chains
   }
 }
 
-void Totals::add_variogram() {
+void StatisticsAccumulator::add_variogram() {
   whitening_.colour(noise_);
-  gaps_->fill(noise_, random_);
+  imputer_->fill(noise_, random_);
   // Missing frames at the ends would only repeat the present model.
   const Index first = std::find(observed_.begin(), observed_.end(), true) - observed_.begin();
   const Index end = observed_.rend() - std::find(observed_.rbegin(), observed_.rend(), true);
@@ -89,47 +88,48 @@ void Totals::add_variogram() {
   }
 }
 
-// Under the usual filter, each diagonal of a a' is one running sum of products. The frames that
-// have another are taken out of it, and added one by one.
-void Totals::add_lagged(const Chains::Field& z) {
+// Under the stationary filter, each diagonal of a a' is one running sum of products. The frames
+// that have another are taken out of it, and added one by one.
+void StatisticsAccumulator::add_lagged(const Chains::Field& z) {
   const Index p = whitening_.memory();
-  const Vector scales = split_.weigh.cwiseProduct(split_.from_basis.transpose()).rowwise().sum();
+  const Vector scales = parts_.whiten.cwiseProduct(parts_.from_basis.transpose()).rowwise().sum();
   Matrix raw = Matrix::Zero(D_, p + L_ + T_);
-  raw.rightCols(T_) = (scales.asDiagonal() * z).colwise() + split_.weigh * split_.response.centre();
+  raw.rightCols(T_) =
+      (scales.asDiagonal() * z).colwise() + parts_.whiten * parts_.response.centre();
   // The frames from `first`, which may be as early as -L.
-  const auto filtered = [&](Index kind, Index first, Index count) {
+  const auto filtered = [&](Index index, Index first, Index count) {
     Matrix sum = Matrix::Zero(D_, count);
     for (Index l = 0; l <= p; ++l) {
-      sum += whitening_.filters()[kind][l] * raw.middleCols(p + L_ + first - l, count);
+      sum += whitening_.filters()[index][l] * raw.middleCols(p + L_ + first - l, count);
     }
     return sum;
   };
-  Eigen::Map<Matrix> pulls(sums_.lagged_noise.data(), L_, D_);
-  Matrix usual_noise = noise_;
-  std::vector<Index> unusual;
+  Eigen::Map<Matrix> cross(sums_.lagged_noise.data(), L_, D_);
+  Matrix stationary_noise = noise_;
+  std::vector<Index> others;
   for (Index t = 0; t < T_; ++t) {
-    const Index kind = whitening_.kind(t);
-    if (kind == Whitening::kUsual) continue;
-    unusual.push_back(t);
-    usual_noise.col(t).setZero();
-    if (kind == Whitening::kMissing) continue;
-    const Matrix own = filtered(kind, t - L_ + 1, L_).rowwise().reverse().transpose();
-    pulls += own * noise_.col(t).asDiagonal();
+    const Index index = whitening_.filter_index(t);
+    if (index == Whitening::kStationary) continue;
+    others.push_back(t);
+    stationary_noise.col(t).setZero();
+    if (index == Whitening::kMissing) continue;
+    const Matrix own = filtered(index, t - L_ + 1, L_).rowwise().reverse().transpose();
+    cross += own * noise_.col(t).asDiagonal();
     for (Index d = 0; d < D_; ++d) {
       square(sums_.lagged_squares, d).noalias() += own.col(d) * own.col(d).transpose();
     }
   }
 
-  const Matrix a = filtered(Whitening::kUsual, -L_, L_ + T_);
+  const Matrix a = filtered(Whitening::kStationary, -L_, L_ + T_);
   const auto lagged = [&](Index l) { return a.middleCols(L_ - l, T_); };
   Vector running(D_), seen(D_);
   for (Index gap = 0; gap < L_; ++gap) {
-    pulls.row(gap) += lagged(gap).cwiseProduct(usual_noise).rowwise().sum().transpose();
+    cross.row(gap) += lagged(gap).cwiseProduct(stationary_noise).rowwise().sum().transpose();
     running = lagged(0).cwiseProduct(lagged(gap)).rowwise().sum();
     for (Index l = 0; l + gap < L_; ++l) {
       const auto products = lagged(l).cwiseProduct(lagged(l + gap));
       seen = running;
-      for (const Index t : unusual) seen -= products.col(t);
+      for (const Index t : others) seen -= products.col(t);
       for (Index d = 0; d < D_; ++d) {
         auto sums = square(sums_.lagged_squares, d);
         sums(l + gap, l) = sums(l, l + gap) += seen[d];
@@ -139,27 +139,28 @@ void Totals::add_lagged(const Chains::Field& z) {
   }
 }
 
-void Totals::add_marks() {
-  auto marks = square(sums_.marks, 0);
+void StatisticsAccumulator::add_indicators() {
+  auto indicator_squares = square(sums_.indicator_squares, 0);
   for (Index t = 0; t < T_; ++t) {
-    const Vector& filter = whitening_.filters()[whitening_.kind(t)];
+    const Vector& filter = whitening_.filters()[whitening_.filter_index(t)];
     const Index lags = std::min(filter.size(), t + 1);
-    const auto mark = [&](Index l) { return std::min(t - l, L_ - 1); };
+    const auto indicator = [&](Index l) { return std::min(t - l, L_ - 1); };
     for (Index i = 0; i < lags; ++i) {
-      columns(sums_.noise).col(mark(i)) += filter[i] * noise_sum_.col(t);
-      for (Index j = 0; j < lags; ++j) marks(mark(i), mark(j)) += draws_ * filter[i] * filter[j];
+      columns(sums_.noise).col(indicator(i)) += filter[i] * noise_sum_.col(t);
+      for (Index j = 0; j < lags; ++j)
+        indicator_squares(indicator(i), indicator(j)) += draws_ * filter[i] * filter[j];
     }
   }
 }
 
-SwitchingStatistics Totals::finish() {
-  add_marks();
-  columns(sums_.deviations) = split_.from_basis * columns(sums_.deviations);
+SwitchingStatistics StatisticsAccumulator::finish() {
+  add_indicators();
+  columns(sums_.deviations) = parts_.from_basis * columns(sums_.deviations);
   for (Index k = 0; k < K_; ++k) {
-    square(sums_.squares, k) = transformed(split_.from_basis, square(sums_.squares, k));
+    square(sums_.squares, k) = transformed(parts_.from_basis, square(sums_.squares, k));
   }
-  columns(sums_.noise) = split_.unweigh * columns(sums_.noise);
-  columns(sums_.noise_squares) = transformed(split_.unweigh, columns(sums_.noise_squares));
+  columns(sums_.noise) = parts_.unwhiten * columns(sums_.noise);
+  columns(sums_.noise_squares) = transformed(parts_.unwhiten, columns(sums_.noise_squares));
   for (Array* sum : sums_.all()) {
     for (double& value : sum->values) value /= draws_;
   }

@@ -8,10 +8,10 @@
 namespace gaussprop::switching {
 
 /// Draws correlated noise at a run's missing frames, given that at the observed ones.
-class GapFiller {
+class NoiseImputer {
  public:
   /// `autocorrelation` has been checked.
-  GapFiller(const Array& autocorrelation, const Observed& observed);
+  NoiseImputer(const Array& autocorrelation, const Observed& observed);
 
   /// `noise` has a column for each frame, which is zero if that is missing. Its rows are
   /// independent, and of unit variance.
@@ -22,7 +22,7 @@ class GapFiller {
 
   std::vector<Index> missing_;
   /// The missing frames' columns of the noise's precision, and the factor of their own block.
-  Sparse pull_;
+  Sparse precision_columns_;
   Eigen::SimplicialLLT<Sparse, Eigen::Lower, Eigen::NaturalOrdering<Index>> factor_;
 };
 

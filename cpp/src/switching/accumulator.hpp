@@ -2,15 +2,15 @@
 
 #include "gaussprop/switching_statistics.hpp"
 #include "switching/chains.hpp"
-#include "switching/gaps.hpp"
+#include "switching/noise_imputer.hpp"
 
 namespace gaussprop::switching {
 
 /// The statistics of one run, summed over draws from its posterior.
-class Totals {
+class StatisticsAccumulator {
  public:
-  /// `sites` outlives this.
-  Totals(const Sites& sites, ResponseLearning learning, std::uint64_t seed);
+  /// `tables` outlives this.
+  StatisticsAccumulator(const GibbsTables& tables, ResponseLearning learning, std::uint64_t seed);
 
   /// A draw of the states, the activity and the noise's innovations, in the sampler's basis.
   void add(const Eigen::Ref<const Eigen::VectorXi>& x, const Chains::Field& z,
@@ -23,14 +23,14 @@ class Totals {
   void add_states(const Eigen::Ref<const Eigen::VectorXi>& x, const Chains::Field& z);
   void add_variogram();
   void add_lagged(const Chains::Field& z);
-  void add_marks();
+  void add_indicators();
 
-  const Split& split_;
+  const Decomposition& parts_;
   const Whitening& whitening_;
   const Observed& observed_;
   const Index K_, D_, L_, T_, P_;
   const bool learn_response_;
-  std::optional<GapFiller> gaps_;
+  std::optional<NoiseImputer> imputer_;
   Random random_;
   SwitchingStatistics sums_;
   Matrix sorted_, noise_, noise_sum_;

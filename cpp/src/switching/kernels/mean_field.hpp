@@ -26,7 +26,7 @@ struct Filter {
 };
 
 /// What the frames from t on say of z_t, given all other activity, is one observation
-/// o = R z_t + N(0, I), with R'R = G_t. This holds its tables for one value of G_t.
+/// o = R z_t + N(0, I), with R'R = G_t (S22). This holds its tables for one value of G_t.
 ///
 /// With e = o - R mu_k and p = project_k e, state k has the squared distance sum(precision_k p^2),
 /// and the mean mu_k + back_k (gain_k p). Where R = I, `back` is null and one product serves: the
@@ -40,12 +40,12 @@ struct Conditional {
   const double *project, *back, *precision, *gain;
   /// -log|I + R Sigma_k R'| / 2.
   const double* log_scales;
-  /// No distance changes faster than this times the distance that o moves.
-  double slope;
+  /// No distance changes faster than this times the distance that o moves (S24).
+  double lipschitz;
 };
 
 /// The mean field of one run. Each array has a vector for each frame.
-struct Field {
+struct MeanFieldState {
   Chain chain;
   Filter filter;
   /// Each frame's tables.
@@ -53,7 +53,7 @@ struct Field {
   /// Whether each frame was observed, or null if all were. A missing frame's residual stays zero.
   const char* observed;
   /// One over the prior standard deviation of each feature's activity.
-  const double* inverse_spread;
+  const double* inverse_std;
   double *residual, *activity, *probs;
   /// The o of the frame's last update, and lower bounds on each state's distance from it. They are
   /// exact for the states of positive probability.
@@ -66,14 +66,15 @@ struct Field {
 /// Those that take frames visit [first, last) in order, and touch nothing more than L - 1 frames
 /// after them, nor more than one before. `scratch` holds `sweep_scratch` doubles.
 struct MeanField {
-  /// Updates q(x_t) and q(z_t | x_t). Returns the largest change, as InferenceSettings defines it.
-  double (*sweep)(const Field&, Index first, Index last, double* scratch);
+  /// Updates q(x_t) and q(z_t | x_t) by (S20) and (S21). Returns the largest change, as
+  /// InferenceSettings defines it.
+  double (*sweep)(const MeanFieldState&, Index first, Index last, double* scratch);
   /// Updates the activity alone, under the Gaussian that pools all states.
-  void (*settle)(const Field&, Index first, Index last, double* scratch);
+  void (*deconvolve)(const MeanFieldState&, Index first, Index last, double* scratch);
   /// Sets `observations` and `distances`, and puts each state's log likelihood in `probs`.
-  void (*measure)(const Field&, Index first, Index last, double* scratch);
-  /// These frames' terms of the evidence bound, but for the residual's density.
-  double (*bound)(const Field&, Index first, Index last, double* scratch);
+  void (*score_states)(const MeanFieldState&, Index first, Index last, double* scratch);
+  /// These frames' terms of the evidence bound (S25), but for the residual's density.
+  double (*bound)(const MeanFieldState&, Index first, Index last, double* scratch);
 };
 
 [[gnu::always_inline]] constexpr Index sweep_scratch(Index features, Index states) {

@@ -1,4 +1,4 @@
-#include "switching/bands.hpp"
+#include "switching/banded_precision.hpp"
 
 #include <algorithm>
 
@@ -9,13 +9,17 @@
 namespace gaussprop::switching {
 namespace {
 
-using dense::plain;
-using dense::transposed;
 using simd::kSchur;
 
-/// Couplings that change a log probability by less than this are left out between refreshes.
+/// Couplings that change a log probability by less than this are left out until f is recomputed.
 constexpr double kWeakestCoupling = 1e-3;
-constexpr double kSettled = 1e-10;
+/// Rows that agree to this share are equal but for the recursions' rounding. An entry that is
+/// near zero is compared with `kSmallEntry` of the row's mean.
+constexpr double kSameRow = 1e-10, kSmallEntry = 1e-3;
+/// The band is seldom wider than this many responses. If it is, the width doubles.
+constexpr Index kFirstBandwidth = 3;
+/// Asking for the free memory is a system call, so it is not done for each row.
+constexpr Index kRowsPerMemoryCheck = 1024;
 constexpr const char* kFewerFeatures =
     "use fewer features or a shared response, or split y into shorter runs";
 
@@ -25,61 +29,61 @@ Eigen::Map<const Eigen::ArrayXd> values(const Buffer& buffer) {
 
 /// The Cholesky factor of I + diag(sd) B diag(sd).
 Matrix pivot_root(const dense::ConstRef& B, const Vector& sd) {
-  Matrix total = Matrix::Identity(B.rows(), B.rows()) + sd.asDiagonal() * B * sd.asDiagonal();
-  if (!dense::cholesky(total)) refuse_scale();
-  return total;
+  return cholesky_factor(Matrix::Identity(B.rows(), B.rows()) +
+                         sd.asDiagonal() * B * sd.asDiagonal());
 }
 
 }  // namespace
 
-void Rows::set(Index t, Buffer row) {
+void BlockRows::set(Index t, Buffer row) {
   const auto now = values(row);
-  if (distinct_.empty() ||
-      !((now - values(distinct_.back())).abs() <= kSettled * (now.abs() + 1e-3 * now.abs().mean()))
-           .all()) {
+  if (distinct_.empty() || !((now - values(distinct_.back())).abs() <=
+                             kSameRow * (now.abs() + kSmallEntry * now.abs().mean()))
+                                .all()) {
     distinct_.push_back(std::move(row));
     repeats_ = 0;
   }
   repeat(t);
 }
 
-void Rows::repeat(Index t) {
+void BlockRows::repeat(Index t) {
   rows_[t] = distinct_.back().data();
   ++repeats_;
 }
 
-Bands::Bands(const Split& split, const Whitening& whitening, Index frames)
-    : split_(split),
+BandedPrecision::BandedPrecision(const Decomposition& parts, const Whitening& whitening,
+                                 Index frames)
+    : parts_(parts),
       kernels_(simd::kernels<simd::Sampler>()),
       frames_(frames),
-      lags_(split.response.lags() + whitening.memory()),
-      features_(split.parameters.features),
-      width_(simd::padded(features_)),
-      columns_(split.block_columns()),
+      lags_(parts.response.lags() + whitening.memory()),
+      features_(parts.parameters.features),
+      width_(padded(features_)),
+      columns_(parts.block_columns()),
       block_(width_ * columns_) {
   filter_response(whitening);
   eliminate(whitening);
-  for (Index width = 3 * lags_;; width *= 2) {
-    couple(width);
-    reach_ = std::min(find_reach(width), frames_ - 1);
+  for (Index width = kFirstBandwidth * lags_;; width *= 2) {
+    invert_band(width);
+    bandwidth_ = std::min(find_bandwidth(width), frames_ - 1);
     // The couplings oscillate as they decay, so a few weak ones prove nothing.
-    if (reach_ + lags_ / 2 < width || width >= frames_) break;
+    if (bandwidth_ + lags_ / 2 < width || width >= frames_) break;
   }
 }
 
-Matrix Bands::precision(Index t) const {
-  return Stack::map<const Matrix>(couplings_[t], features_, split_.mixing ? features_ : 1);
+Matrix BandedPrecision::precision(Index t) const {
+  return Stack::map<const Matrix>(couplings_[t], features_, parts_.mixing ? features_ : 1);
 }
 
-double Bands::log_determinant() const {
+double BandedPrecision::log_determinant() const {
   const Index D = features_;
-  const Vector sd = split_.common[0].col(0).cwiseSqrt();
+  const Vector sd = parts_.common[0].col(0).cwiseSqrt();
   double total = 0, own = 0;
   for (Index t = 0; t < frames_; ++t) {
     if (t == 0 || eliminated_[t] != eliminated_[t - 1]) {
       const auto B =
-          Stack::map<const Matrix>(eliminated_[t] + kSchur * block_, D, split_.mixing ? D : 1);
-      own = split_.mixing ? 2 * pivot_root(B, sd).diagonal().array().log().sum()
+          Stack::map<const Matrix>(eliminated_[t] + kSchur * block_, D, parts_.mixing ? D : 1);
+      own = parts_.mixing ? 2 * pivot_root(B, sd).diagonal().array().log().sum()
                           : (B.col(0).array() * sd.array().square()).log1p().sum();
     }
     total += own;
@@ -87,60 +91,61 @@ double Bands::log_determinant() const {
   return total;
 }
 
-Buffer Bands::new_row(Index blocks, const Rows& rows) const {
+Buffer BandedPrecision::new_row(Index blocks, const BlockRows& rows) const {
   check_interrupt();
   const Index held = static_cast<Index>(rows.distinct().size());
-  if (held % 1024 == 1023) {
+  if ((held + 1) % kRowsPerMemoryCheck == 0) {
     require_memory(2.0 * sizeof(double) * static_cast<double>(held * blocks * block_),
                    "the posterior of " + counted(frames_, "frame"), kFewerFeatures);
   }
   return Buffer(blocks * block_, 0);
 }
 
-void Bands::subtract_scaled(const double* c, simd::Op side, const double* strip, Index count,
-                            double* out) const {
-  if (!split_.mixing) return kernels_.subtract_scaled(c, strip, count, width_, out);
+void BandedPrecision::subtract_scaled(const double* c, simd::Op side, const double* strip,
+                                      Index count, double* out) const {
+  if (!parts_.mixing) return kernels_.subtract_scaled(c, strip, count, width_, out);
   dense::add_product(-1, columns(c, width_, width_), side, columns(strip, count * width_, width_),
                      plain, Stack::map(out, width_, count * width_));
 }
 
-void Bands::subtract_dot(const double* a, const double* b, Index count, double* out) const {
-  if (!split_.mixing) return kernels_.subtract_dot(a, b, count, width_, out);
+void BandedPrecision::subtract_dot(const double* a, const double* b, Index count,
+                                   double* out) const {
+  if (!parts_.mixing) return kernels_.subtract_dot(a, b, count, width_, out);
   if (count == 0) return;
   dense::add_product(-1, columns(a, count * width_, width_), plain,
                      columns(b, count * width_, width_), transposed,
                      Stack::map(out, width_, width_));
 }
 
-void Bands::filter_response(const Whitening& whitening) {
-  const Index L = lags_, kinds = static_cast<Index>(whitening.filters().size());
-  require_memory(2.0 * sizeof(double) * static_cast<double>(kinds * L * block_),
+void BandedPrecision::filter_response(const Whitening& whitening) {
+  const Index L = lags_, filters = static_cast<Index>(whitening.filters().size());
+  require_memory(2.0 * sizeof(double) * static_cast<double>(filters * L * block_),
                  "the posterior of " + counted(frames_, "frame"), kFewerFeatures);
-  responses_ = Buffer(kinds * 2 * L * block_, 0);
-  for (Index kind = 0; kind < kinds; ++kind) {
-    const Vector& filter = whitening.filters()[kind];
-    auto own = Stack::map(responses_.data() + kind * 2 * L * block_, block_, 2 * L);
+  responses_ = Buffer(filters * 2 * L * block_, 0);
+  for (Index filter_index = 0; filter_index < filters; ++filter_index) {
+    const Vector& filter = whitening.filters()[filter_index];
+    auto own = Stack::map(responses_.data() + filter_index * 2 * L * block_, block_, 2 * L);
     for (Index l = 0; l < filter.size(); ++l) {
-      const Index given = split_.response.lags();
-      own.middleCols(l, given) += filter[l] * columns(split_.taps.data(), given, block_);
+      const Index given = parts_.response.lags();
+      own.middleCols(l, given) += filter[l] * columns(parts_.taps.data(), given, block_);
     }
     own.rightCols(L) = -own.leftCols(L).rowwise().reverse();
   }
   for (Index t = 0; t < frames_; ++t) {
-    taps_.push_back(responses_.data() + whitening.kind(t) * 2 * L * block_);
+    taps_.push_back(responses_.data() + whitening.filter_index(t) * 2 * L * block_);
   }
 }
 
-// Gaussian elimination of u_0, u_1, ... from the precision Sigma_0^-1 + B, with B = H'H.
-void Bands::eliminate(const Whitening& whitening) {
+// Gaussian elimination of u_0, u_1, ... from the precision Sigma_0^-1 + B, with B as in (S5).
+void BandedPrecision::eliminate(const Whitening& whitening) {
   const Index L = lags_;
   Buffer factor(block_);
 
-  eliminated_ = Rows(frames_);
+  eliminated_ = BlockRows(frames_);
   for (Index t = 0; t < frames_; ++t) {
     bool steady = eliminated_.repeats() > L;
     for (Index l = 0; steady && l < L; ++l)
-      steady = whitening.kind(t + l) == whitening.kind(t + l - 1);
+      steady = whitening.filter_index(t + l) == whitening.filter_index(t + l - 1);
     if (steady) {
       eliminated_.repeat(t);
       continue;
@@ -148,7 +153,7 @@ void Bands::eliminate(const Whitening& whitening) {
     Buffer row = new_row(kSchur + L, eliminated_);
     double* const schur = row.data() + kSchur * block_;
     for (Index l = 0; l < L; ++l) {
-      if (whitening.kind(t + l) == Whitening::kMissing) continue;
+      if (whitening.filter_index(t + l) == Whitening::kMissing) continue;
       const double* taps = taps_[t + l];
       subtract_scaled(taps + l * block_, transposed, taps + (2 * L - 1 - l) * block_, l + 1, schur);
     }
@@ -165,13 +170,13 @@ void Bands::eliminate(const Whitening& whitening) {
 }
 
 // From B'_tt: V = (Sigma_0^-1 + B'_tt)^-1 with its root, and N = (I + B'_tt Sigma_0)^-1.
-void Bands::condition(double* row) const {
+void BandedPrecision::condition(double* row) const {
   const Index D = features_;
-  const auto part = [&](Index i) { return Stack::map(row + i * block_, D, split_.mixing ? D : 1); };
-  auto N = part(simd::kShrink), V = part(simd::kVariance), root = part(simd::kVarianceRoot);
+  const auto part = [&](Index i) { return Stack::map(row + i * block_, D, parts_.mixing ? D : 1); };
+  auto N = part(simd::kShrinkage), V = part(simd::kVariance), root = part(simd::kVarianceRoot);
   const auto B = part(kSchur);
-  const auto s = split_.common[0].col(0);
-  if (!split_.mixing) {
+  const auto s = parts_.common[0].col(0);
+  if (!parts_.mixing) {
     N = (1 + B.col(0).array() * s.array()).inverse();
     V = N.col(0).cwiseProduct(s);
     root = V.cwiseSqrt();
@@ -184,12 +189,11 @@ void Bands::condition(double* row) const {
   dense::add_product(-1, B, plain, V, plain, N);
 }
 
-// Takahashi's recursion for a band of an inverse, rewritten for A so that Sigma_0 may be singular:
-// A_tj = N_t (B'_tj - sum_{k>t} B'_tk Sigma_0 A_kj).
-void Bands::couple(Index width) {
+// Takahashi's recursion for a band of an inverse, rewritten so that Sigma_0 may be singular (S7).
+void BandedPrecision::invert_band(Index width) {
   const Index L = lags_;
   Buffer scaled(L * block_);
-  couplings_ = Rows(frames_);
+  couplings_ = BlockRows(frames_);
   for (Index t = frames_ - 1; t >= 0; --t) {
     if (couplings_.repeats() > L && eliminated_[t] == eliminated_[t + 1]) {
       couplings_.repeat(t);
@@ -197,13 +201,13 @@ void Bands::couple(Index width) {
     }
     Buffer row = new_row(width + 1, couplings_);
     const double* own = eliminated_[t];
-    subtract_scaled(own + simd::kShrink * block_, plain, own + kSchur * block_, L, row.data());
+    subtract_scaled(own + simd::kShrinkage * block_, plain, own + kSchur * block_, L, row.data());
     auto start = Stack::map(row.data(), features_, L * columns_);
     start *= -1;
     auto c = Stack::map(scaled.data(), features_, L * columns_);
     std::fill_n(scaled.data(), scaled.size(), 0.0);
-    const auto s = split_.common[0].col(0);
-    if (split_.mixing) {
+    const auto s = parts_.common[0].col(0);
+    if (parts_.mixing) {
       for (Index l = 0; l < L; ++l) {
         c.middleCols(l * width_, features_) =
             start.middleCols(l * width_, features_) * s.asDiagonal();
@@ -224,18 +228,18 @@ void Bands::couple(Index width) {
   }
 }
 
-Index Bands::find_reach(Index width) const {
+Index BandedPrecision::find_bandwidth(Index width) const {
   const Index D = features_;
-  const Vector sd = split_.spread.cwiseSqrt();
-  const Matrix scale = split_.mixing ? Matrix(sd * sd.transpose()) : Matrix(split_.spread);
-  Index reach = 0;
+  const Vector sd = parts_.mean_squares.cwiseSqrt();
+  const Matrix scale = parts_.mixing ? Matrix(sd * sd.transpose()) : Matrix(parts_.mean_squares);
+  Index bandwidth = 0;
   for (const Buffer& row : couplings_.distinct()) {
-    for (Index j = width; j > reach; --j) {
+    for (Index j = width; j > bandwidth; --j) {
       const auto block = Stack::map<const Matrix>(row.data() + j * block_, D, scale.cols());
-      if (block.cwiseProduct(scale).cwiseAbs().maxCoeff() > kWeakestCoupling) reach = j;
+      if (block.cwiseProduct(scale).cwiseAbs().maxCoeff() > kWeakestCoupling) bandwidth = j;
     }
   }
-  return reach;
+  return bandwidth;
 }
 
 }  // namespace gaussprop::switching

@@ -7,17 +7,17 @@
 
 namespace gaussprop::switching {
 
-/// A model as the sampler sees it: z = w + u, where u ~ N(0, Sigma_0) is common to all states.
+/// A model as the sampler sees it: z = w + u, where u ~ N(0, Sigma_0) is common to all states (S6).
 ///
 /// In its basis the activity is centred, the noise is white and Sigma_0 is diagonal. After the K
 /// states comes one more: the Gaussian with the moments of their mixture.
-struct Split {
+struct Decomposition {
   /// `given` outlives this. With `rotate` false and independent noise, a shared response keeps
   /// each feature on its own axis, as separate responses do.
-  explicit Split(const Parameters& given, bool rotate = true);
+  explicit Decomposition(const Parameters& given, bool rotate = true);
 
   /// The columns of a block: see switching/kernels/sampler.hpp.
-  Index block_columns() const { return mixing ? simd::padded(parameters.features) : 1; }
+  Index block_columns() const { return mixing ? padded(parameters.features) : 1; }
 
   const Parameters& parameters;
   const Transitions transitions;
@@ -27,12 +27,12 @@ struct Split {
   /// Whether Sigma_0 is all of every state's covariance.
   bool tied = false;
   /// To and from the basis, for y and for the activity.
-  Matrix weigh, unweigh, to_basis, from_basis;
+  Matrix whiten, unwhiten, to_basis, from_basis;
   Stack taps, common, means, roots;
   /// Sigma_k - Sigma_0.
   std::vector<Matrix> excess;
   /// The largest mean square of each element of w in any state. It is positive.
-  Vector spread;
+  Vector mean_squares;
 };
 
 }  // namespace gaussprop::switching
