@@ -5,14 +5,41 @@ empty text is a column without a name. Plain arrays have no names, and go by pos
 """
 
 from collections import Counter
-from collections.abc import Sequence
-from typing import Any, TypeAlias
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from gaussprop._arrays import real_array
+from gaussprop._arrays import FloatArray, real_array
 
 Names: TypeAlias = tuple[str, ...]
+Result = TypeVar("Result", bound="NamedStates")
+
+
+class Table:
+    """An array (rows, columns) with the names of its columns."""
+
+    def __init__(self, values: FloatArray, columns: Names) -> None:
+        self.values, self.columns = values, columns
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> FloatArray:
+        return self.values.copy() if copy else self.values
+
+
+class NamedStates:
+    """Lets a named tuple of results carry the names of the states, beside its fields."""
+
+    names: Names = ()
+
+    def _named(self: Result, names: Names) -> Result:
+        if names:
+            self.names = names
+        return self
+
+
+def _require_distinct(names: Names, argument: str) -> None:
+    if repeated := [name for name, count in Counter(names).items() if count > 1 and name]:
+        raise ValueError(f"{argument} has several columns named {repeated[0]!r}: rename them")
 
 
 def _names_in(labels: Any) -> Names:
@@ -30,14 +57,13 @@ def column_names(table: Any, argument: str) -> Names:
     else:
         name = getattr(table, "name", None)
         names = (name,) if isinstance(name, str) and name else ()
-    if repeated := [name for name, count in Counter(names).items() if count > 1 and name]:
-        raise ValueError(f"{argument} has several columns named {repeated[0]!r}: rename them")
+    _require_distinct(names, argument)
     return names
 
 
 def row_names(table: Any) -> Names:
     """The names in the index of a series or a frame. Row numbers and times are not names."""
-    index = getattr(table, "index", None)
+    index: Any = getattr(table, "index", None)
     if not hasattr(index, "dtype") or not all(isinstance(label, str) for label in index):
         return ()
     return _names_in(index)
@@ -52,23 +78,46 @@ def entry_names(value: Any, argument: str) -> Names:
 def order_of(given: Names, known: Sequence[str], argument: str) -> list[int]:
     """For each of the model's `known` names, its place among those `given` in an argument.
 
-    The model's columns without a name take, in order, what is left over.
+    Columns that have no name, on either side, are paired in order with what is left over.
     """
-    places = {name: place for place, name in enumerate(given)}
-    missing = [name for name in known if name and name not in places]
+    places = {name: place for place, name in enumerate(given) if name}
+    missing = [name for name in known if name not in places]
     wanted = set(filter(None, known))
     others = [place for place, name in enumerate(given) if name not in wanted]
-    if missing or len(given) != len(known):
-        faults = [f"lacks {missing}"] if missing else []
+    if len(given) != len(known) or any(
+        name and given[place] for name, place in zip(missing, others, strict=True)
+    ):
+        faults = [f"lacks {list(filter(None, missing))}"] if any(missing) else []
         if len(others) > known.count(""):
             faults.append(f"has {[given[place] for place in others]} besides")
         raise ValueError(
-            f"{argument} must have the model's columns {list(known)}, but it "
+            f"{argument} must have the columns {list(known)}, but it "
             f"{' and '.join(faults) or f'has {list(given)}'}: select or rename its columns, or "
-            "pass a plain array in the model's order"
+            "leave them without names and in that order"
         )
     rest = iter(others)
-    return [places[name] if name else next(rest) for name in known]
+    return [places[name] if name in places else next(rest) for name in known]
+
+
+def distinct(names: Iterable[str]) -> Names:
+    """The names, where a column that repeats an earlier one's goes without. Empty if all do."""
+    names = tuple(names)
+    first = {name: place for place, name in reversed(list(enumerate(names)))}
+    return tuple(n if first[n] == k else "" for k, n in enumerate(names)) if any(names) else ()
+
+
+def padded(names: Names, count: int) -> Names:
+    """An entry for each of `count` columns, even if none has a name."""
+    return names or ("",) * count
+
+
+def checked_names(names: Iterable[str], argument: str) -> Names:
+    """Names that a user gave as a list."""
+    given = () if isinstance(names, str) else tuple(names)
+    if isinstance(names, str) or not all(isinstance(name, str) for name in given):
+        raise TypeError(f"{argument} must be a list with a text for each column, got {names!r}")
+    _require_distinct(given, argument)
+    return given if any(given) else ()
 
 
 def by_name(value: Any, known: Sequence[str], argument: str, rows: Sequence[str] = ()) -> Any:
@@ -77,7 +126,7 @@ def by_name(value: Any, known: Sequence[str], argument: str, rows: Sequence[str]
     An axis stays as it is unless both it and the model have names. A list of labelled rows or
     tables is matched entry by entry.
     """
-    if not (any(known) or any(rows)) or (type(value) is np.ndarray and not value.dtype.names):
+    if (type(value) is np.ndarray and not value.dtype.names) or not (any(known) or any(rows)):
         return value
     if isinstance(value, list | tuple):
         if value and isinstance(value[0], float | int):
@@ -98,3 +147,11 @@ def table_by_name(table: Any, known: Sequence[str], argument: str) -> Any:
         order_of(given, known, argument)
         return table
     return by_name(table, known, argument)
+
+
+def gaussian_by_name(mean: Any, cov: Any, known: Names) -> tuple[Any, Any]:
+    """A mean and covariance in the order of `known`, or without that in the mean's own order."""
+    if type(mean) is type(cov) is np.ndarray and not mean.dtype.names:
+        return mean, cov
+    known = known if any(known) else entry_names(mean, "mean")
+    return by_name(mean, known, "mean"), by_name(cov, known, "cov", known)

@@ -88,7 +88,7 @@ def test_lists_are_read_as_rows_or_as_logs():
     [
         ({"controls": np.ones((4, 1))}, "controls must have 9 or 10 rows"),
         ({"states": np.full((10, 2), np.nan)}, "states must be finite, but row 0"),
-        ({"times": np.r_[0:5, 4:9]}, "times must increase, but row 5"),
+        ({"times": np.r_[0:5, 3:8]}, "times must increase, but row 5"),
         ({"states": np.ones(10), "times": np.ones(10)}, "times must increase, but row 1"),
         ({"times": np.arange(10), "dt": 1e-9}, "at least half the usual interval"),
         ({"times": np.arange(10), "dt": 20}, "no log spans"),

@@ -99,9 +99,9 @@ def test_every_mark_of_a_missing_measurement_is_heeded(mark):
         ({"angles": [False, True]}, r"indices, got a mask: pass \[1\]"),
         (
             {"states": np.degrees(LOG[NAMES]), "angles": [1]},
-            "column 1 of states must be in radians",
+            "column 'angle' of states must be in radians",
         ),
-        ({"states": [LOG[NAMES], LOG[NAMES[::-1]]], "controls": None}, "same columns in one order"),
+        ({"states": [LOG[NAMES], LOG[["time", "angle"]]], "controls": None}, "lacks .'velocity'"),
         ({"states": [LOG["velocity"], LOG["angle"]]}, "np.column_stack"),
         ({"states": LOG[NAMES].drop(3).reindex(LOG.index)}, "row 3 .* drop such rows"),
         ({"times": STAMPS.drop(3).reindex(LOG.index)}, "times must be finite, but row 3"),

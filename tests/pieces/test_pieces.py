@@ -5,6 +5,7 @@ import weakref
 
 import numpy as np
 import pytest
+from scipy.special import erf
 
 import gaussprop
 from gaussprop import Linear, pieces
@@ -35,6 +36,10 @@ def features(x):
 
 
 def saturate(x):
+    return limits * erf(0.75 * np.sqrt(np.pi) * x)
+
+
+def saturate_periodically(x):
     return limits * (9 * np.sin(x) + np.sin(3 * x)) / 8
 
 
@@ -45,21 +50,24 @@ EXACT = {
     "select": (pieces.Select(3, [2, 0, 2]), lambda x: x[:, [2, 0, 2]]),
     "angles": (pieces.AngleFeatures(3, [2, 0]), features),
     "saturation": (pieces.Saturation(limits), saturate),
+    "periodic": (pieces.PeriodicSaturation(limits), saturate_periodically),
     "rbf": (rbf, network),
     "quadratic": (pieces.QuadraticCost(target, W), distance),
     "saturating": (pieces.SaturatingCost(target, W), lambda x: 1 - np.exp(-distance(x) / 2)),
     "append": (pieces.Append(rbf), lambda x: np.c_[x, network(x)]),
     "sum": (pieces.Sum(rbf, linear), lambda x: network(x) + x @ A.T + b),
     "stack": (
-        pieces.Stack(linear, pieces.Saturation(limits), pieces.Select(3, [1])),
-        lambda x: np.c_[x @ A.T + b, saturate(x), x[:, 1]],
+        pieces.Stack(linear, pieces.PeriodicSaturation(limits), pieces.Select(3, [1])),
+        lambda x: np.c_[x @ A.T + b, saturate_periodically(x), x[:, 1]],
     ),
     "custom": (pieces.Chain(Linear(A[0]), Square()), lambda x: (x @ A[:1].T) ** 2),
 }
 ALL = {name: piece for name, (piece, _) in EXACT.items()} | {
     "dynamics": gaussprop.Dynamics(gentle_gp(20, 4, 2), angles=[1], known=linear, dt=0.1),
     "deep": pieces.Chain(
-        pieces.Stack(rbf, gentle_gp(15, 3, 1)), pieces.Saturation(limits), EXACT["saturating"][0]
+        pieces.Stack(rbf, gentle_gp(15, 3, 1)),
+        pieces.PeriodicSaturation(limits),
+        EXACT["saturating"][0],
     ),
     "wide": pieces.Chain(Linear(rng.standard_normal((25, 3))), gentle_gp(10, 25, 2)),
 }

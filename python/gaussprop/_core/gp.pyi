@@ -17,7 +17,8 @@ class Kind:
     name: str
 
 class Propagating(Protocol):
-    names: ColumnNames
+    @property
+    def names(self) -> ColumnNames: ...
     def with_names(self: _Self, names: ColumnNames, /) -> _Self: ...
     def propagate(self, mean: ArrayLike, cov: ArrayLike, noise: bool, /) -> _Moments: ...
     def vjp(

@@ -6,7 +6,7 @@ from numpy.typing import ArrayLike
 
 from gaussprop import _core
 from gaussprop._arrays import FloatArray
-from gaussprop.dynamics._arguments import costs_of, start_of, system_of
+from gaussprop.dynamics._arguments import Loop
 from gaussprop.pieces import PieceLike
 
 
@@ -47,9 +47,10 @@ def expected_cost(
             the controls that led to it.
         terminal_cost: Paid once more, on the last state.
     """
+    loop = Loop(model)
     total, *gradient = _core.loops.expected_cost(
-        system_of(model, policy, differences, noise),
-        costs_of(cost, terminal_cost),
-        start_of(mean, cov, controls, steps),
+        loop.system(policy, differences, noise),
+        loop.costs(cost, terminal_cost),
+        loop.start(mean, cov, controls, steps),
     )
     return ExpectedCost(total[()], *gradient)

@@ -8,7 +8,8 @@ from numpy.typing import ArrayLike
 from gaussprop import _core
 from gaussprop._arrays import FloatArray
 from gaussprop._integers import integer
-from gaussprop.dynamics._arguments import costs_of, system_of
+from gaussprop._names import by_name, gaussian_by_name, row_names
+from gaussprop.dynamics._arguments import Loop
 from gaussprop.dynamics._rollout import Trajectory
 from gaussprop.pieces import PieceLike
 
@@ -38,7 +39,7 @@ class Plan(NamedTuple):
     """The largest excess over a constraint's bound, at its probability."""
     iterations: int
     converged: bool
-    """False if the budget ran out first, which is usual and gives no warning."""
+    """True only at a local minimum. The budget often runs out first, which gives no warning."""
 
 
 class Planner:
@@ -73,12 +74,21 @@ class Planner:
             raise TypeError(
                 f"constraints must be ChanceConstraints, got {type(constraints).__name__}"
             )
+        self._loop = loop = Loop(model)
+        costs = loop.costs(cost, terminal_cost)
+        if constraints is not None:
+            matrix, *per_row = constraints
+            rows = row_names(matrix) if hasattr(matrix, "columns") else ()
+            constraints = ChanceConstraints(
+                by_name(matrix, loop.states, "matrix"),
+                *map(by_name, per_row, [rows] * len(per_row), constraints._fields[1:]),
+            )
         self._core = _core.loops.Planner(
-            system_of(model, None, differences, noise),
-            costs_of(cost, terminal_cost),
+            loop.system(None, differences, noise),
+            costs,
             integer(horizon, "horizon", 1),
-            lower,
-            upper,
+            by_name(lower, loop.controls, "lower"),
+            by_name(upper, loop.controls, "upper"),
             integer(iterations, "iterations", 1),
             constraints,
         )
@@ -86,11 +96,16 @@ class Planner:
 
     def step(self, mean: ArrayLike, cov: ArrayLike) -> Plan:
         """Plan from the state N(mean, cov), starting with the last plan moved on by one step."""
+        states = self._loop.states
+        mean, cov = gaussian_by_name(mean, cov, states)
         with self._lock:
             controls, trajectory, cost, violation, iterations, done = self._core.step(mean, cov)
-        return Plan(controls, Trajectory(*trajectory), cost, violation, iterations, done)
+        return Plan(
+            controls, Trajectory(*trajectory)._named(states), cost, violation, iterations, done
+        )
 
     def reset(self, controls: ArrayLike | None = None) -> None:
         """Start the next step with `controls` (H, U), or else with those nearest to zero."""
+        controls = self._loop.rows(controls, self._loop.controls, "controls")
         with self._lock:
             self._core.reset(controls)

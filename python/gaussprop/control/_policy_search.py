@@ -13,6 +13,14 @@ from gaussprop._warnings import ConvergenceWarning
 from gaussprop.control._cost import expected_cost
 from gaussprop.pieces import Piece, PieceLike
 
+# SciPy's codes for how L-BFGS ended.
+SUCCEEDED, OUT_OF_ITERATIONS = 0, 1
+# SciPy's tolerance is relative only for values above one, so we count the cost in this share of its
+# first value. The tolerance then stays relative until the cost has all but vanished.
+COST_UNIT = 1e-9
+# The pairs of steps and gradient changes that L-BFGS keeps. They cost little beside a rollout.
+HISTORY_LENGTH = 50
+
 
 class PolicySearch(NamedTuple):
     """What `optimise_policy` found."""
@@ -23,6 +31,7 @@ class PolicySearch(NamedTuple):
     history: FloatArray
     """The expected cost at the start, and after each iteration."""
     converged: bool
+    """True only if the search met its tolerance. Otherwise a warning gives the cause."""
 
 
 def optimise_policy(
@@ -71,9 +80,8 @@ def optimise_policy(
     best = np.zeros(origin.size)
     history = [evaluate(best)[0]]
 
-    def search(_: int, tick: Tick) -> bool:
-        # SciPy's tolerance is relative only for values above one.
-        unit = 1e-9 * abs(history[0]) or 1.0
+    def search(_: int, tick: Tick) -> int:
+        unit = COST_UNIT * abs(history[0]) or 1.0
         values = {}
 
         def objective(move: FloatArray) -> tuple[float, FloatArray]:
@@ -91,15 +99,20 @@ def optimise_policy(
             history.append(values[xk.tobytes()])
             values.clear()
 
-        limits: Any = {"maxiter": max_iter, "ftol": tol, "gtol": 0, "maxcor": 50}
+        limits: Any = {"maxiter": max_iter, "ftol": tol, "gtol": 0, "maxcor": HISTORY_LENGTH}
         result = minimize(
             objective, best.copy(), jac=True, method="L-BFGS-B", callback=accept, options=limits
         )
-        return bool(result.status != 1)
+        return int(result.status)
 
-    (converged,) = run_tasks(search, 1, 1, "Optimising the policy" if progress else None)
-    if not converged:
-        message = f"the policy had not converged after max_iter={max_iter}"
+    (status,) = run_tasks(search, 1, 1, "Optimising the policy" if progress else None)
+    if status != SUCCEEDED:
+        message = (
+            f"the policy had not converged after max_iter={max_iter}"
+            if status == OUT_OF_ITERATIONS
+            else f"the search failed in iteration {len(history)}, as the cost did not fall along "
+            "its gradient: check any CustomPiece's moments_vjp, and that the rollout is stable"
+        )
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
     found = policy.with_parameters(origin + scales * best)
-    return PolicySearch(found, history[-1], np.array(history), converged)
+    return PolicySearch(found, history[-1], np.array(history), status == SUCCEEDED)

@@ -1,26 +1,79 @@
-"""The core's forms of the arguments that the loops share."""
+"""The arguments that rollouts, filters and planners share, matched by name for the core."""
 
+from typing import Any
+
+from numpy import ndarray
 from numpy.typing import ArrayLike
 
 from gaussprop import _core
 from gaussprop._integers import integer
+from gaussprop._names import Names, gaussian_by_name, padded, table_by_name
+from gaussprop.dynamics._time import require_steps_of
 from gaussprop.pieces._piece import PieceLike, core_of
+from gaussprop.pieces._wiring import Core, adding_to, giving, merged, taking
 
 
-def system_of(
-    model: PieceLike, policy: PieceLike | None, differences: bool, noise: bool
-) -> "_core.loops.System":
-    feedback = None if policy is None else core_of(policy, "policy")
-    return _core.loops.System(core_of(model, "model"), feedback, differences, noise)
+class Loop:
+    """A model that is run step after step, and the names of its states and controls.
+
+    The names are the model's. Where it has none, they are those of the first other piece that has.
+    """
+
+    states: Names = ()
+    controls: Names = ()
+
+    def __init__(self, model: PieceLike, argument: str = "model") -> None:
+        self.model = core_of(model, argument)
+        if names := tuple(self.model.names.inputs):
+            self.model = adding_to(self.model, names, argument)
+            self._learn(names)
+
+    def system(
+        self, policy: PieceLike | None, differences: bool, noise: bool
+    ) -> "_core.loops.System":
+        feedback = None
+        if policy is not None:
+            feedback = giving(self.reading(policy, "policy"), self.controls, "policy")
+            self.controls = merged(self.controls, feedback.names.outputs)
+        return _core.loops.System(self.model, feedback, differences, noise)
+
+    def costs(self, cost: PieceLike, terminal_cost: PieceLike | None) -> "_core.loops.Costs":
+        terminal = None if terminal_cost is None else self.reading(terminal_cost, "terminal_cost")
+        return _core.loops.Costs(self.reading(cost, "cost"), terminal)
+
+    def start(
+        self, mean: ArrayLike, cov: ArrayLike, controls: ArrayLike | None, steps: int | None
+    ) -> "_core.loops.Start":
+        count = None if steps is None else integer(steps, "steps", 0)
+        mean, cov = gaussian_by_name(mean, cov, self.states)
+        return _core.loops.Start(mean, cov, self.rows(controls, self.controls, "controls"), count)
+
+    def reading(self, piece: PieceLike, argument: str) -> Core:
+        """The core's form of a piece that takes the state, or the state and the controls."""
+        core = core_of(piece, argument)
+        if not core.names.inputs:
+            return core
+        D, E = self.model.inputs, self.model.outputs
+        if core.inputs in (D, E):
+            names = padded(self.states, E) + padded(self.controls, D - E)
+            core = taking(core, names[: core.inputs], argument)
+            self._learn(merged(names, core.names.inputs))
+        return core
+
+    def rows(self, table: Any, names: Names, argument: str) -> Any:
+        """A table that has a row for each step, with its columns in the order of `names`."""
+        if table is None or (type(table) is ndarray and not table.dtype.names):
+            return table
+        require_steps_of(step_length_of(self.model), table, argument)
+        return table_by_name(table, names, argument)
+
+    def _learn(self, names: Names) -> None:
+        E = self.model.outputs
+        self.states, self.controls = (each if any(each) else () for each in (names[:E], names[E:]))
 
 
-def costs_of(cost: PieceLike, terminal_cost: PieceLike | None) -> "_core.loops.Costs":
-    terminal = None if terminal_cost is None else core_of(terminal_cost, "terminal_cost")
-    return _core.loops.Costs(core_of(cost, "cost"), terminal)
-
-
-def start_of(
-    mean: ArrayLike, cov: ArrayLike, controls: ArrayLike | None, steps: int | None
-) -> "_core.loops.Start":
-    count = None if steps is None else integer(steps, "steps", 0)
-    return _core.loops.Start(mean, cov, controls, count)
+def step_length_of(piece: Core) -> float | None:
+    """The `dt` of the first `Dynamics` within a piece that has one."""
+    if (dt := piece.array("dt")) is not None:
+        return float(dt)
+    return next(filter(None, map(step_length_of, piece.parts)), None)

@@ -1,24 +1,48 @@
 """Assumed-density filtering with exact moments, and its Rauch-Tung-Striebel smoother."""
 
 import threading
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from numpy.typing import ArrayLike
 
 from gaussprop import _core
 from gaussprop._arrays import FloatArray
-from gaussprop.pieces._piece import PieceLike, core_of
+from gaussprop._names import NamedStates, by_name, gaussian_by_name
+from gaussprop.dynamics._arguments import Loop
+from gaussprop.pieces import PieceLike
 
 
-class StateEstimates(NamedTuple):
-    """The Gaussian state after each of T steps."""
-
+class _Estimates(NamedTuple):
     means: FloatArray
-    """(T, E)."""
     covs: FloatArray
-    """(T, E, E)."""
     log_likelihood: float
-    """Of all the measurements that were made."""
+
+
+class StateEstimates(_Estimates, NamedStates):
+    """The Gaussian state after each of T steps.
+
+    `means` is (T, E), and `covs` is (T, E, E). `log_likelihood` is that of all the measurements
+    that were made. `names` holds the states' names, if the model has them.
+    """
+
+
+class _StateSpace(Loop):
+    """A transition and an observation, with the names of the measurements too."""
+
+    def __init__(self, transition: PieceLike, observation: PieceLike, differences: bool) -> None:
+        super().__init__(transition, "transition")
+        sensor = self.reading(observation, "observation")
+        self.measurements = tuple(sensor.names.outputs)
+        self.core = _core.loops.StateSpace(self.model, sensor, differences)
+
+    def estimate(
+        self, mean: Any, cov: Any, measurements: Any, controls: Any, *, smooth: bool
+    ) -> StateEstimates:
+        mean, cov = gaussian_by_name(mean, cov, self.states)
+        measurements = self.rows(measurements, self.measurements, "measurements")
+        controls = self.rows(controls, self.controls, "controls")
+        found = _core.loops.estimate_states(self.core, mean, cov, measurements, controls, smooth)
+        return StateEstimates(*found)._named(self.states)
 
 
 def filter_states(
@@ -45,10 +69,8 @@ def filter_states(
         controls: (T, U), or (T,) for one.
         differences: If false, the transition gives the next state rather than the change.
     """
-    model = _state_space(transition, observation, differences)
-    return StateEstimates(
-        *_core.loops.estimate_states(model, mean, cov, measurements, controls, False)
-    )
+    model = _StateSpace(transition, observation, differences)
+    return model.estimate(mean, cov, measurements, controls, smooth=False)
 
 
 def smooth_states(
@@ -62,10 +84,8 @@ def smooth_states(
     differences: bool = True,
 ) -> StateEstimates:
     """As `filter_states`, but each state is estimated from all the measurements."""
-    model = _state_space(transition, observation, differences)
-    return StateEstimates(
-        *_core.loops.estimate_states(model, mean, cov, measurements, controls, True)
-    )
+    model = _StateSpace(transition, observation, differences)
+    return model.estimate(mean, cov, measurements, controls, smooth=True)
 
 
 class Filter:
@@ -80,8 +100,8 @@ class Filter:
         *,
         differences: bool = True,
     ) -> None:
-        model = _state_space(transition, observation, differences)
-        self._core = _core.loops.Filter(model, mean, cov)
+        self._model = model = _StateSpace(transition, observation, differences)
+        self._core = _core.loops.Filter(model.core, *gaussian_by_name(mean, cov, model.states))
         self._lock = threading.Lock()
 
     def step(
@@ -91,6 +111,10 @@ class Filter:
 
         Without a measurement it only predicts.
         """
+        if self._model.measurements:
+            measurement = by_name(measurement, self._model.measurements, "measurement")
+        if self._model.controls:
+            control = by_name(control, self._model.controls, "control")
         with self._lock:
             self._core.step(measurement, control)
             return self._core.mean, self._core.cov
@@ -112,11 +136,3 @@ class Filter:
         """Of all the measurements so far."""
         with self._lock:
             return self._core.log_likelihood
-
-
-def _state_space(
-    transition: PieceLike, observation: PieceLike, differences: bool
-) -> "_core.loops.StateSpace":
-    return _core.loops.StateSpace(
-        core_of(transition, "transition"), core_of(observation, "observation"), differences
-    )

@@ -1,4 +1,4 @@
-"""From logs of states and controls to evenly spaced steps."""
+"""Reading logs of states and controls, as arrays or as tables with names and times."""
 
 from collections.abc import Sequence, Sized
 from typing import Any, NamedTuple
@@ -6,130 +6,77 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from gaussprop import _core
 from gaussprop._arrays import FloatArray, real_array
-from gaussprop.dynamics._time import Duration, step_length, time_array
+from gaussprop._names import Names, column_names, table_by_name
+from gaussprop.dynamics._angles import unwrapped
+from gaussprop.dynamics._time import index_of, time_array, time_index
 from gaussprop.pieces import AngleFeatures
 
 # A pause of more sample intervals than this, and longer than a step, is a hole in the log.
 LONGEST_PAUSE = 3.5
-# A shorter step than this share of the sample interval would mostly see the interpolation.
-SHORTEST_STEP = 0.5
+# Row numbers show where rows were dropped only if this share of them still count on evenly.
+EVEN_SHARE = 0.75
+# Fewer repeated timestamps than this share of the rows say nothing of the clock's resolution.
+COARSE_SHARE = 0.1
+# A coarse clock is smoothed over this many of its ticks, which leaves intervals right to 1%.
+SMOOTHED_TICKS = 20
 
 
 class Log(NamedTuple):
-    """Checked states (T, E), the controls between (T - 1, U), any times (T,), and the angles."""
+    """Checked states (T, E), the controls between (T - 1, U), and any times (T,)."""
 
     states: FloatArray
     controls: FloatArray
     times: FloatArray | None
+
+
+class Logs(NamedTuple):
+    """Logs whose columns are in one order, with those columns' names and the states' angles."""
+
+    each: list[Log]
+    state_names: Names
+    control_names: Names
     angles: NDArray[np.int_]
 
 
-def resample_log(
-    states: ArrayLike,
-    controls: ArrayLike | None,
-    times: ArrayLike,
-    dt: Duration,
-    *,
-    angles: ArrayLike = (),
-) -> tuple[FloatArray, FloatArray]:
-    """One log as `fit_dynamics` sees it: states (H + 1, E) every `dt`, and controls (H, U).
-
-    States are interpolated by monotone cubics, and are NaN within a hole in the log. Each control
-    is held until the next sample, and averaged over each step. Wrapped `angles` are unwrapped.
-    """
-    log = _read_log(states, controls, time_array(times, "times"), angles, "")
-    return even_steps(log, step_length(dt), whole_holes=True)
-
-
-def read_logs(states: Any, controls: Any, times: Any, angles: ArrayLike) -> list[Log]:
-    """The checked logs in arguments that hold one, or a list of them."""
-    if not _is_several(states):
-        return [_read_log(states, controls, times, angles, "")]
-    count = len(states)
-    for name, each in ("controls", controls), ("times", times):
-        if each is not None and not (isinstance(each, Sized) and len(each) == count):
-            raise ValueError(
-                f"{name} must be a list with an entry for each of the {count} logs in states. If "
-                "those are the columns of one log, join them with np.column_stack"
-            )
-    absent = [None] * count
-    rows = zip(states, *(absent if x is None else x for x in (controls, times)), strict=True)
-    logs = [_read_log(x, u, t, angles, f"[{k}]") for k, (x, u, t) in enumerate(rows)]
+def read_logs(states: Any, controls: Any, times: Any, angles: ArrayLike, several: bool) -> Logs:
+    """The checked logs in arguments that hold one, or if `several` a list of them."""
+    given = [(states, controls, times, "")]
+    if several:
+        count = len(states)
+        for name, each in ("controls", controls), ("times", times):
+            if each is not None and not (isinstance(each, Sized) and len(each) == count):
+                raise ValueError(
+                    f"{name} must be a list with an entry for each of the {count} logs in states. "
+                    "If those are the columns of one log, join them with np.column_stack"
+                )
+        lists = ([None] * count if each is None else each for each in (controls, times))
+        given = list(zip(states, *lists, (f"[{k}]" for k in range(count)), strict=True))
+    state_names, control_names = (
+        next(filter(None, (column_names(log[k], f"{name}{log[3]}") for log in given)), ())
+        for k, name in enumerate(["states", "controls"])
+    )
+    logs = []
+    for x, u, t, which in given:
+        log = _read_columns(x, u, state_names, control_names, which)
+        indices = _angle_indices(angles, state_names, log.states.shape[1])
+        for angle in indices:
+            name = f"the angle in column {column_label(state_names, angle)} of states{which}"
+            log.states[:, angle] = unwrapped(log.states[:, angle], name)
+        t = _indexed_times(x, u, which) if t is None else t
+        logs += _unbroken_stretches(log, x) if t is None else [_timed(log, t, which)]
     widths = [(log.states.shape[1], log.controls.shape[1]) for log in logs]
     if len(set(widths)) > 1:
         raise ValueError(f"all logs must have as many states and controls, got {widths}")
-    if len(headers := {tuple(_names(x)) for x in states} - {()}) > 1:
-        raise ValueError(f"all states must have the same columns in one order, got {headers}")
-    return logs
+    return Logs(logs, state_names, control_names, indices)
 
 
-def even_steps(
-    log: Log, dt: float | None, *, whole_holes: bool = False
-) -> tuple[FloatArray, FloatArray]:
-    """The log's states every `dt`, and the controls between. Without times it has them already.
-
-    Unless `whole_holes`, only a few of the steps within a hole are kept, however long it is.
-    """
-    from scipy.interpolate import PchipInterpolator
-
-    if log.times is None:
-        return log.states, log.controls
-    times = log.times - log.times[0]
-    pauses = np.diff(times)
-    usual = float(np.median(pauses))
-    if dt is None or dt < SHORTEST_STEP * usual:
-        raise ValueError(
-            f"dt must be in the units of times, and at least half the usual interval between them, "
-            f"{usual:g}; got {dt}"
-        )
-    # The margin is for times that rounding leaves just off a multiple of dt.
-    margin = 1e-3 * usual
-    holes = pauses > max(LONGEST_PAUSE * usual, dt + margin)
-    count = np.floor((times[-1] + margin) / dt) + 1
-    if whole_holes:
-        size = 8 * count * (log.states.shape[1] + log.controls.shape[1] + 6)
-        _core.require_memory(size, f"a log of {count:.0f} steps", "split it where its times jump")
-        grid = dt * np.arange(count)
-    else:
-        firsts = np.maximum(np.floor(times[np.r_[True, holes]] / dt) - 1, 0)
-        ends = np.minimum(np.floor(times[np.r_[holes, True]] / dt) + 3, count)
-        grid = dt * np.unique(np.concatenate(list(map(np.arange, firsts, ends))))
-    states = PchipInterpolator(times, log.states)(np.minimum(grid, times[-1]))
-    pause = np.minimum(np.searchsorted(times, grid, "right"), len(pauses)) - 1
-    inside = (grid > times[pause] + margin) & (grid < times[pause + 1] - margin)
-    states[holes[pause] & inside] = np.nan
-
-    # Integrating the departure from the first control keeps a constant one exactly constant.
-    impulses = (log.controls - log.controls[0]) * pauses[:, None]
-    controls = np.empty((len(grid) - 1, log.controls.shape[1]))
-    for column, impulse in enumerate(impulses.T):
-        integral = np.interp(grid, times, np.r_[0, np.cumsum(impulse)])
-        controls[:, column] = log.controls[0, column] + np.diff(integral) / dt
-    return states, controls
+def column_label(names: Names, column: int) -> str:
+    """How a message refers to a column."""
+    return repr(names[column]) if names else str(column)
 
 
-def _names(table: Any) -> list[Any]:
-    """The names of a data frame's or a structured array's columns."""
-    if isinstance(table, np.ndarray):
-        return list(table.dtype.names or ())
-    return list(getattr(table, "columns", ()))
-
-
-def _angle_indices(angles: Any, names: list[Any], n_states: int) -> NDArray[np.int_]:
-    """`angles` as indices of the state, checked by the core's rules."""
-    given = np.asarray(angles, dtype=object).ravel().tolist()
-    if any(isinstance(angle, str) for angle in given):
-        if unknown := [angle for angle in given if angle not in names]:
-            known = f"names from {names}" if names else "a data frame's names"
-            raise ValueError(f"angles must be indices or {known}, got {unknown[0]!r}")
-        angles = [names.index(angle) for angle in given]
-    AngleFeatures(n_states, angles)
-    return np.asarray(angles, dtype=int).reshape(-1)
-
-
-def _is_several(states: Any) -> bool:
+def holds_several_logs(states: Any) -> bool:
     if isinstance(states, np.ndarray):
         return states.ndim == 3
     if not isinstance(states, Sequence) or len(states) == 0:
@@ -139,6 +86,18 @@ def _is_several(states: Any) -> bool:
     # A list of vectors holds the rows of one log, unless no log could have such rows.
     lengths = {np.size(entry) for entry in states}
     return not isinstance(states[0], Sequence) and (len(lengths) > 1 or max(lengths) > len(states))
+
+
+def _angle_indices(angles: Any, names: Names, n_states: int) -> NDArray[np.int_]:
+    """`angles` as indices of the state, checked by the core's rules."""
+    given = np.asarray(angles, dtype=object).ravel().tolist()
+    if any(isinstance(angle, str) for angle in given):
+        if unknown := [angle for angle in given if angle not in names]:
+            known = f"names from {list(names)}" if names else "a data frame's names"
+            raise ValueError(f"angles must be indices or {known}, got {unknown[0]!r}")
+        angles = [names.index(angle) for angle in given]
+    AngleFeatures(n_states, angles)
+    return np.asarray(angles, dtype=int).reshape(-1)
 
 
 def _table(value: ArrayLike, name: str) -> FloatArray:
@@ -154,51 +113,107 @@ def _table(value: ArrayLike, name: str) -> FloatArray:
     return table[:, None] if table.ndim == 1 else table
 
 
-def _unwrapped(angle: FloatArray, name: str) -> FloatArray:
-    size, steps = np.abs(angle).max(), np.abs(np.diff(angle))
-    if size <= 360 and steps.max() > 270 and np.median(steps) < 90:
-        raise ValueError(
-            f"{name} must be in radians, but it jumps by {steps.max():.0f} at row "
-            f"{steps.argmax() + 1}, as degrees do: convert it with np.radians"
-        )
-    # Wrapping keeps an angle within one turn or, by C's fmod, within a turn of zero. Any other is
-    # unwrapped already, however fast it moves.
-    return np.unwrap(angle) if np.ptp(angle) < 2.5 * np.pi or size < 2.1 * np.pi else angle
-
-
-def _read_log(
-    states: ArrayLike,
-    controls: ArrayLike | None,
-    times: ArrayLike | None,
-    angles: ArrayLike,
-    which: str,
+def _read_columns(
+    states: Any, controls: Any, state_names: Names, control_names: Names, which: str
 ) -> Log:
-    x = _table(states, f"states{which}").copy()
+    x = _table(table_by_name(states, state_names, f"states{which}"), f"states{which}").copy()
     T = len(x)
     if T < 2 or x.size == 0:
         raise ValueError(f"states{which} must have two rows or more, got shape {x.shape}")
-    u = np.empty((T, 0)) if controls is None else _table(controls, f"controls{which}")
+    if controls is None:
+        return Log(x, np.empty((T - 1, 0)), None)
+    u = _table(table_by_name(controls, control_names, f"controls{which}"), f"controls{which}")
     if len(u) not in (T - 1, T):
         raise ValueError(
             f"controls{which} must have {T - 1} or {T} rows to match states{which} of shape "
             f"{x.shape}, got shape {u.shape}: samples go in rows"
         )
-    angles = _angle_indices(angles, _names(states), x.shape[1])
-    for angle in angles:
-        x[:, angle] = _unwrapped(x[:, angle], f"the angle in column {angle} of states{which}")
-    if times is None:
-        return Log(x, u[: T - 1], None, angles)
+    return Log(x, u[: T - 1], None)
+
+
+def _indexed_times(states: Any, controls: Any, which: str) -> Any:
+    """The time index of the states, or else that of the controls, or None."""
+    of_states = time_index(states, f"states{which}")
+    of_controls = time_index(controls, f"controls{which}")
+    if of_controls is None:
+        return of_states
+    if of_states is None:
+        times = time_array(of_controls, f"the index of controls{which}")
+        if len(times) < len(states):
+            # The last state has no control, and is taken to follow at the usual interval.
+            return np.r_[times, times[-1] + np.median(np.diff(times))] if len(times) > 1 else None
+        return times
+    shared = min(len(of_states), len(of_controls))
+    if not of_states[:shared].equals(of_controls[:shared]):
+        both = [time_array(index[:shared], "the index") for index in (of_states, of_controls)]
+        if not (np.abs(both[0] - both[1]) < 0.5 * np.ptp(both[0]) / shared).all():
+            raise ValueError(
+                f"controls{which} must have the times of states{which} in its index, as row t is "
+                "applied from state t on: join the two tables by their times, or give times"
+            )
+    return of_states
+
+
+def _unbroken_stretches(log: Log, states: Any) -> list[Log]:
+    """A log without times, split where a frame's row numbers show dropped or joined rows."""
+    index = index_of(states)
+    if index is None or index.dtype.kind not in "iu":
+        return [log]
+    strides = np.diff(np.asarray(index, dtype=np.int64))
+    breaks = np.flatnonzero(strides != np.median(strides)) + 1
+    if len(breaks) > (1 - EVEN_SHARE) * len(strides):
+        return [log]
+    return [
+        Log(log.states[first:end], log.controls[first : end - 1], None)
+        for first, end in zip([0, *breaks], [*breaks, len(index)], strict=True)
+    ]
+
+
+def _timed(log: Log, times: ArrayLike, which: str) -> Log:
+    """The log with its checked times. Of several rows at one instant, the last counts."""
     t = _table(time_array(times, f"times{which}"), f"times{which}")
-    if t.shape != (T, 1):
-        raise ValueError(f"times{which} must have shape ({T},), got {np.shape(times)}")
+    if t.shape != (len(log.states), 1):
+        raise ValueError(
+            f"times{which} must have shape ({len(log.states)},), got {np.shape(times)}"
+        )
     pauses = np.diff(t[:, 0])
-    # A logger that polls faster than its sensor repeats a sample, time and all.
-    repeats = (pauses == 0) & (np.diff(x, axis=0) == 0).all(axis=1)
-    if (stalls := np.flatnonzero((pauses <= 0) & (~repeats | repeats.all()))).size:
-        row = stalls[0] + 1
+    if (pauses < 0).any() or not pauses.any():
+        row = np.argmax(pauses < 0) + 1
         raise ValueError(
             f"times{which} must increase, but row {row} has {t[row, 0]} after {t[row - 1, 0]}: "
             "sort the log, split it where its clock restarts, or for an even rate give dt alone"
         )
-    kept = np.r_[~repeats, True]
-    return Log(x[kept], u[: T - 1][~repeats], t[kept, 0], angles)
+    t = t[:, 0] - t[0, 0]
+    if _clock_is_coarse(log.states, pauses == 0):
+        t = _smoothed_clock(t)
+    later = np.diff(t) > 0
+    kept = np.r_[later, True]
+    return Log(log.states[kept], log.controls[later], t[kept])
+
+
+def _clock_is_coarse(states: FloatArray, repeats: NDArray[np.bool_]) -> bool:
+    """Whether the state moves on between rows that share a timestamp, as between other rows."""
+    repeats = repeats[1:-1]
+    if not COARSE_SHARE * len(states) < repeats.sum() < len(repeats):
+        return False
+    # The rows on either side of a step give the direction of motion, without that step's noise.
+    direction = np.sign(states[3:] - states[:-3])
+    progress = np.diff(states, axis=0)[1:-1] * direction
+    progress = (progress / (np.abs(progress).mean(axis=0) + np.finfo(float).tiny)).sum(axis=1)
+    return bool(progress[repeats].mean() > 0.5 * progress[~repeats].mean() > 0)
+
+
+def _smoothed_clock(times: FloatArray) -> FloatArray:
+    """The times of rows that were sampled more often than their clock ticked."""
+    from scipy.signal import savgol_filter
+
+    pauses = np.diff(times)
+    ticks = pauses[pauses > 0]
+    rows = SMOOTHED_TICKS * len(pauses) // len(ticks)
+    stretches = np.split(times, np.flatnonzero(pauses > LONGEST_PAUSE * np.median(ticks)) + 1)
+    for k, stretch in enumerate(stretches):
+        # A straight line through the odd number of rows around each, and then the same again.
+        window = min(rows, len(stretch) - 1) | 1
+        if stretch[-1] > stretch[0] and window > 1:
+            stretches[k] = savgol_filter(savgol_filter(stretch, window, 1), window, 1)
+    return np.maximum.accumulate(np.concatenate(stretches))

@@ -8,9 +8,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gaussprop._arrays import real_array
+from gaussprop._names import column_names, table_by_name
 from gaussprop.dynamics._filter import StateEstimates
 from gaussprop.dynamics._rollout import Trajectory
-from gaussprop.dynamics._time import Duration, step_length
+from gaussprop.dynamics._time import Duration, require_steps_of, step_length
 
 
 def plot_trajectory(
@@ -26,9 +27,10 @@ def plot_trajectory(
 
     Args:
         trajectory: One rollout, or the result of a filter or smoother.
-        data: What happened, in the shape of the means. NaN is left out.
+        data: What happened, in the shape of the means. A table's columns are matched by name, and
+            NaN is left out.
         dt: The length of a step, to show time rather than steps.
-        names: A label for each entry.
+        names: A label for each entry. By default they are the names of the model's states.
         probability: What each band holds.
         axes: One for each entry. By default they are new.
     """
@@ -38,7 +40,12 @@ def plot_trajectory(
     if not 0 < probability < 1:
         raise ValueError(f"probability must lie between 0 and 1, got {probability}")
     T, E = means.shape
-    seen = None if data is None else real_array(data, "data")
+    step = None if dt is None else step_length(dt)
+    require_steps_of(step, data, "data")
+    states, columns = getattr(trajectory, "names", ()), column_names(data, "data")
+    if not states and names is not None and set(names) == set(columns):
+        states = tuple(names)
+    seen = None if data is None else real_array(table_by_name(data, states, "data"), "data")
     if seen is not None and seen.shape != (T, E) and (*seen.shape, 1) != (T, E):
         raise ValueError(f"data must have shape {(T, E)} to match the means, got {seen.shape}")
     for name, each in ("names", names), ("axes", axes):
@@ -48,9 +55,10 @@ def plot_trajectory(
     if axes is None:
         axes = _new_axes(E, height=1 + 1.5 * E)
     first = 1 if isinstance(trajectory, StateEstimates) else 0
-    at = (first + np.arange(T)) * (1 if dt is None else step_length(dt))
-    reach = NormalDist().inv_cdf(0.5 + probability / 2)
-    widths = reach * np.sqrt(np.einsum("tee->te", trajectory.covs))
+    at = (first + np.arange(T)) * (step or 1)
+    labels = (states or columns or [""] * E) if names is None else names
+    deviations = NormalDist().inv_cdf(0.5 + probability / 2)
+    widths = deviations * np.sqrt(np.einsum("tee->te", trajectory.covs))
     for e, panel in enumerate(axes):
         (line,) = panel.plot(at, means[:, e], label="mean")
         low, high = means[:, e] - widths[:, e], means[:, e] + widths[:, e]
@@ -58,7 +66,7 @@ def plot_trajectory(
         panel.fill_between(at, low, high, color=line.get_color(), alpha=0.25, lw=0, label=band)
         if seen is not None:
             panel.plot(at, seen.reshape(T, E)[:, e], ".", color="black", ms=4, label="data")
-        panel.set_ylabel(f"state {e}" if names is None else names[e], parse_math=False)
+        panel.set_ylabel(labels[e] or f"state {e}", parse_math=False)
     axes[0].legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3, frameon=False)
     axes[-1].set_xlabel("step" if dt is None else "time")
     return axes[0].figure

@@ -12,17 +12,22 @@ from gaussprop import _core
 from gaussprop._arrays import FloatArray, real_array
 from gaussprop._cluster import run_on_workers, shares
 from gaussprop._integers import integer
-from gaussprop.dynamics._arguments import start_of, system_of
+from gaussprop._names import NamedStates, gaussian_by_name
+from gaussprop.dynamics._arguments import Loop
 from gaussprop.pieces import PieceLike
 
 
-class Trajectory(NamedTuple):
-    """The Gaussian state at the start, and after each of H steps."""
-
+class _Gaussians(NamedTuple):
     means: FloatArray
-    """(..., H + 1, E)."""
     covs: FloatArray
-    """(..., H + 1, E, E)."""
+
+
+class Trajectory(_Gaussians, NamedStates):
+    """The Gaussian state at the start, and after each of H steps.
+
+    `means` is (..., H + 1, E), and `covs` is (..., H + 1, E, E). `names` holds the states' names,
+    if the model has them.
+    """
 
 
 def rollout(
@@ -63,10 +68,12 @@ def rollout(
     """
     if model_error not in ("independent", "persistent"):
         raise ValueError(f"model_error must be 'independent' or 'persistent', got {model_error!r}")
-    system = system_of(model, policy, differences, noise)
-    start = start_of(mean, cov, controls, steps)
+    loop = Loop(model)
+    system = loop.system(policy, differences, noise)
+    start = loop.start(mean, cov, controls, steps)
     if n_jobs is None:
-        return Trajectory(*_core.loops.rollout(system, start, model_error == "persistent"))
+        found = _core.loops.rollout(system, start, model_error == "persistent")
+        return Trajectory(*found)._named(loop.states)
     each = partial(
         rollout,
         model,
@@ -76,7 +83,9 @@ def rollout(
         noise=noise,
         model_error=model_error,
     )
-    return _on_workers(each, {"mean": mean, "cov": cov, "controls": controls}, n_jobs)
+    mean, cov = gaussian_by_name(mean, cov, loop.states)
+    given = {"mean": mean, "cov": cov, "controls": loop.rows(controls, loop.controls, "controls")}
+    return _on_workers(each, given, n_jobs)._named(loop.states)
 
 
 def _on_workers(each: Callable[..., Trajectory], given: dict[str, Any], n_jobs: int) -> Trajectory:
@@ -131,9 +140,10 @@ def sample_rollouts(
     The other arguments are those of `rollout`. Nothing is taken for Gaussian but the start. The
     same seed gives the same result on any number of threads.
     """
+    loop = Loop(model)
     return _core.loops.sample_rollouts(
-        system_of(model, policy, differences, noise),
-        start_of(mean, cov, controls, steps),
+        loop.system(policy, differences, noise),
+        loop.start(mean, cov, controls, steps),
         integer(particles, "particles", 1),
         integer(seed, "seed", 0),
     )

@@ -1,5 +1,6 @@
 """Times and steps, which logs give as numbers, durations or timestamps."""
 
+import re
 from datetime import datetime, timedelta
 from typing import Any, TypeAlias
 
@@ -8,6 +9,11 @@ import numpy as np
 from gaussprop._arrays import FloatArray, real_array
 
 Duration: TypeAlias = float | timedelta | np.timedelta64
+
+TIME_NAME = re.compile(r"^t$|^t[^a-z]|time(?!.?step)|stamp|^(ms|s|secs?|seconds)$", re.IGNORECASE)
+CLOCK_TEXT = re.compile(r"\d:\d\d|\d{4}-\d\d-\d\d")
+# The share by which a log's rate may differ from a model's, as a nominal rate does from a real one.
+CLOCK_DRIFT = 0.05
 
 
 def time_array(value: Any, name: str) -> FloatArray:
@@ -27,3 +33,48 @@ def step_length(dt: Duration) -> float:
     if length.ndim or not 0 < length < np.inf:
         raise ValueError(f"dt must be positive and finite, and one number, got {dt}")
     return float(length)
+
+
+def index_of(table: Any) -> Any:
+    """A pandas frame's or series' index, or its innermost level. None for any other table."""
+    index: Any = getattr(table, "index", None)
+    return index.get_level_values(-1) if hasattr(index, "get_level_values") else None
+
+
+def time_index(table: Any, argument: str) -> Any:
+    """A table's index if that holds times, and None if it has none or only numbers its rows.
+
+    Times are timestamps, durations, fractional numbers, or whole numbers under a name like "time".
+    """
+    index: Any = index_of(table)
+    if index is None or len(index) == 0:
+        return None
+    if hasattr(index, "to_timestamp"):
+        return index.to_timestamp()
+    if isinstance(first := index[0], str):
+        if CLOCK_TEXT.search(first):
+            raise TypeError(
+                f"the index of {argument} holds times as text, such as {first!r}: convert it with "
+                "pd.to_datetime or pd.to_timedelta"
+            )
+        return None
+    is_time = isinstance(first, datetime | timedelta) or index.dtype.kind in "fmM"
+    return index if is_time or TIME_NAME.search(str(index.name)) else None
+
+
+def require_steps_of(dt: float | None, table: Any, argument: str) -> None:
+    """Refuses a table whose time index shows that its rows are not steps of a model's `dt`."""
+    index = None if dt is None else time_index(table, argument)
+    if dt is None or index is None or len(index) < 2:
+        return
+    times = time_array(index, f"the index of {argument}")
+    steps, counted = (times - times[0]) / dt, np.arange(len(times))
+    # A clock may jitter by up to half a step either way, and run slightly fast or slow.
+    off = np.abs(steps - counted) >= 0.5 + CLOCK_DRIFT * counted
+    if (off[1:] | (np.abs(np.diff(steps) - 1) > 1 - CLOCK_DRIFT)).any():
+        pauses = np.diff(times)
+        raise ValueError(
+            f"{argument} must have a row for each of the model's steps of dt={dt:g}, but by its "
+            f"index the rows are from {pauses.min():g} to {pauses.max():g} apart: resample it, or "
+            "pass a plain array if its rows are such steps"
+        )

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 from gaussprop import _core
 from gaussprop._arrays import FloatArray
 from gaussprop._core import Record
+from gaussprop._names import by_name, column_names
 from gaussprop._propagating import Propagating
 
 Approximation = Literal["variational", "fitc"]
@@ -44,7 +45,8 @@ class GaussianProcess(Propagating, kind="gaussian_process"):
     and then costs what an exact model of m points does.
 
     Args:
-        inputs: (n, D), or (n,) for one input.
+        inputs: (n, D), or (n,) for one input. The model keeps the names of a table's columns,
+            here and in `targets`.
         targets: (n, E), or (n,) for one output.
         lengthscales: (E, D). This and all that follow broadcast to their shapes.
         signal_std: (E,), the prior standard deviation of each function.
@@ -80,29 +82,30 @@ class GaussianProcess(Propagating, kind="gaussian_process"):
         inducing_noise_var: ArrayLike | None = None,
     ) -> None:
         kind = sparse_kind(approximation)
+        columns, outputs = column_names(inputs, "inputs"), column_names(targets, "targets")
         self._core = Core(
             inputs,
             targets,
-            lengthscales,
-            signal_std,
-            noise_std,
-            prior_mean,
-            extra_noise_var,
-            inducing_inputs,
-            inducing_noise_var,
+            by_name(lengthscales, columns, "lengthscales", outputs),
+            by_name(signal_std, outputs, "signal_std"),
+            by_name(noise_std, outputs, "noise_std"),
+            by_name(prior_mean, outputs, "prior_mean"),
+            by_name(extra_noise_var, outputs, "extra_noise_var"),
+            by_name(inducing_inputs, columns, "inducing_inputs"),
+            by_name(inducing_noise_var, outputs, "inducing_noise_var"),
             _core.gp.Kind.exact if inducing_inputs is None else kind,
-        )
+        ).with_names(_core.ColumnNames(columns, outputs))
 
     def predict(self, x: ArrayLike, *, noise: bool = True) -> Prediction:
         """The posterior mean and variance at known points `x`, of shape (..., D).
 
         `noise` adds `noise_std**2` to the variance.
         """
-        return Prediction(*self._core.predict(x, noise, False))
+        return Prediction(*self._core.predict(self._points(x), noise, False))
 
     def predict_jacobians(self, x: ArrayLike, *, noise: bool = True) -> PredictionJacobians:
         """As `predict`, with the derivatives of the mean and variance by `x`."""
-        return PredictionJacobians(*self._core.predict(x, noise, True))
+        return PredictionJacobians(*self._core.predict(self._points(x), noise, True))
 
     @property
     def log_likelihood(self) -> FloatArray:

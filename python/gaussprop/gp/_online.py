@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 from gaussprop import _core
 from gaussprop._integers import integer
 from gaussprop._moments import Moments
+from gaussprop._names import Names, table_by_name
 from gaussprop._storage import Storable
 from gaussprop.gp._model import GaussianProcess, Prediction
 
@@ -22,14 +23,28 @@ class OnlineGaussianProcess(Storable, kind="online_gaussian_process"):
         capacity: The most points to hold. Memory is three capacity x capacity arrays per output.
     """
 
-    __slots__ = ("__weakref__", "_core", "_lock")
+    __slots__ = ("__weakref__", "_core", "_current", "_lock", "_names")
 
     def __init__(self, model: GaussianProcess, capacity: int) -> None:
         if not isinstance(model, GaussianProcess):
             raise TypeError(f"model must be a GaussianProcess, got {type(model).__name__}")
         capacity = integer(capacity, "capacity", 1)
-        self._core = _core.gp.OnlineGaussianProcess(model._core, capacity)
-        self._lock = threading.Lock()
+        self._start(_core.gp.OnlineGaussianProcess(model._core, capacity))
+
+    def _start(self, core: "_core.gp.OnlineGaussianProcess") -> None:
+        self._core, self._lock = core, threading.Lock()
+        self._current = GaussianProcess._wrap(core.current)
+        self._names = self._current.input_names, self._current.output_names
+
+    @property
+    def input_names(self) -> Names:
+        """Those of the model that it started from."""
+        return self._names[0]
+
+    @property
+    def output_names(self) -> Names:
+        """Those of the model that it started from."""
+        return self._names[1]
 
     def add(self, inputs: ArrayLike, targets: ArrayLike) -> None:
         """Add one point, (D,) and (E,), or rows of them. The oldest go once the model is full.
@@ -38,6 +53,9 @@ class OnlineGaussianProcess(Storable, kind="online_gaussian_process"):
             ValueError: If a point is not finite, or would make the kernel matrix singular. No row
                 is then added.
         """
+        if any(self._names):
+            inputs = table_by_name(inputs, self.input_names, "inputs")
+            targets = table_by_name(targets, self.output_names, "targets")
         with self._lock:
             self._core.add(inputs, targets)
 
@@ -54,12 +72,12 @@ class OnlineGaussianProcess(Storable, kind="online_gaussian_process"):
     def propagate(self, mean: ArrayLike, cov: ArrayLike, *, noise: bool = True) -> Moments:
         """`GaussianProcess.propagate` on the model as it stands, without a copy."""
         with self._lock:
-            return Moments(*self._core.current.propagate(mean, cov, noise))
+            return self._current.propagate(mean, cov, noise=noise)
 
     def predict(self, x: ArrayLike, *, noise: bool = True) -> Prediction:
         """`GaussianProcess.predict` on the model as it stands, without a copy."""
         with self._lock:
-            return Prediction(*self._core.current.predict(x, noise, False))
+            return self._current.predict(x, noise=noise)
 
     @property
     def capacity(self) -> int:
@@ -78,5 +96,4 @@ class OnlineGaussianProcess(Storable, kind="online_gaussian_process"):
             return self._core.to_record()
 
     def _restore(self, record: "_core.Record") -> None:
-        self._core = _core.gp.OnlineGaussianProcess.from_record(record)
-        self._lock = threading.Lock()
+        self._start(_core.gp.OnlineGaussianProcess.from_record(record))

@@ -4,7 +4,28 @@ from numpy.typing import ArrayLike
 
 from gaussprop._arrays import FloatArray
 from gaussprop._integers import indices_of, integer
+from gaussprop._names import by_name, column_names, entry_names, row_names
 from gaussprop.pieces._piece import Piece, Stored
+
+
+def _build_affine(piece: Piece, kind: str, matrix: ArrayLike, **per_output: ArrayLike) -> None:
+    outputs = row_names(matrix) if hasattr(matrix, "columns") else ()
+    for name, value in per_output.items():
+        outputs = outputs or entry_names(value, name)
+        per_output[name] = by_name(value, outputs, name)
+    piece._build(kind, (), entry_names(matrix, "matrix"), outputs, matrix=matrix, **per_output)
+
+
+def _build_saturation(piece: Piece, kind: str, limits: ArrayLike) -> None:
+    names = entry_names(limits, "limits")
+    piece._build(kind, (), names, names, limits=limits)
+
+
+def _build_cost(piece: Piece, kind: str, target: ArrayLike, weights: ArrayLike) -> None:
+    names = entry_names(target, "target") or entry_names(weights, "weights")
+    piece._build(
+        kind, (), names, (), target=target, weights=by_name(weights, names, "weights", names)
+    )
 
 
 class Linear(Piece, kind="linear"):
@@ -23,7 +44,7 @@ class Linear(Piece, kind="linear"):
     def __init__(
         self, matrix: ArrayLike, offset: ArrayLike = 0.0, noise_std: ArrayLike = 0.0
     ) -> None:
-        self._build("linear", matrix=matrix, offset=offset, noise_std=noise_std)
+        _build_affine(self, "linear", matrix, offset=offset, noise_std=noise_std)
 
 
 class LinearPolicy(Piece, kind="linear_policy"):
@@ -33,7 +54,7 @@ class LinearPolicy(Piece, kind="linear_policy"):
     offset = Stored[FloatArray]()
 
     def __init__(self, matrix: ArrayLike, offset: ArrayLike = 0.0) -> None:
-        self._build("linear_policy", matrix=matrix, offset=offset)
+        _build_affine(self, "linear_policy", matrix, offset=offset)
 
 
 class RbfPolicy(Piece, kind="rbf_policy"):
@@ -53,7 +74,9 @@ class RbfPolicy(Piece, kind="rbf_policy"):
     lengthscales = Stored[FloatArray]()
 
     def __init__(self, centres: ArrayLike, targets: ArrayLike, lengthscales: ArrayLike) -> None:
-        self._build("rbf_policy", centres=centres, targets=targets, lengthscales=lengthscales)
+        names = column_names(centres, "centres"), column_names(targets, "targets")
+        scales = by_name(lengthscales, names[0], "lengthscales", names[1])
+        self._build("rbf_policy", (), *names, centres=centres, targets=targets, lengthscales=scales)
 
 
 class Select(Piece, kind="select"):
@@ -84,7 +107,7 @@ class Saturation(Piece, kind="monotone_saturation"):
     limits = Stored[FloatArray]()
 
     def __init__(self, limits: ArrayLike) -> None:
-        self._build("monotone_saturation", limits=limits)
+        _build_saturation(self, "monotone_saturation", limits)
 
 
 class PeriodicSaturation(Piece, kind="saturation"):
@@ -97,7 +120,7 @@ class PeriodicSaturation(Piece, kind="saturation"):
     limits = Stored[FloatArray]()
 
     def __init__(self, limits: ArrayLike) -> None:
-        self._build("saturation", limits=limits)
+        _build_saturation(self, "saturation", limits)
 
 
 class QuadraticCost(Piece, kind="quadratic_cost"):
@@ -112,7 +135,7 @@ class QuadraticCost(Piece, kind="quadratic_cost"):
     weights = Stored[FloatArray]()
 
     def __init__(self, target: ArrayLike, weights: ArrayLike = 1.0) -> None:
-        self._build("quadratic_cost", target=target, weights=weights)
+        _build_cost(self, "quadratic_cost", target, weights)
 
 
 class SaturatingCost(Piece, kind="saturating_cost"):
@@ -122,4 +145,4 @@ class SaturatingCost(Piece, kind="saturating_cost"):
     weights = Stored[FloatArray]()
 
     def __init__(self, target: ArrayLike, weights: ArrayLike = 1.0) -> None:
-        self._build("saturating_cost", target=target, weights=weights)
+        _build_cost(self, "saturating_cost", target, weights)

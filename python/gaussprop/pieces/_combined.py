@@ -1,13 +1,15 @@
 """Pieces made of others."""
 
-from gaussprop.pieces._piece import Piece, PieceLike
+from gaussprop._names import padded
+from gaussprop.pieces._piece import Piece, PieceLike, cores_of
+from gaussprop.pieces._wiring import in_series, side_by_side
 
 
 class Chain(Piece, kind="chain"):
     """Each part feeds the next, which takes what it is fed for a Gaussian."""
 
     def __init__(self, *parts: PieceLike) -> None:
-        self._build("chain", parts)
+        self._build("chain", *in_series(cores_of(parts)))
 
 
 class Stack(Piece, kind="stack"):
@@ -17,18 +19,21 @@ class Stack(Piece, kind="stack"):
     """
 
     def __init__(self, *parts: PieceLike) -> None:
-        self._build("stack", parts)
+        self._build("stack", *side_by_side(cores_of(parts), added=False))
 
 
 class Sum(Piece, kind="sum"):
     """As `Stack`, with the outputs added."""
 
     def __init__(self, *parts: PieceLike) -> None:
-        self._build("sum", parts)
+        self._build("sum", *side_by_side(cores_of(parts), added=True))
 
 
 class Append(Piece, kind="append"):
     """The input, followed by the outputs of `part`."""
 
     def __init__(self, part: PieceLike) -> None:
-        self._build("append", [part])
+        (core,) = cores_of([part])
+        inputs, outputs = tuple(core.names.inputs), tuple(core.names.outputs)
+        both = padded(inputs, core.inputs) + padded(outputs, core.outputs)
+        self._build("append", [core], inputs, both)

@@ -1,16 +1,21 @@
 """Pieces that users write."""
 
+import copy
 import copyreg
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from numpy.typing import ArrayLike
 
 from gaussprop import _core
 from gaussprop._arrays import FloatArray, real_array
 from gaussprop._integers import integer
+from gaussprop._names import Names
 from gaussprop.pieces._piece import Piece
+from gaussprop.pieces._wiring import Core, named
+
+Self = TypeVar("Self", bound="CustomPiece")
 
 
 class CustomPiece(Piece):
@@ -19,6 +24,8 @@ class CustomPiece(Piece):
     A subclass passes its sizes to this constructor, and defines `moments`, and `moments_vjp` if it
     is to be differentiated. Loops call these from the caller's thread.
     """
+
+    _column_names: tuple[Names, Names] = (), ()
 
     def __init__(self, n_inputs: int, n_outputs: int) -> None:
         self._sizes = integer(n_inputs, "n_inputs", 1), integer(n_outputs, "n_outputs", 1)
@@ -46,7 +53,13 @@ class CustomPiece(Piece):
     # Made on demand: the core refers to this object, and Python could not collect the cycle.
     @property
     def _core(self) -> "_core.pieces.Piece":  # type: ignore[override]
-        return _core.pieces.Piece.of_custom(self, *self._sizes)
+        core = _core.pieces.Piece.of_custom(self, *self._sizes)
+        return named(core, *self._column_names) if any(self._column_names) else core
+
+    def _with_core(self: Self, core: Core) -> Self:
+        changed = copy.copy(self)
+        changed._column_names = tuple(core.names.inputs), tuple(core.names.outputs)
+        return changed
 
     def _forward(
         self, mean: FloatArray, cov: FloatArray, noise: bool, D: int, E: int

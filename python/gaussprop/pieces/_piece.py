@@ -9,13 +9,16 @@ from numpy.typing import ArrayLike
 from gaussprop import _core
 from gaussprop._arrays import FloatArray, real_array
 from gaussprop._core import Record
+from gaussprop._names import Names
 from gaussprop._propagating import Propagating
 from gaussprop._storage import Storable
 from gaussprop.gp import GaussianProcess, OnlineGaussianProcess, Prediction
+from gaussprop.pieces._wiring import Core, named
 
 Self = TypeVar("Self", bound="Piece")
 Value = TypeVar("Value")
 
+# `predict` holds the covariances of this many numbers at once, which is 16 MB.
 BLOCK_NUMBERS = 2**21
 
 
@@ -26,11 +29,17 @@ class Piece(Propagating):
     threads may share it.
     """
 
-    _core: "_core.pieces.Piece"
+    _core: Core
 
-    def _build(self, kind: str, parts: Sequence["PieceLike"] = (), **arrays: ArrayLike) -> None:
-        cores = [core_of(part, f"part {k}") for k, part in enumerate(parts)]
-        self._core = _core.pieces.Piece(kind, arrays, cores)
+    def _build(
+        self,
+        kind: str,
+        parts: Sequence[Core] = (),
+        input_names: Names = (),
+        output_names: Names = (),
+        **arrays: ArrayLike,
+    ) -> None:
+        self._core = named(Core(kind, arrays, parts), input_names, output_names)
 
     @property
     def n_inputs(self) -> int:
@@ -45,7 +54,7 @@ class Piece(Propagating):
     @property
     def parts(self) -> tuple[Any, ...]:
         """The pieces that it was made from."""
-        return tuple(map(_wrap, self._core.parts))
+        return tuple(map(piece_of, self._core.parts))
 
     @property
     def parameters(self) -> FloatArray:
@@ -54,13 +63,11 @@ class Piece(Propagating):
 
     def with_parameters(self: Self, parameters: ArrayLike) -> Self:
         """The same piece with other `parameters`."""
-        changed = object.__new__(type(self))
-        changed.__dict__.update(self.__dict__, _core=self._core.with_parameters(parameters))
-        return changed
+        return self._with_core(self._core.with_parameters(parameters))
 
     def predict(self, x: ArrayLike, *, noise: bool = True) -> Prediction:
         """The mean and variance at known points `x`, of shape (..., D)."""
-        x, D = real_array(x, "x"), self.n_inputs
+        x, D = real_array(self._points(x), "x"), self.n_inputs
         if x.shape[-1:] != (D,):
             raise ValueError(f"x must have shape ({D},), after any batch axes, got {x.shape}")
         if not np.isfinite(x).all():
@@ -81,7 +88,7 @@ class Piece(Propagating):
         return self._core.to_record()
 
     def _restore(self, record: Record) -> None:
-        self._core = _core.pieces.Piece.from_record(record)
+        self._core = Core.from_record(record)
 
     def __repr__(self) -> str:
         parts = ", ".join(map(repr, self.parts))
@@ -107,12 +114,12 @@ class Stored(Generic[Value]):
         raise AttributeError(f"{self.name} is read-only, as a piece is immutable")
 
 
-def core_of(piece: PieceLike, name: str) -> "_core.pieces.Piece":
+def core_of(piece: PieceLike, name: str) -> Core:
     """The core's form of the argument `name`. An online model is taken as it now stands."""
     if isinstance(piece, OnlineGaussianProcess):
         piece = piece.snapshot()
     if isinstance(piece, GaussianProcess):
-        return _core.pieces.Piece.of_process(piece._core)
+        return Core.of_process(piece._core)
     if not isinstance(piece, Piece):
         raise TypeError(
             f"{name} must be a GaussianProcess, a Linear or another piece, got "
@@ -121,7 +128,11 @@ def core_of(piece: PieceLike, name: str) -> "_core.pieces.Piece":
     return piece._core
 
 
-def _wrap(core: "_core.pieces.Piece") -> Any:
+def cores_of(parts: Sequence[PieceLike]) -> list[Core]:
+    return [core_of(part, f"part {k}") for k, part in enumerate(parts)]
+
+
+def piece_of(core: Core) -> Any:
     if core.process is not None:
         return GaussianProcess._wrap(core.process)
     if core.custom is not None:

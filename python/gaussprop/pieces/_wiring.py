@@ -1,0 +1,121 @@
+"""How the named columns of one piece meet those of another.
+
+Where two pieces name the same columns in different orders, a `Select` goes between them. Pieces
+whose sizes do not fit are left alone, for the core to refuse.
+"""
+
+from collections.abc import Sequence
+from itertools import zip_longest
+from typing import TypeAlias
+
+import numpy as np
+
+from gaussprop import _core
+from gaussprop._names import Names, distinct, order_of, padded
+
+Core: TypeAlias = _core.pieces.Piece
+# The parts of a composition, and the names of its inputs and outputs.
+Wired: TypeAlias = tuple[list[Core], Names, Names]
+
+
+def named(piece: Core, inputs: Sequence[str], outputs: Sequence[str]) -> Core:
+    return piece.with_names(_core.ColumnNames(distinct(inputs), distinct(outputs)))
+
+
+def merged(first: Sequence[str], second: Sequence[str]) -> Names:
+    """The first names, with the second in their gaps."""
+    return distinct(a or b for a, b in zip_longest(first, second, fillvalue=""))
+
+
+def taking(piece: Core, names: Names, argument: str) -> Core:
+    """`piece` with its inputs in the order of `names`."""
+    own = tuple(piece.names.inputs) if names else ()
+    order = _new_order(own, names, f"the input of {argument}")
+    if order is None:
+        return piece
+    chain = Core("chain", {}, [_selection(np.argsort(order).tolist()), piece])
+    return named(chain, [own[place] for place in order], piece.names.outputs)
+
+
+def giving(piece: Core, names: Names, argument: str) -> Core:
+    """`piece` with its outputs in the order of `names`."""
+    own = tuple(piece.names.outputs) if names else ()
+    order = _new_order(own, names, f"the output of {argument}")
+    if order is None:
+        return piece
+    chain = Core("chain", {}, [piece, _selection(order)])
+    return named(chain, piece.names.inputs, [own[place] for place in order])
+
+
+def adding_to(piece: Core, names: Names, argument: str) -> Core:
+    """`piece` with its outputs in the order of the leading `names`, to which they are added.
+
+    A change or a residual is often named otherwise than what it is added to. So outputs go by
+    position unless one of them has the name of another column.
+    """
+    own = piece.names.outputs if names else []
+    if any(name and name in names and names.index(name) != k for k, name in enumerate(own)):
+        return giving(piece, names[: len(own)], argument)
+    return piece
+
+
+def in_series(parts: Sequence[Core]) -> Wired:
+    """Each part feeds the next. Names pass both ways through a part that only hands an input on."""
+    wired: list[Core] = []
+    outputs: Names = ()
+    for k, part in enumerate(parts):
+        wired.append(part := taking(part, outputs, f"part {k}"))
+        fed = dict(enumerate(merged(outputs, part.names.inputs)))
+        outputs = merged(part.names.outputs, [fed.get(source, "") for source in _sources(part)])
+    inputs: Names = ()
+    for part in reversed(wired):
+        wanted = {
+            source: name for source, name in zip(_sources(part), inputs, strict=False) if name
+        }
+        inputs = merged(part.names.inputs, [wanted.get(d, "") for d in range(part.inputs)])
+    return wired, inputs, outputs
+
+
+def side_by_side(parts: Sequence[Core], *, added: bool) -> Wired:
+    """The parts share one input. Their outputs are `added`, or else follow each other."""
+    wired: list[Core] = []
+    inputs: Names = ()
+    outputs: Names = ()
+    for k, part in enumerate(parts):
+        part = taking(part, inputs, f"part {k}")
+        wired.append(part := adding_to(part, outputs, f"part {k}") if added else part)
+        inputs, own = merged(inputs, part.names.inputs), tuple(part.names.outputs)
+        outputs = merged(outputs, own) if added else outputs + padded(own, part.outputs)
+    return wired, inputs, outputs
+
+
+def _new_order(own: Names, names: Names, argument: str) -> list[int] | None:
+    """Where each of `names` is among a piece's `own`, or None if the piece needs no change."""
+    if not own or own == names or len(own) != len(names):
+        return None
+    order = order_of(own, names, argument)
+    return None if order == sorted(order) else order
+
+
+def _selection(order: list[int]) -> Core:
+    return Core("select", {"inputs": len(order), "indices": order}, [])
+
+
+def _sources(piece: Core) -> list[int]:
+    """For each output, the input that it hands on, perhaps within limits, or else -1."""
+    kind, everything = piece.kind, list(range(piece.inputs))
+    if kind == "select":
+        return list(map(int, np.asarray(piece.array("indices"))))
+    if kind in ("monotone_saturation", "saturation"):
+        return everything
+    if kind == "angle_features":
+        angles = np.asarray(piece.array("angles"))
+        return [d for d in everything if d not in angles] + [-1, -1] * len(angles)
+    if kind in ("append", "stack"):
+        handed_on = [source for part in piece.parts for source in _sources(part)]
+        return everything + handed_on if kind == "append" else handed_on
+    if kind == "chain":
+        for part in piece.parts:
+            everything = [-1 if source < 0 else everything[source] for source in _sources(part)]
+        return everything
+    return [-1] * piece.outputs
