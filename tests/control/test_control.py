@@ -131,6 +131,30 @@ def test_bounds_that_stand_in_for_none_change_nothing(loose, lower):
     np.testing.assert_allclose(found.controls, expected.controls, atol=1e-2)
 
 
+class WrongGradient(Square):
+    def moments_vjp(self, *arguments):
+        return tuple(-part for part in super().moments_vjp(*arguments))
+
+
+def test_a_search_that_a_wrong_gradient_stops_has_not_converged():
+    problem = Linear([[0, 1]]), WrongGradient()
+    assert not Planner(*problem, 5, -1, 1, iterations=500).step([1], [[0.01]]).converged
+    with pytest.warns(gaussprop.ConvergenceWarning, match="did not fall along its gradient"):
+        found = gaussprop.optimise_policy(*problem, [1], [[0.01]], pieces.LinearPolicy([[0]]), 5)
+    assert not found.converged
+
+
+@pytest.mark.parametrize("horizon", [10, 60, 120])
+def test_a_plan_for_an_unstable_plant_converges_only_at_the_optimum(horizon):
+    to_go = 0.0
+    for _ in range(horizon):
+        to_go = 1.3**2 * (to_go + 1) / (to_go + 2)
+    cost = pieces.QuadraticCost([0, 0])
+    plan = Planner(Linear([[0.3, 1]]), cost, horizon, -9, 9, iterations=3000).step([1], [[0]])
+    assert plan.converged or horizon > 10
+    assert plan.cost == pytest.approx(to_go, rel=1e-3) or not plan.converged
+
+
 def test_a_linear_cost_near_zero_still_reaches_its_bound():
     plan = Planner(Linear([[0, 1]]), Linear(1), 3, -5, 5).step([1e-5], [[0]])
     np.testing.assert_array_equal(plan.controls, -5)

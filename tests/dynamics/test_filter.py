@@ -4,7 +4,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gaussprop import Filter, GaussianProcess, Linear, filter_states, fit_dynamics, smooth_states
-from gaussprop.pieces import Chain
 from reference import loops as reference
 from reference.gp_problems import problem
 from reference.loops_problems import gaussian, gentle_problem, pendulum_log
@@ -99,8 +98,8 @@ def test_wrapped_angles_give_the_estimates_of_unwrapped_ones(sign):
     assert np.ptp(y[:, 0] - wrapped[:, 0]) > 6
     start = states[0], 0.01 * np.eye(2)
     found = smooth_states(*model, *start, wrapped, torques)
-    without_angles = Chain(model[0]), model[1]
-    expected = smooth_states(*without_angles, *start, y, torques)
+    expected = smooth_states(*model, *start, y, torques)
+    assert found.log_likelihood < -0.25 * (7 / 0.05) ** 2
     np.testing.assert_allclose(found.means, expected.means, atol=1e-6)
     assert found.log_likelihood == pytest.approx(expected.log_likelihood)
 

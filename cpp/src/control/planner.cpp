@@ -13,6 +13,10 @@ using namespace pieces;
 
 namespace {
 
+/// A plan has converged only if its gradient promises less than this share of its cost. The search
+/// also stalls where a gradient is wrong or the problem is ill-conditioned, with far more left.
+constexpr double kOptimalityGap = 1e-3;
+
 Costs with_penalty(const Costs& costs, const std::optional<Chance>& chance) {
   if (!chance) return costs;
   return {sum({costs.step, chance->penalty(costs.step.inputs())}), costs.terminal};
@@ -44,6 +48,7 @@ struct Planner::State {
         guess(H * U),
         controls(H * U),
         gradient(H * U),
+        best_gradient(H * U),
         search(H * U),
         plan{Array(Shape{H, U}), work.trajectory()} {
     for (Index u = 0; u < U; ++u) {
@@ -73,6 +78,7 @@ struct Planner::State {
     search.upper = (upper - origin).cwiseQuotient(unit);
     gradient.array() *= unit.array();
     search.start(cost, gradient);
+    best_gradient = gradient;
   }
 
   /// Evaluates the search's trial, and keeps it if it is the best.
@@ -86,7 +92,25 @@ struct Planner::State {
     // A trial that diverges is only a bad trial.
     if (!evaluate(mean, cov, cost, between).ok()) cost = std::numeric_limits<double>::infinity();
     gradient.array() *= unit.array();
-    if (search.update(cost, gradient)) keep(cost);
+    if (!search.update(cost, gradient)) return;
+    keep(cost);
+    best_gradient = gradient;
+  }
+
+  /// What the cost would lose, to first order, if each control moved downhill to its bound or by as
+  /// much as its largest value in the plan.
+  double optimality_gap() const noexcept {
+    const ConstRows best(plan.controls.data(), H, U);
+    double gap = 0;
+    for (Index u = 0; u < U; ++u) {
+      const double largest = best.col(u).cwiseAbs().maxCoeff();
+      for (Index i = u; i < H * U; i += U) {
+        const double room = (best_gradient[i] > 0 ? lower[i] : upper[i]) - plan.controls[i];
+        const double move = std::min(std::abs(room), largest > 0 ? largest : unit[i]);
+        gap += std::abs(best_gradient[i]) * (move / unit[i]);
+      }
+    }
+    return gap;
   }
 
   void keep(double cost) noexcept {
@@ -100,7 +124,7 @@ struct Planner::State {
   Index H, E, U, budget;
   std::optional<Chance> chance;
   CostWorkspace work;
-  Vector lower, upper, span, unit, origin, guess, controls, gradient;
+  Vector lower, upper, span, unit, origin, guess, controls, gradient, best_gradient;
   BoxSearch search;
   Plan plan;
 };
@@ -137,7 +161,7 @@ Status Planner::search(const double* mean, const double* cov, void (*between)())
   for (plan.iterations = 1; plan.iterations < s.budget && !search.converged(); ++plan.iterations) {
     s.continue_search(mean, cov, between);
   }
-  plan.converged = search.converged();
+  plan.converged = search.converged() && s.optimality_gap() <= kOptimalityGap * std::abs(plan.cost);
   plan.violation = s.chance ? s.chance->violation(plan.trajectory) : 0;
   const ConstValues best(plan.controls.data(), s.H * s.U);
   s.guess.head((s.H - 1) * s.U) = best.tail((s.H - 1) * s.U);

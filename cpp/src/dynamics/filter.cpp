@@ -2,6 +2,7 @@
 
 #include "dynamics/root_filter.hpp"
 #include "dynamics/step.hpp"
+#include "pieces/angles.hpp"
 
 namespace gaussprop {
 
@@ -15,16 +16,11 @@ constexpr double kExactTolerance = 1e-6;
 
 /// A measured angle counts as wrapped once it is this many standard deviations from its prediction,
 /// and over half a turn.
-constexpr double kWrappedDeviations = 4, kTurn = 6.283185307179586;
+constexpr double kWrappedDeviations = 4;
 
-/// One for each entry of the state that the transition takes for an angle, and otherwise zero.
-Vector angles_of(const Piece& transition) {
-  Vector angles = Vector::Zero(transition.outputs());
-  const Recipe& recipe = transition.recipe();
-  if (recipe.kind != "dynamics") return angles;
-  for (double index : recipe.arrays.at("angles").values) angles[static_cast<Index>(index)] = 1;
-  return angles;
-}
+/// A sensor reads an angle if a turn moves it by its slope times that turn, to within this share.
+/// That admits an eccentric encoder, and not a sensor of a sine.
+constexpr double kAngleNonlinearity = 0.25;
 
 /// The rows of a table of `columns`, which may be one-dimensional if that is one.
 Index count_rows(const char* name, const ArrayView& table, Index columns, const char* reason) {
@@ -77,7 +73,7 @@ struct Filter::State {
         E(step.E),
         M(observation.outputs()),
         observer(observation.node().evaluator(mode)),
-        angles(angles_of(model.transition)),
+        periods(angle_periods(model.transition).head(E)),
         kalman(E, M),
         covariance(E),
         root(E, E),
@@ -85,6 +81,7 @@ struct Filter::State {
         next(gaussian_size(E)),
         step_tape(step.tape_size()),
         tape(observer->tape_size),
+        turned(gaussian_size(E) + observer->tape_size),
         unexplained(std::max(E * E, M * M)) {
     if (observation.inputs() == E) return;
     Status::invalid(
@@ -93,14 +90,29 @@ struct Filter::State {
         .raise();
   }
 
-  /// How far entry i of the measurement is from its prediction. An angle, or a sum or difference of
-  /// angles, may have been logged whole turns away.
-  double departure(const Packed<double>& seen, Index i, double value) const noexcept {
-    const double gap = value - seen.mean[i];
-    const auto slope = seen.slope.col(i).array().abs();
-    const bool angle = (slope == 0 || slope == angles.array()).all() && (slope > 0).any();
-    const bool far = std::abs(gap) > kWrappedDeviations * std::sqrt(std::abs(seen.cov(i, i)));
-    return angle && far ? std::remainder(gap, kTurn) : gap;
+  /// Takes whole turns out of the innovation of entry i, if that measures an angle, or a sum or
+  /// difference of angles, in any unit.
+  Status unwrap(const Packed<double>& seen, Index i, double& innovation) noexcept {
+    if (innovation * innovation <= kWrappedDeviations * kWrappedDeviations * seen.cov(i, i))
+      return {};
+    Index angle = -1;
+    double turn = 0;
+    for (Index d = 0; d < E; ++d) {
+      if (seen.slope(d, i) == 0) continue;
+      if (periods[d] == 0) return {};
+      const double change = seen.slope(d, i) * periods[d];
+      if (angle < 0 || std::abs(change) < std::abs(turn)) angle = d, turn = change;
+    }
+    if (angle < 0 || 2 * std::abs(innovation) <= std::abs(turn)) return {};
+    turned.head(next.size()) = next;
+    turned[angle] += periods[angle];
+    double* moments = &turned[next.size()];
+    if (Status status = observer->forward(turned.data(), moments); !status.ok()) return status;
+    const double exact_turn = moments[i] - seen.mean[i];
+    if (std::abs(exact_turn - turn) < kAngleNonlinearity * std::abs(turn)) {
+      innovation = std::remainder(innovation, exact_turn);
+    }
+    return {};
   }
 
   /// Conditions the prediction in `next` on the measurement, and adds its log density to `total`.
@@ -118,7 +130,9 @@ struct Filter::State {
     kalman.observe(seen.slope.data(), unexplained.data());
     for (Index i = 0; i < M; ++i) {
       if (std::isnan(y[i])) continue;
-      const double conflict = kalman.measure(i, departure(seen, i, y[i]), total);
+      double innovation = y[i] - seen.mean[i];
+      if (Status status = unwrap(seen, i, innovation); !status.ok()) return status;
+      const double conflict = kalman.measure(i, innovation, total);
       const double size = std::abs(y[i]) + std::sqrt(std::abs(seen.cov(i, i))) +
                           seen.slope.col(i).cwiseAbs().dot(next.head(E).cwiseAbs());
       if (std::abs(conflict) > kExactTolerance * size) {
@@ -135,11 +149,12 @@ struct Filter::State {
   Piece observation;
   Index E, M, steps = 0;
   EvaluatorPointer observer;
-  Vector angles;
+  /// A whole turn of each entry of the state that is an angle, and otherwise zero.
+  Vector periods;
   RootFilter kalman;
   Covariance covariance;
   RowMatrix root;
-  Vector current, next, step_tape, tape, unexplained;
+  Vector current, next, step_tape, tape, turned, unexplained;
   double log_likelihood = 0;
 };
 

@@ -1,4 +1,5 @@
-// limits * erf(x), rescaled. Its moments are equations (P1) to (P3) of docs/pieces.md.
+// limits * erf(x), rescaled. Its moments are equations (P1) to (P3) of
+// docs/dynamics-mathematics.md.
 
 #include <algorithm>
 #include <cmath>
@@ -35,38 +36,44 @@ struct BivariateNormal {
   /// rho, and sqrt(1 - rho^2), which subtraction would lose for a wide input.
   double rho, complement;
 
-  /// 2 pi sine times the density at the thresholds, if the correlation were `cosine` in size.
-  double scaled_density(double sine, double cosine) const noexcept {
-    const double other = rho < 0 ? -h_second : h_second, gap = (h_first - other) / sine;
-    return std::exp(-0.5 * gap * gap - h_first * other / (1 + cosine));
+  /// The density at the thresholds, times 2 pi sqrt(1 - r^2), if the correlation r had rho's sign
+  /// and the size (1 - t^2) / (1 + t^2).
+  double scaled_density(double t) const noexcept {
+    const double other = rho < 0 ? -h_second : h_second, half_sum = 0.5 * (1 + t * t);
+    const double gap = (h_first - other) * half_sum / t;
+    return std::exp(-0.5 * gap * gap - h_first * other * half_sum);
   }
 
+  /// The t that gives rho itself.
+  double last() const noexcept { return complement / (1 + std::abs(rho)); }
+
   /// The covariance of the signs of h - z: Plackett's (1954) integral of the density over the
-  /// correlation, here over its arccosine.
+  /// correlation, here over t.
   double sign_covariance() const noexcept {
     if (rho == 0) return 0;
-    // The integrand has an essential singularity at an angle of zero. Panels that halve on the way
-    // there each stay far enough from it for full precision.
-    const double last = std::atan2(complement, std::abs(rho));
-    double sum = panel(kPi / 2, std::min(std::atan2(std::abs(rho), complement), kPi / 4));
-    for (double top = kPi / 4; top > std::max(last, kNegligibleAngle); top /= 2) {
-      sum += panel(top, std::min(top - last, top / 2));
+    // This is 1 - last(), which subtraction would lose for a narrow input.
+    const double length = (std::abs(rho) + rho * rho / (1 + complement)) / (1 + std::abs(rho));
+    // The integrand has an essential singularity at zero. Panels that halve on the way there each
+    // stay far enough from it for full precision.
+    double sum = panel(1, std::min(length, 0.5));
+    for (double top = 0.5; top > std::max(last(), kNegligible); top /= 2) {
+      sum += panel(top, std::min(top - last(), top / 2));
     }
     return std::copysign(2 / kPi * sum, rho);
   }
 
  private:
-  /// The integrand is at most one, so angles below this add only rounding.
-  static constexpr double kNegligibleAngle = 1e-17;
+  /// The integrand is at most two, so values of t below this add only rounding.
+  static constexpr double kNegligible = 1e-17;
 
   double panel(double top, double width) const noexcept {
     double sum = 0;
     for (const auto& [node, weight] : kGaussLegendre) {
-      for (double angle : {top - 0.5 * width * (1 + node), top - 0.5 * width * (1 - node)}) {
-        sum += weight * scaled_density(std::sin(angle), std::cos(angle));
+      for (double t : {top - 0.5 * width * (1 + node), top - 0.5 * width * (1 - node)}) {
+        sum += weight * scaled_density(t) / (1 + t * t);
       }
     }
-    return 0.5 * width * sum;
+    return width * sum;
   }
 };
 
@@ -105,8 +112,7 @@ class Saturation final : public Evaluator {
         const double weight = by_y.cov(i, j) * limits_[i] * limits_[j];
         const double conditional = squash((z.h_second - z.rho * h) / z.complement);
         by_threshold += 2 * weight * squash_slope(h) * (conditional - squash(z.h_second));
-        const double by_rho =
-            weight * 2 / kPi * z.scaled_density(z.complement, std::abs(z.rho)) / z.complement;
+        const double by_rho = weight * 2 / kPi * z.scaled_density(z.last()) / z.complement;
         by_log_gain += 2 * by_rho * z.rho;
         by_x.cov(i, j) = by_rho * gain * gain_[j];
       }

@@ -144,13 +144,14 @@ def _indexed_times(states: Any, controls: Any, which: str) -> Any:
             return np.r_[times, times[-1] + np.median(np.diff(times))] if len(times) > 1 else None
         return times
     shared = min(len(of_states), len(of_controls))
-    if not of_states[:shared].equals(of_controls[:shared]):
-        both = [time_array(index[:shared], "the index") for index in (of_states, of_controls)]
-        if not (np.abs(both[0] - both[1]) < 0.5 * np.ptp(both[0]) / shared).all():
-            raise ValueError(
-                f"controls{which} must have the times of states{which} in its index, as row t is "
-                "applied from state t on: join the two tables by their times, or give times"
-            )
+    interval = np.ptp(time_array(of_states, f"the index of states{which}")) / len(of_states)
+    if (of_states.dtype.kind in "mM") != (of_controls.dtype.kind in "mM") or (
+        np.abs(time_array(of_controls[:shared] - of_states[:shared], "times")) > interval / 2
+    ).any():
+        raise ValueError(
+            f"controls{which} must have the times of states{which} in its index, as row t is "
+            "applied from state t on: join the two tables by their times, or give times"
+        )
     return of_states
 
 

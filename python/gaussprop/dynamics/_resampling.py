@@ -32,9 +32,10 @@ def resample_log(
     logs = read_logs(states, controls, times, angles, several=False)
     if logs.each[0].times is None:
         raise ValueError("times must be given, unless states is a data frame with a time index")
-    steps = _even_steps(logs.each[0], chosen_step(logs, dt), whole_holes=True)
+    dt = chosen_step(logs, dt)
+    steps = _even_steps(logs.each[0], dt, whole_holes=True)
     if logs.angles.size:
-        _checked_transitions(logs, [steps])
+        _checked_transitions(logs, dt, [steps])
     return steps
 
 
@@ -48,17 +49,17 @@ def chosen_step(logs: Logs, dt: Duration | None) -> float | None:
 
 def transitions(logs: Logs, dt: float | None) -> tuple[FloatArray, FloatArray]:
     """Each state and control, and the change over the next `dt`, outside the holes in the logs."""
-    return _checked_transitions(logs, [_even_steps(log, dt) for log in logs.each])
+    return _checked_transitions(logs, dt, [_even_steps(log, dt) for log in logs.each])
 
 
 def _checked_transitions(
-    logs: Logs, steps: list[tuple[FloatArray, FloatArray]]
+    logs: Logs, dt: float | None, steps: list[tuple[FloatArray, FloatArray]]
 ) -> tuple[FloatArray, FloatArray]:
     inputs = np.vstack([np.hstack([states[:-1], controls]) for states, controls in steps])
     changes = np.vstack([np.diff(states, axis=0) for states, _ in steps])
     whole = ~np.isnan(changes).any(axis=1)
     labels = [column_label(logs.state_names, e) for e in range(changes.shape[1])]
-    require_radians(inputs[whole], changes[whole], logs.angles, labels)
+    require_radians(inputs[whole], changes[whole], logs.angles, dt, labels)
     return inputs[whole], changes[whole]
 
 

@@ -1,0 +1,57 @@
+#include "pieces/angles.hpp"
+
+#include "pieces/packed.hpp"
+
+namespace gaussprop::pieces {
+namespace {
+
+constexpr double kTurn = 6.283185307179586;
+
+/// As angle_periods, given the periods of the outputs that later pieces take for angles.
+Vector periods_of(const Piece& piece, const Vector& outputs) {
+  const std::string& kind = piece.recipe().kind;
+  const auto& arrays = piece.recipe().arrays;
+  const std::vector<Piece>& parts = piece.recipe().parts;
+  const Index D = piece.inputs(), E = piece.outputs();
+  Vector inputs = Vector::Zero(D);
+  if (kind == "dynamics" || kind == "angle_features") {
+    for (double angle : arrays.at("angles").values) inputs[static_cast<Index>(angle)] = kTurn;
+    for (Index d = 0, e = 0; d < D && kind == "angle_features"; ++d) {
+      if (inputs[d] == 0) inputs[d] = outputs[e++];
+    }
+    if (parts.size() > 1) inputs = inputs.cwiseMax(angle_periods(parts[1]));
+  } else if (kind == "select") {
+    for (Index e = 0; e < E; ++e) {
+      double& input = inputs[static_cast<Index>(arrays.at("indices")[e])];
+      input = std::max(input, outputs[e]);
+    }
+  } else if (kind == "linear") {
+    const ConstRows matrix(arrays.at("matrix").data(), E, D);
+    for (Index d = 0; d < D; ++d) {
+      const auto gain = matrix.col(d).array().abs();
+      if ((gain > 0 && outputs.array() == 0).any()) continue;
+      inputs[d] = (gain > 0).select(outputs.array() / gain, 0).maxCoeff();
+    }
+  } else if (kind == "chain") {
+    inputs = outputs;
+    for (auto part = parts.rbegin(); part != parts.rend(); ++part)
+      inputs = periods_of(*part, inputs);
+  } else {
+    // The parts of a stack, a sum or an append share its input. Other pieces have none.
+    Index first = kind == "append" ? D : 0;
+    inputs.head(first) = outputs.head(first);
+    for (const Piece& part : parts) {
+      inputs = inputs.cwiseMax(periods_of(part, outputs.segment(first, part.outputs())));
+      if (kind == "stack") first += part.outputs();
+    }
+  }
+  return inputs;
+}
+
+}  // namespace
+
+Vector angle_periods(const Piece& piece) {
+  return periods_of(piece, Vector::Zero(piece.outputs()));
+}
+
+}  // namespace gaussprop::pieces
