@@ -2,7 +2,7 @@
 
     python bench/all.py [DATA] [--originals FOLDER] [--write]
 
-It lists the results from the worst ratio up. --write puts them in docs/performance.md and draws its
+It lists the results from the worst ratio up. --write puts them in docs/benchmarks.md and draws the
 chart. DATA holds the double-pendulum logs, from DFKI RIC. Run nothing else meanwhile.
 """
 
@@ -139,7 +139,7 @@ def main() -> None:
     for row in sorted((row for row in rows if row.ratio), key=lambda row: row.ratio or 0):
         print(f"{row.threads} threads  {row}")
     if options.write:
-        page, mark = DOCS / "performance.md", "<!-- bench/all.py -->"
+        page, mark = DOCS / "benchmarks.md", "<!-- bench/all.py -->"
         before, _, after = page.read_text().split(mark)
         page.write_text(f"{before}{mark}\nMeasured on {machine()}.\n\n{table(rows)}\n{mark}{after}")
         chart(rows, DOCS / "performance.png")
