@@ -36,7 +36,7 @@ def propagate(gp: GaussianProcess, mean: Any, cov: Any, *, noise: bool = True) -
     if either input is, and otherwise float32.
     """
     mean, cov = _array(mean, "mean"), _array(cov, "cov")
-    batch = _core.hosts.batch_shape(hosted_core(gp), mean.shape, cov.shape)
+    batch = hosted_core(gp).batch_shape(mean.shape, cov.shape)
     return Moments(*_run(_message(gp), mean, cov, batch, len(gp.signal_std), bool(noise)))
 
 

@@ -25,7 +25,7 @@ def propagate(gp: GaussianProcess, mean: Any, cov: Any, *, noise: bool = True) -
     """
     model = hosted_core(gp)
     mean, cov = _tensor(mean, "mean"), _tensor(cov, "cov")
-    batch = _core.hosts.batch_shape(model, mean.shape, cov.shape)
+    batch = model.batch_shape(mean.shape, cov.shape)
     if batch:
         mean, cov = mean.expand(*batch, -1), cov.expand(*batch, -1, -1)
     return Moments(*_Propagate.apply(model, bool(noise), mean, cov))
@@ -49,8 +49,9 @@ def _like(values: Any, device: torch.device, dtype: torch.dtype) -> torch.Tensor
     return tensor if dtype == torch.float64 and device == _CPU else tensor.to(device, dtype)
 
 
-def _gaussian(mean: torch.Tensor, cov: torch.Tensor) -> tuple[Any, Any]:
-    return _values(mean), _core.hosts.symmetric_part(_values(cov), cov.dtype != torch.float64)
+def _tolerance(cov: torch.Tensor) -> "_core.CovarianceTolerance":
+    precision = getattr(_core.Precision, str(cov.dtype).removeprefix("torch."))
+    return _core.CovarianceTolerance(precision, True, 0.0)
 
 
 class _Batched(torch.autograd.Function):  # type: ignore[misc]
@@ -75,7 +76,7 @@ class _Propagate(_Batched):
     def forward(*arguments: Any) -> tuple[torch.Tensor, ...]:
         model, noise, mean, cov = arguments
         device, dtype = mean.device, torch.promote_types(mean.dtype, cov.dtype)
-        moments = model.propagate(*_gaussian(mean, cov), noise)
+        moments = model.propagate(_values(mean), _values(cov), noise, _tolerance(cov))
         return tuple(_like(moment, device, dtype) for moment in moments)
 
     @staticmethod
@@ -94,7 +95,9 @@ class _PullBack(_Batched):
     @staticmethod
     def forward(*arguments: Any) -> tuple[torch.Tensor, ...]:
         model, noise, mean, cov, *cotangents = arguments
-        _, by_mean, by_cov = model.vjp(*_gaussian(mean, cov), *map(_values, cotangents), noise)
+        _, by_mean, by_cov = model.vjp(
+            *map(_values, (mean, cov, *cotangents)), noise, _tolerance(cov)
+        )
         return _like(by_mean, mean.device, mean.dtype), _like(by_cov, cov.device, cov.dtype)
 
     @staticmethod

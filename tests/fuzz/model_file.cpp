@@ -6,8 +6,8 @@
 #include <stdexcept>
 
 #include "gaussprop/gp_record.hpp"
-#include "gaussprop/piece_moments.hpp"
 #include "gaussprop/piece_record.hpp"
+#include "gaussprop/propagate.hpp"
 #include "gaussprop/rollout.hpp"
 #include "gaussprop/switching_record.hpp"
 
@@ -36,7 +36,12 @@ void use(const Piece& piece) {
   };
   const Array one(Shape{}, 1.0);
   const auto input = gaussian(D), state = gaussian(E);
-  allow_refusal([&] { vjp(piece, input.first, input.second, true, one, one, one); });
+  Array M({E}), S({E, E}), V({D, E}), wrt_mean({D}), wrt_cov({D, D});
+  allow_refusal([&] {
+    Batch(piece, input.first, input.second)
+        .vjp({}, {one, one, one}, {M.data(), S.data(), V.data()},
+             {wrt_mean.data(), wrt_cov.data()});
+  });
   if (D < E) return;
   const Array controls({2, D - E});
   allow_refusal(

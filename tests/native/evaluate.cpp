@@ -1,8 +1,8 @@
 // evaluate MODEL QUERY RESULT: runs a saved model where there is no Python. The other two files are
 // records of arrays too.
 
-#include "gaussprop/piece_moments.hpp"
 #include "gaussprop/piece_record.hpp"
+#include "gaussprop/propagate.hpp"
 #include "gaussprop/switching_record.hpp"
 
 using namespace gaussprop;
@@ -21,13 +21,15 @@ int main(int count, char** paths) {
                      {"activity_mean", posterior.activity_mean}};
   } else {
     const Array one(Shape{}, 1.0);
-    const PieceMoments moments =
-        vjp(restore_piece(model), query.get("mean"), query.get("cov"), false, one, one, one);
-    result.arrays = {{"mean", moments.mean},
-                     {"cov", moments.cov},
-                     {"cross_cov", moments.cross_cov},
-                     {"wrt_mean", moments.wrt_mean},
-                     {"wrt_cov", moments.wrt_cov}};
+    const Piece piece = restore_piece(model);
+    const Batch batch(piece, query.get("mean"), query.get("cov"));
+    const Index D = piece.inputs(), E = piece.outputs();
+    const auto room = [&](const char* name, const Shape& item) {
+      return (result.arrays[name] = Array(batch.shape() + item)).data();
+    };
+    batch.vjp({false}, {one, one, one},
+              {room("mean", {E}), room("cov", {E, E}), room("cross_cov", {D, E})},
+              {room("wrt_mean", {D}), room("wrt_cov", {D, D})});
   }
   save(result, paths[3]);
 }

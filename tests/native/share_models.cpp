@@ -8,9 +8,8 @@
 #include <thread>
 
 #include "gaussprop/compat_gp.hpp"
-#include "gaussprop/gp_moments.hpp"
 #include "gaussprop/gp_predict.hpp"
-#include "gaussprop/piece_moments.hpp"
+#include "gaussprop/propagate.hpp"
 #include "gaussprop/rollout.hpp"
 #include "gaussprop/switching_stream.hpp"
 
@@ -64,7 +63,8 @@ int main() {
   const GaussianProcess exact({inputs, targets, one, one, one, {}, {}});
   const GaussianProcess sparse({inputs, targets, one, one, one, {}, {}, inducing},
                                GpKind::variational);
-  const Piece piece = pieces::chain({exact, pieces::saturation(Array({E}, 1.0))});
+  const Piece models[] = {exact, sparse,
+                          pieces::chain({exact, pieces::saturation(Array({E}, 1.0))})};
   const Array start({E}), start_cov = diagonal({E, E}, 0.01), controls = waves({2, 3, 1}, 0.5);
   // The width of the input chooses among the ways to sum over pairs.
   const auto cov = [](int round) { return diagonal({D, D}, std::pow(0.1, round)); };
@@ -86,14 +86,14 @@ int main() {
   mean_field.method = InferenceMethod::mean_field;
 
   const std::pair<const char*, std::function<Array(int)>> jobs[] = {
-      {"spare workspaces",
+      {"batches",
        [&](int round) {
          Array M({4, E}), S({4, E, E}), V({4, D, E}), wrt_mean({4, D}), wrt_cov({4, D, D});
          const Array s = cov(round);
-         const GpBatch batch(round < 4 ? exact : sparse, round % 3 ? mean : means, s);
+         const Batch batch(models[round / 2], round % 3 ? mean : means, s);
          const MomentsView out{M.data(), S.data(), V.data()};
          if (round % 2) {
-           batch.vjp({}, one, one, one, out, {wrt_mean.data(), wrt_cov.data()});
+           batch.vjp({}, {one, one, one}, out, {wrt_mean.data(), wrt_cov.data()});
          } else {
            batch.propagate({}, out);
          }
@@ -112,8 +112,11 @@ int main() {
          const compat::GpModel model{inputs, targets, hyp, {}, {}};
          return compat::pilco(compat::Routine::gp0, round > 3, model, mean, cov(round))[1];
        }},
-      {"pieces",
-       [&](int round) { return vjp(piece, means, cov(round), true, one, one, one).wrt_cov; }},
+      {"gradients of rollouts",
+       [&](int round) {
+         const auto error = round % 2 ? ModelError::persistent : ModelError::independent;
+         return rollout_vjp({exact}, {start, start_cov, controls}, error, {one, one}).wrt_controls;
+       }},
       {"rollouts",
        [&](int round) {
          const RolloutArguments arguments{start, start_cov, controls};

@@ -50,9 +50,8 @@ class CostWorkspace {
   std::unique_ptr<State> state_;
 };
 
-/// Each has the batch's axes in front.
-struct ExpectedCost {
-  Array cost, wrt_controls, wrt_parameters, wrt_mean, wrt_cov;
+struct ExpectedCost : RolloutGradient {
+  Array cost;  ///< It has the batch's axes.
 };
 
 /// A batch, over threads. Bad input throws std::invalid_argument.

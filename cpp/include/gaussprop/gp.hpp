@@ -78,6 +78,7 @@ class GaussianProcess {
 
   /// For the library's own use.
   const gp::Model& model() const noexcept { return *model_; }
+  const std::shared_ptr<const gp::Model>& shared_model() const noexcept { return model_; }
 
  private:
   std::shared_ptr<const gp::Model> model_;

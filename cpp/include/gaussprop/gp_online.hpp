@@ -43,7 +43,7 @@ class OnlineGaussianProcess {
   void add(const ArrayView& inputs, const ArrayView& targets);
 
   /// The model as it stands, without a copy. Unlike any other GaussianProcess, it and its copies
-  /// follow later updates, so nothing may use them during one. A GpWorkspace made from it has room
+  /// follow later updates, so nothing may use them during one. A Workspace made from it has room
   /// for the capacity, and stays valid.
   const GaussianProcess& current() const noexcept { return current_; }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include "gaussprop/tolerance.hpp"
+
 namespace gaussprop {
 
 /// The moments of f(x) for a Gaussian x with D entries and an f with E, as row-major arrays that
@@ -28,6 +30,7 @@ struct MomentOptions {
   /// Whether a Gaussian process may take the shortcuts of docs/gp-mathematics.md.
   /// Turning this off gives the plain loop over all pairs of points, to check or time against.
   bool shortcuts = true;
+  CovarianceTolerance tolerance = {};
 };
 
 /// The derivatives of one number by the input's mean (D,) and covariance (D, D). The latter is

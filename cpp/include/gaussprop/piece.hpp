@@ -35,6 +35,8 @@ class Piece {
   Index inputs() const noexcept;
   Index outputs() const noexcept;
   const Recipe& recipe() const noexcept;
+  /// Whether it is, or is made with, a CustomPiece.
+  bool holds_custom() const noexcept;
 
   /// (P,): the parameters of the policies within, in order. Other pieces have none.
   const Array& parameters() const noexcept;
@@ -48,6 +50,7 @@ class Piece {
 
   /// For the library's own use.
   const pieces::Node& node() const noexcept { return *node_; }
+  const std::shared_ptr<const pieces::Node>& shared_node() const noexcept { return node_; }
 
  private:
   std::shared_ptr<const pieces::Node> node_;

@@ -55,11 +55,21 @@ class Rollout {
 
 /// Starts and control sequences whose leading axes broadcast against each other.
 struct RolloutArguments {
-  ArrayView mean;                   ///< (..., E).
-  ArrayView cov;                    ///< (..., E, E).
-  ArrayView controls = {};          ///< (..., H, U), or (H,) for one control.
-  std::optional<Index> steps = {};  ///< H, which is needed where there are no controls.
+  ArrayView mean;                      ///< (..., E).
+  ArrayView cov;                       ///< (..., E, E).
+  ArrayView controls = {};             ///< (..., H, U), or (H,) for one control.
+  std::optional<Index> steps = {};     ///< H, which is needed where there are no controls.
+  CovarianceTolerance tolerance = {};  ///< For `cov`.
 };
+
+struct RolloutShape {
+  Shape batch;     ///< The leading axes.
+  Index steps;     ///< H.
+  Index controls;  ///< U, or zero under a policy.
+};
+
+/// Checks the shapes of the arguments, and reads no values. Throws std::invalid_argument.
+RolloutShape rollout_shape(const System& system, const RolloutArguments& arguments);
 
 struct Trajectory {
   Array means, covs;
@@ -67,6 +77,26 @@ struct Trajectory {
 
 /// A batch of rollouts, over threads. Bad input throws std::invalid_argument.
 Trajectory rollout(const System& system, const RolloutArguments& arguments, ModelError model_error);
+
+/// Each broadcasts to the shape of its part of a Trajectory, and is zero if it is not given.
+struct TrajectoryCotangents {
+  ArrayView means, covs;
+  /// If false, an infinity or NaN is not refused, and makes the gradient of its own item NaN.
+  bool require_finite = true;
+};
+
+/// The gradient of one number for each rollout, with the batch's axes in front.
+struct RolloutGradient {
+  Array wrt_controls;    ///< (..., H, U).
+  Array wrt_parameters;  ///< (..., P), by the policy's parameters.
+  Array wrt_mean;        ///< (..., E).
+  Array wrt_cov;         ///< (..., E, E), symmetric.
+};
+
+/// The gradient of the sum of a rollout's means and covariances times their cotangents. It takes
+/// one rollout and one reverse pass. With persistent errors, it refuses more than 256 steps.
+RolloutGradient rollout_vjp(const System& system, const RolloutArguments& arguments,
+                            ModelError model_error, const TrajectoryCotangents& cotangents);
 
 /// (..., particles, H + 1, E): sampled trajectories, each under one draw of every Gaussian process.
 /// They depend on the seed, and not on the number of threads.

@@ -1,50 +1,10 @@
-#include <optional>
-#include <vector>
-
 #include "boundary.hpp"
-#include "gaussprop/gp_moments.hpp"
-#include "gaussprop/piece_moments.hpp"
+#include "gaussprop/propagate.hpp"
 
 using namespace gaussprop;
 
-/// A Gaussian process has its Jacobians in one pass. Other pieces take a reverse pass per entry.
 struct gaussprop_workspace {
-  gaussprop_workspace(const Piece& model, MomentOptions chosen)
-      : D(model.inputs()), E(model.outputs()), options(chosen) {
-    if (model.recipe().process) {
-      process.emplace(*model.recipe().process);
-    } else {
-      piece.emplace(model, options, true);
-      seed.resize(E + E * E + D * E);
-    }
-  }
-
-  Status propagate(const double* mean, const double* cov, MomentsView out) noexcept {
-    return process ? process->propagate(mean, cov, options, out) : piece->propagate(mean, cov, out);
-  }
-
-  Status jacobians(const double* mean, const double* cov, MomentsView out,
-                   JacobiansView by) noexcept {
-    if (process) return process->jacobians(mean, cov, options, out, by);
-    if (Status status = propagate(mean, cov, out); !status.ok()) return status;
-    double* entry = seed.data();
-    const Cotangents unit{entry, entry + E, entry + E + E * E};
-    for (const auto& [of, size] : {std::pair{by.mean, E}, {by.cov, E * E}, {by.cross, D * E}}) {
-      for (Index k = 0; k < size; ++k) {
-        *entry = 1;
-        const Status status = piece->vjp(unit, {of.mean + k * D, of.cov + k * D * D});
-        *entry++ = 0;
-        if (!status.ok()) return status;
-      }
-    }
-    return {};
-  }
-
-  Index D, E;
-  MomentOptions options;
-  std::optional<GpWorkspace> process;
-  std::optional<PieceWorkspace> piece;
-  std::vector<double> seed;
+  Workspace work;
 };
 
 namespace {
@@ -73,8 +33,8 @@ gaussprop_status gaussprop_workspace_create(const gaussprop_model* model, unsign
   return c::create(workspace, {{"model", model}}, error, [&] {
     const bool process = model->piece.recipe().process.has_value();
     c::require_flags(flags, GAUSSPROP_NO_NOISE | (process ? GAUSSPROP_NO_SHORTCUTS : 0));
-    return gaussprop_workspace(model->piece, {!(flags & GAUSSPROP_NO_NOISE), Cross::covariance,
-                                              !(flags & GAUSSPROP_NO_SHORTCUTS)});
+    return Workspace(model->piece, {!(flags & GAUSSPROP_NO_NOISE), Cross::covariance,
+                                    !(flags & GAUSSPROP_NO_SHORTCUTS)});
   });
 }
 
@@ -82,7 +42,7 @@ gaussprop_status gaussprop_propagate(gaussprop_workspace* workspace, const doubl
                                      const double* cov, const gaussprop_moments* moments,
                                      gaussprop_error* error) {
   return with_moments(workspace, mean, cov, moments, error,
-                      [&](MomentsView out) { return workspace->propagate(mean, cov, out); });
+                      [&](MomentsView out) { return workspace->work.propagate(mean, cov, out); });
 }
 
 gaussprop_status gaussprop_propagate_with_jacobians(gaussprop_workspace* workspace,
@@ -100,10 +60,10 @@ gaussprop_status gaussprop_propagate_with_jacobians(gaussprop_workspace* workspa
                                          {"jacobians->cross_cov_wrt_mean", by.cross_cov_wrt_mean},
                                          {"jacobians->cross_cov_wrt_cov", by.cross_cov_wrt_cov}});
     if (!given.ok()) return given;
-    return workspace->jacobians(mean, cov, out,
-                                {{by.mean_wrt_mean, by.mean_wrt_cov},
-                                 {by.cov_wrt_mean, by.cov_wrt_cov},
-                                 {by.cross_cov_wrt_mean, by.cross_cov_wrt_cov}});
+    return workspace->work.jacobians(mean, cov, out,
+                                     {{by.mean_wrt_mean, by.mean_wrt_cov},
+                                      {by.cov_wrt_mean, by.cov_wrt_cov},
+                                      {by.cross_cov_wrt_mean, by.cross_cov_wrt_cov}});
   });
 }
 

@@ -57,6 +57,17 @@ py::array to_numpy(Array&& array) {
   return Doubles({held.shape.begin(), held.shape.end()}, held.data(), owner);
 }
 
+ArrayView shape_only(const Lengths& lengths) {
+  static const double unread = 0;
+  return {&unread, {lengths.data(), lengths.data() + lengths.size()}};
+}
+
+py::tuple to_tuple(const Shape& shape) {
+  py::tuple lengths(shape.rank());
+  for (int axis = 0; axis < shape.rank(); ++axis) lengths[axis] = shape[axis];
+  return lengths;
+}
+
 py::object read_only(const ArrayView& view, py::handle owner) {
   if (!view.given()) return py::none();
   Doubles array({view.shape.begin(), view.shape.end()}, view.data, owner);

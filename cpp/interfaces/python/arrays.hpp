@@ -35,6 +35,22 @@ struct Result {
 /// Hands the values to NumPy without a copy.
 py::array to_numpy(Array&& array);
 
+/// The shape of an array that a host is tracing, and so has no values yet.
+using Lengths = std::vector<Index>;
+
+/// A view for the calls that check shapes and read no values.
+ArrayView shape_only(const Lengths& lengths);
+
+py::tuple to_tuple(const Shape& shape);
+
+/// Gives a class with py::dynamic_attr a property that each object computes once.
+template <class Getter>
+void cache_property(py::handle type, const char* name, Getter getter) {
+  type.attr(name) =
+      py::module_::import("functools").attr("cached_property")(py::cpp_function(getter));
+  type.attr(name).attr("__set_name__")(type, name);
+}
+
 /// A read-only NumPy view that keeps `owner` alive, or None if `view` is not given.
 py::object read_only(const ArrayView& view, py::handle owner);
 

@@ -1,10 +1,9 @@
 #include "gaussprop/gp.hpp"
 
-#include "gaussprop/gp_moments.hpp"
+#include "arrays.hpp"
 #include "gaussprop/gp_predict.hpp"
 #include "gaussprop/gp_record.hpp"
 #include "gaussprop/memory.hpp"
-#include "moments.hpp"
 
 namespace gaussprop::python {
 namespace {
@@ -22,46 +21,6 @@ GaussianProcess build(py::handle inputs, py::handle targets, py::handle lengthsc
   const GilReleased unlocked;
   return GaussianProcess({x, y, scales, signal, noise, offset, extra, inducing, inducing_noise},
                          kind);
-}
-
-py::tuple propagate(const GaussianProcess& model, py::handle mean, py::handle cov, bool noise) {
-  const Argument m(mean, "mean"), s(cov, "cov");
-  const GpBatch batch(model, m, s);
-  const Index D = model.inputs(), E = model.outputs();
-  require_batch_memory(batch.shape(), {{1 + E + D, E}});
-  const MomentResults moments(batch.shape(), D, E);
-  without_gil([&] { batch.propagate({noise}, moments.view()); });
-  return moments.tuple();
-}
-
-py::tuple jacobians(const GaussianProcess& model, py::handle mean, py::handle cov, bool noise) {
-  const Argument m(mean, "mean"), s(cov, "cov");
-  const GpBatch batch(model, m, s);
-  const Index D = model.inputs(), E = model.outputs();
-  require_batch_memory(batch.shape(), {{1 + E + D, E}, {1 + E + D, E, 1 + D, D}});
-  const MomentResults moments(batch.shape(), D, E);
-  const GradientResults of_mean(batch.shape() + Shape{E}, D),
-      of_cov(batch.shape() + Shape{E, E}, D), of_cross(batch.shape() + Shape{D, E}, D);
-  without_gil([&] {
-    batch.jacobians({noise}, moments.view(), {of_mean.view(), of_cov.view(), of_cross.view()});
-  });
-  return py::make_tuple(moments.tuple(), of_mean.mean.array, of_mean.cov.array, of_cov.mean.array,
-                        of_cov.cov.array, of_cross.mean.array, of_cross.cov.array);
-}
-
-py::tuple vjp(const GaussianProcess& model, py::handle mean, py::handle cov,
-              py::handle mean_cotangent, py::handle cov_cotangent, py::handle cross_cotangent,
-              bool noise) {
-  const Argument m(mean, "mean"), s(cov, "cov"), by_mean(mean_cotangent, "mean_cotangent"),
-      by_cov(cov_cotangent, "cov_cotangent"), by_cross(cross_cotangent, "cross_cov_cotangent");
-  const GpBatch batch(model, m, s);
-  const Index D = model.inputs(), E = model.outputs();
-  require_batch_memory(batch.shape(), {{1 + E + D, E}, {1 + D, D}});
-  const MomentResults moments(batch.shape(), D, E);
-  const GradientResults gradient(batch.shape(), D);
-  without_gil(
-      [&] { batch.vjp({noise}, by_mean, by_cov, by_cross, moments.view(), gradient.view()); });
-  return py::make_tuple(moments.tuple(), gradient.mean.array, gradient.cov.array);
 }
 
 py::tuple predict_at(const GaussianProcess& model, py::handle points, bool noise, bool slopes) {
@@ -88,11 +47,8 @@ void bind_gp(py::module_ module) {
       .value("mean_only", GpKind::mean_only)
       .value("variational", GpKind::variational)
       .value("fitc", GpKind::fitc);
-  py::class_<GaussianProcess> model(module, "GaussianProcess");
+  py::class_<GaussianProcess> model(module, "GaussianProcess", py::dynamic_attr());
   model.def(py::init(&build))
-      .def("propagate", &propagate)
-      .def("jacobians", &jacobians)
-      .def("vjp", &vjp)
       .def("predict", &predict_at)
       .def("to_record", py::overload_cast<const GaussianProcess&>(&to_record), Unlocked())
       .def_static("from_record", &restore_gaussian_process, Unlocked())

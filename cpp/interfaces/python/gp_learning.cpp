@@ -53,7 +53,9 @@ void bind_gp_learning(py::module_ module) {
       .def("evaluate", &evaluate);
 
   using Online = OnlineGaussianProcess;
-  py::class_<Online>(module, "OnlineGaussianProcess")
+  py::class_<Online> online(module, "OnlineGaussianProcess", py::dynamic_attr());
+  cache_property(online, "current", [](const Online& model) { return model.current(); });
+  online
       .def(py::init([](const GaussianProcess& model, Index capacity) {
         return without_gil([&] { return Online(model, capacity); });
       }))
@@ -63,7 +65,6 @@ void bind_gp_learning(py::module_ module) {
       .def("snapshot", &Online::snapshot, Unlocked())
       .def("to_record", py::overload_cast<const Online&>(&to_record), Unlocked())
       .def_static("from_record", &restore_online_gaussian_process, Unlocked())
-      .def_property_readonly("current", &Online::current)
       .def_property_readonly("size", &Online::size)
       .def_property_readonly("capacity", &Online::capacity);
 }

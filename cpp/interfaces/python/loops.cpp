@@ -10,11 +10,12 @@ namespace {
 
 /// Holds the arrays behind RolloutArguments.
 struct Start {
-  Start(py::handle m, py::handle s, py::handle u, std::optional<Index> count)
+  Start(py::handle m, py::handle s, py::handle u, std::optional<Index> count,
+        CovarianceTolerance tolerance)
       : mean(m, "mean"),
         cov(s, "cov"),
         controls(Argument::optional(u, "controls")),
-        arguments{mean, cov, controls, count} {}
+        arguments{mean, cov, controls, count, tolerance} {}
 
   Argument mean, cov, controls;
   RolloutArguments arguments;
@@ -23,13 +24,35 @@ struct Start {
 py::array take(Array& array) { return to_numpy(std::move(array)); }
 py::array copy(const ArrayView& view) { return to_numpy(Array(view)); }
 
+ModelError model_error(bool persistent) {
+  return persistent ? ModelError::persistent : ModelError::independent;
+}
+
 py::tuple roll_out(const System& system, const Start& start, bool persistent) {
   Trajectory out;
-  run_pieces([&] {
-    out = rollout(system, start.arguments,
-                  persistent ? ModelError::persistent : ModelError::independent);
-  });
+  run_pieces([&] { out = rollout(system, start.arguments, model_error(persistent)); });
   return py::make_tuple(take(out.means), take(out.covs));
+}
+
+py::tuple shape_of_rollout(const System& system, const Lengths& mean, const Lengths& cov,
+                           const std::optional<Lengths>& controls, std::optional<Index> steps) {
+  const RolloutShape shape = rollout_shape(
+      system,
+      {shape_only(mean), shape_only(cov), controls ? shape_only(*controls) : ArrayView{}, steps});
+  return py::make_tuple(to_tuple(shape.batch), shape.steps, shape.controls);
+}
+
+py::tuple vjp_of_rollout(const System& system, const Start& start, bool persistent,
+                         py::handle means_cotangent, py::handle covs_cotangent,
+                         bool require_finite) {
+  const Argument means(means_cotangent, "means_cotangent"), covs(covs_cotangent, "covs_cotangent");
+  RolloutGradient out;
+  run_pieces([&] {
+    out = rollout_vjp(system, start.arguments, model_error(persistent),
+                      {means, covs, require_finite});
+  });
+  return py::make_tuple(take(out.wrt_controls), take(out.wrt_parameters), take(out.wrt_mean),
+                        take(out.wrt_cov));
 }
 
 py::array sample(const System& system, const Start& start, Index particles, std::uint64_t seed) {
@@ -91,12 +114,17 @@ py::tuple step_planner(Planner& planner, py::handle mean, py::handle cov) {
 }  // namespace
 
 void bind_loops(py::module_ module) {
+  using namespace pybind11::literals;
   py::class_<System>(module, "System").def(py::init<Piece, std::optional<Piece>, bool, bool>());
   py::class_<Costs>(module, "Costs").def(py::init<Piece, std::optional<Piece>>());
   py::class_<StateSpace>(module, "StateSpace").def(py::init<Piece, Piece, bool>());
   py::class_<Start>(module, "Start")
-      .def(py::init<py::handle, py::handle, py::handle, std::optional<Index>>());
+      .def(
+          py::init<py::handle, py::handle, py::handle, std::optional<Index>, CovarianceTolerance>(),
+          "mean"_a, "cov"_a, "controls"_a, "steps"_a, "tolerance"_a = CovarianceTolerance{});
   module.def("rollout", &roll_out)
+      .def("rollout_shape", &shape_of_rollout)
+      .def("rollout_vjp", &vjp_of_rollout)
       .def("sample_rollouts", &sample)
       .def("expected_cost", &cost_of)
       .def("estimate_states", &estimate);

@@ -15,7 +15,7 @@ void bind_interrupts(py::module_ module);
 void bind_loops(py::module_ module);
 void bind_pieces(py::module_ module);
 void bind_record(py::module_ module);
-void bind_gp_algorithms(py::module_ module);
+void bind_propagation(py::module_ module);
 void bind_switching(py::module_ module);
 }  // namespace gaussprop::python
 
@@ -36,9 +36,9 @@ PYBIND11_MODULE(_core, module) {
   gaussprop::python::bind_gp(module.def_submodule("gp"));
   gaussprop::python::bind_gp_learning(module.attr("gp"));
   gaussprop::python::bind_pieces(module.def_submodule("pieces"));
+  gaussprop::python::bind_propagation(module);
   gaussprop::python::bind_loops(module.def_submodule("loops"));
   gaussprop::python::bind_hosts(module.def_submodule("hosts"));
   gaussprop::python::bind_compat_gp(module.def_submodule("compat_gp"));
-  gaussprop::python::bind_gp_algorithms(module.def_submodule("gp_algorithms"));
   gaussprop::python::bind_switching(module.def_submodule("switching"));
 }

@@ -1,7 +1,6 @@
 #include <pybind11/stl.h>
 
 #include "custom_piece.hpp"
-#include "gaussprop/piece_moments.hpp"
 #include "gaussprop/piece_record.hpp"
 
 namespace gaussprop::python {
@@ -16,41 +15,6 @@ Piece build(std::string kind, const std::map<std::string, py::object>& arrays,
   return without_gil([&] { return Piece(recipe); });
 }
 
-py::tuple moments_of(PieceMoments& out) {
-  return py::make_tuple(to_numpy(std::move(out.mean)), to_numpy(std::move(out.cov)),
-                        to_numpy(std::move(out.cross_cov)));
-}
-
-py::tuple propagate_piece(const Piece& piece, py::handle mean, py::handle cov, bool noise) {
-  const Argument m(mean, "mean"), s(cov, "cov");
-  PieceMoments out;
-  run_pieces([&] { out = propagate(piece, m, s, noise); });
-  return moments_of(out);
-}
-
-py::tuple vjp_piece(const Piece& piece, py::handle mean, py::handle cov, py::handle mean_cotangent,
-                    py::handle cov_cotangent, py::handle cross_cotangent, bool noise) {
-  const Argument m(mean, "mean"), s(cov, "cov"), by_mean(mean_cotangent, "mean_cotangent"),
-      by_cov(cov_cotangent, "cov_cotangent"), by_cross(cross_cotangent, "cross_cov_cotangent");
-  PieceMoments out;
-  run_pieces([&] { out = vjp(piece, m, s, noise, by_mean, by_cov, by_cross); });
-  return py::make_tuple(moments_of(out), to_numpy(std::move(out.wrt_mean)),
-                        to_numpy(std::move(out.wrt_cov)));
-}
-
-py::tuple jacobians_of_piece(const Piece& piece, py::handle mean, py::handle cov, bool noise) {
-  const Argument m(mean, "mean"), s(cov, "cov");
-  PieceJacobians out;
-  run_pieces([&] { out = jacobians(piece, m, s, noise); });
-  py::list results;
-  results.append(moments_of(out.moments));
-  for (PieceJacobian* of : {&out.mean, &out.cov, &out.cross_cov}) {
-    results.append(to_numpy(std::move(of->wrt_mean)));
-    results.append(to_numpy(std::move(of->wrt_cov)));
-  }
-  return py::tuple(results);
-}
-
 }  // namespace
 
 void bind_pieces(py::module_ module) {
@@ -63,9 +27,6 @@ void bind_pieces(py::module_ module) {
                   })
       .def_static("from_record", &restore_piece, Unlocked())
       .def("to_record", py::overload_cast<const Piece&>(&to_record), Unlocked())
-      .def("propagate", &propagate_piece)
-      .def("vjp", &vjp_piece)
-      .def("jacobians", &jacobians_of_piece)
       .def("with_parameters",
            [](const Piece& piece, py::handle parameters) {
              const Argument values(parameters, "parameters");
@@ -80,6 +41,7 @@ void bind_pieces(py::module_ module) {
       .def_property_readonly("names", &Piece::names)
       .def_property_readonly("inputs", &Piece::inputs)
       .def_property_readonly("outputs", &Piece::outputs)
+      .def_property_readonly("holds_custom", &Piece::holds_custom)
       .def_property_readonly("kind", [](const Piece& piece) { return piece.recipe().kind; })
       .def_property_readonly("parts", [](const Piece& piece) { return piece.recipe().parts; })
       .def_property_readonly("process", [](const Piece& piece) { return piece.recipe().process; })

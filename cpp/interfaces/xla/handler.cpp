@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <stdexcept>
 
-#include "gaussprop/gp_autodiff.hpp"
+#include "gaussprop/propagate.hpp"
 #include "models.hpp"
 
 namespace gaussprop::xla {
@@ -47,8 +47,8 @@ void execute(const Buffers& arguments, const Buffers& results, MomentOptions opt
   Doubles mean(*arguments.items[1]), given(*arguments.items[2]);
   mean.load();
   given.load();
-  const Array cov = symmetric_part(given, given.narrow());
-  const GpBatch batch(*model, mean, cov);
+  options.tolerance = {given.narrow() ? Precision::float32 : Precision::float64, true};
+  const Batch batch(*model, mean, given);
 
   const Index D = model->inputs(), E = model->outputs();
   const Index sizes[] = {E, E * E, D * E};

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "base/checks.hpp"
+#include "base/workspace_cache.hpp"
 #include "compat/gp_arguments.hpp"
 #include "compat/shapes.hpp"
 #include "gp/propagation.hpp"
@@ -17,7 +18,9 @@ class Call {
        MomentOptions options, bool derivatives)
       : model_(process.model()),
         options_(options),
-        work_(model_.spare.borrow(model_, max_threads(), derivatives)) {
+        work_(process.shared_model(), {max_threads(), derivatives}, true, [&] {
+          return std::make_unique<gp::Propagation>(model_, max_threads(), derivatives);
+        }) {
     const Index D = model_.D, E = model_.E;
     const std::string reason = "for a model of " + counted(D, "input");
     m_ = restore_axes("m", m, {D}, reason).data;
@@ -99,7 +102,7 @@ class Call {
 
   const gp::Model& model_;
   MomentOptions options_;
-  gp::SpareWorkspaces::Lease work_;
+  CachedWorkspace<gp::Propagation, std::pair<int, bool>> work_;
   const double *m_, *s_;
   std::vector<Array> outputs_;
 };

@@ -1,6 +1,6 @@
 #include "control/expected_cost.hpp"
 
-#include "dynamics/step.hpp"
+#include "dynamics/sweeps.hpp"
 
 namespace gaussprop {
 
@@ -26,9 +26,9 @@ void loops::require_costs(const System& system, const Costs& costs) {
 namespace {
 
 /// A cost's expectation at a Gaussian, and its gradient there.
-class Charge {
+class CostTerm {
  public:
-  Charge(const Piece& piece, int threads)
+  CostTerm(const Piece& piece, int threads)
       : piece_(piece),
         evaluator_(piece.node().evaluator({false, true, false, threads})),
         tape_(evaluator_->tape_size),
@@ -53,111 +53,50 @@ class Charge {
   Vector tape_, cotangent_, gradient_;
 };
 
-/// A rollout and its reverse pass.
-struct Sweeps {
-  Sweeps(const System& system, const Costs& costs, Index count, int threads)
-      : steps(count),
-        E(system.model.outputs()),
-        width(costs.step.inputs()),
-        piece(step_piece(system, width != E)),
-        policy_size(system.policy ? system.policy->parameters().shape[0] : 0),
-        step(piece, E, {system.noise, true, policy_size > 0, threads}),
-        charge(costs.step, threads),
-        cotangent(moments_size(piece.inputs(), width)),
-        by_input(gaussian_size(piece.inputs())),
-        last(gaussian_size(E)),
-        by_state(gaussian_size(E)) {
-    require_count("steps", steps, 0);
-    require_memory(8.0 * steps * (step.tape_size() + gaussian_size(E)),
-                   "the gradient of " + counted(steps, "step"), "take fewer steps");
+/// A rollout with its costs.
+struct Objective {
+  Objective(const System& system, const Costs& costs, Index steps, int threads,
+            CovarianceTolerance tolerance = {})
+      : sweeps(system, step_piece(system, costs.step.inputs() != system.model.outputs()), steps,
+               ModelError::independent, true, threads, tolerance),
+        running(costs.step, threads),
+        last(gaussian_size(sweeps.E)) {
     if (costs.terminal) terminal.emplace(*costs.terminal, threads);
-    tapes.resize(steps, step.tape_size());
-    trajectory = {Array(Shape{steps + 1, E}), Array(Shape{steps + 1, E, E})};
   }
 
-  double* mean(Index t) noexcept { return &trajectory.means[t * E]; }
-  double* cov(Index t) noexcept { return &trajectory.covs[t * E * E]; }
-
-  /// CostWorkspace::evaluate, which calls between() after each step and throws only what that does.
+  /// Leaves the gradient in `sweeps`. Calls between() as that does.
   template <class Between>
-  Status evaluate(const double* start_mean, const double* start_cov, const double* controls,
-                  double& cost, CostGradientView gradient, Between between) {
-    const Index U = step.U;
-    if (Status status = step.start(start_mean, start_cov, mean(0), cov(0)); !status.ok())
+  Status evaluate(const double* mean, const double* cov, const double* controls, double& cost,
+                  Between between) {
+    const Index E = sweeps.E, H = sweeps.steps;
+    const TrajectoryView states{sweeps.trajectory.means.data(), sweeps.trajectory.covs.data()};
+    if (Status status = sweeps.forward(mean, cov, controls, states, between); !status.ok()) {
       return status;
-    for (Index t = 0; t < steps; ++t) {
-      double* tape = &tapes(t, 0);
-      if (Status status = step.forward(t, mean(t), cov(t), controls + t * U, tape); !status.ok()) {
-        return status;
-      }
-      if (Status status = step.finish(t, tape, mean(t + 1), cov(t + 1)); !status.ok()) {
-        return status;
-      }
-      between();
     }
     cost = 0;
-    by_state.setZero();
-    step.evaluator().clear_gradient();
+    sweeps.by_state.setZero();
     if (terminal) {
-      std::copy_n(cov(steps), E * E, std::copy_n(mean(steps), E, last.data()));
-      if (Status status = terminal->add(last.data(), cost, by_state.data()); !status.ok()) {
-        return at_step(steps - 1, status);
+      last << Values(states.means + H * E, E), Values(states.covs + H * E * E, E * E);
+      if (Status status = terminal->add(last.data(), cost, sweeps.by_state.data()); !status.ok()) {
+        return at_step(H - 1, status);
       }
     }
-    for (Index t = steps - 1; t >= 0; --t) {
-      if (Status status = reverse(t, cost); !status.ok()) return at_step(t, status);
-      if (gradient.controls) std::copy_n(by_input.data() + E, U, gradient.controls + t * U);
-      between();
-    }
-    if (gradient.mean) std::copy_n(by_state.data(), E, gradient.mean);
-    if (gradient.cov) std::copy_n(by_state.data() + E, E * E, gradient.cov);
-    return {};
+    const auto add = [&](Index, const double* result, double* by_result) {
+      return running.add(result, cost, by_result);
+    };
+    return sweeps.reverse(add, between);
   }
 
-  Array parameter_gradient() {
-    // The policy comes first in the step, so its parameters do too.
-    Array all(piece.parameters().shape);
-    step.evaluator().write_gradient(all.data());
-    return Array(ArrayView{all.data(), {policy_size}});
-  }
-
-  /// Charges for step t, and carries `by_state` back through it.
-  Status reverse(Index t, double& cost) noexcept {
-    const double* tape = &tapes(t, 0);
-    Packed by_result(cotangent.data(), width), by_x(by_state.data(), E);
-    cotangent.setZero();
-    by_result.mean.head(E) = by_x.mean;
-    by_result.cov.topLeftCorner(E, E) = by_x.cov;
-    if (Status status = charge.add(step.result(tape), cost, cotangent.data()); !status.ok()) {
-      return status;
-    }
-    if (Status status =
-            step.evaluator().backward(tape, step.result(tape), cotangent.data(), by_input.data());
-        !status.ok()) {
-      return status;
-    }
-    if (!by_input.allFinite()) return Status::invalid("the gradient diverged: it overflows");
-    by_x.mean = by_input.head(E);
-    by_x.cov = Packed(by_input.data(), E + step.U).cov.topLeftCorner(E, E);
-    symmetrise(by_x.cov);
-    return {};
-  }
-
-  Index steps, E, width;
-  Piece piece;
-  Index policy_size;
-  Step step;
-  Charge charge;
-  std::optional<Charge> terminal;
-  Vector cotangent, by_input, last, by_state;
-  RowMatrix tapes;
-  Trajectory trajectory;
+  Sweeps sweeps;
+  CostTerm running;
+  std::optional<CostTerm> terminal;
+  Vector last;
 };
 
 }  // namespace
 
-struct CostWorkspace::State : Sweeps {
-  using Sweeps::Sweeps;
+struct CostWorkspace::State : Objective {
+  using Objective::Objective;
 };
 
 CostWorkspace::CostWorkspace(const System& system, const Costs& costs, Index steps, int threads) {
@@ -170,40 +109,44 @@ CostWorkspace::~CostWorkspace() = default;
 
 Status CostWorkspace::evaluate(const double* mean, const double* cov, const double* controls,
                                double& cost, CostGradientView gradient) noexcept {
-  return state_->evaluate(mean, cov, controls, cost, gradient, [] {});
+  return evaluate(mean, cov, controls, cost, gradient, [] {});
 }
 
 Status CostWorkspace::evaluate(const double* mean, const double* cov, const double* controls,
                                double& cost, CostGradientView gradient, void (*between)()) {
-  return state_->evaluate(mean, cov, controls, cost, gradient, between);
+  if (Status status = state_->evaluate(mean, cov, controls, cost, between); !status.ok()) {
+    return status;
+  }
+  const Sweeps& sweeps = state_->sweeps;
+  const Index E = sweeps.E;
+  if (gradient.controls) Values(gradient.controls, sweeps.by_controls.size()) = sweeps.by_controls;
+  if (gradient.mean) Values(gradient.mean, E) = sweeps.by_state.head(E);
+  if (gradient.cov) Values(gradient.cov, E * E) = sweeps.by_state.tail(E * E);
+  return {};
 }
 
-const Trajectory& CostWorkspace::trajectory() const noexcept { return state_->trajectory; }
+const Trajectory& CostWorkspace::trajectory() const noexcept { return state_->sweeps.trajectory; }
 
-Array CostWorkspace::parameter_gradient() { return state_->parameter_gradient(); }
+Array CostWorkspace::parameter_gradient() { return state_->sweeps.parameter_gradient(); }
 
 ExpectedCost expected_cost(const System& system, const Costs& costs,
                            const RolloutArguments& arguments) {
   const RolloutBatch batch(system, arguments);
   require_costs(system, costs);
-  const Shape& shape = batch.shape;
-  const Index E = batch.E, H = batch.steps, U = batch.U;
-  const Index P = system.policy ? system.policy->parameters().shape[0] : 0;
-  require_memory(8.0 * shape.size() * (H * U + P + gaussian_size(E)), "this batch", "split it");
-  ExpectedCost out{Array(shape), Array(shape + Shape{H, U}), Array(shape + Shape{P}),
-                   Array(shape + Shape{E}), Array(shape + Shape{E, E})};
-  Load load = load_of(batch.piece, 3.0 * H);
-  load.concurrent &= costs.step.node().concurrent;
-  load.concurrent &= !costs.terminal || costs.terminal->node().concurrent;
+  ExpectedCost out{batch.make_gradient(system), Array(batch.shape)};
+  Load load = load_of(batch.piece, kPassesWithGradient * batch.steps);
+  load.concurrent &= !costs.step.holds_custom();
+  load.concurrent &= !costs.terminal || !costs.terminal->holds_custom();
   for_each_item(
-      shape.size(), load, [&](int threads) { return Sweeps(system, costs, H, threads); },
-      [&](Sweeps& work, Index k) {
-        require_item(work.evaluate(batch.mean(k), batch.cov(k), batch.controls(k), out.cost[k],
-                                   {out.wrt_controls.data() + k * H * U, &out.wrt_mean[k * E],
-                                    &out.wrt_cov[k * E * E]},
-                                   Listener(load.work)),
-                     shape, k);
-        std::copy_n(work.parameter_gradient().data(), P, out.wrt_parameters.data() + k * P);
+      batch.shape.size(), load,
+      [&](int threads) {
+        return Objective(system, costs, batch.steps, threads, arguments.tolerance);
+      },
+      [&](Objective& objective, Index k) {
+        require_item(objective.evaluate(batch.mean(k), batch.cov(k), batch.controls(k), out.cost[k],
+                                        InterruptCheck(load.work)),
+                     batch.shape, k);
+        objective.sweeps.write_gradient(out, k);
       });
   return out;
 }

@@ -17,7 +17,10 @@ namespace {
 /// The share of each error that is taken as independent of the rest, and the same as a variance
 /// over the signal's. Both lie just above the rounding of a posterior covariance, which the
 /// factorisation would otherwise magnify wherever a path lingers.
-constexpr double kOwnShare = 1e-8, kOwnVariance = 1e-13;
+constexpr double kNuggetShare = 1e-8, kNuggetVariance = 1e-13;
+
+/// A point brings a lasting variable if its conditional variance is this many nuggets or more.
+constexpr double kLeastNovelty = 4;
 
 }  // namespace
 
@@ -31,13 +34,15 @@ ErrorPath::ErrorPath(const gp::Model& model, Index output, Index steps, Index wi
   weights_.resize(room);
 }
 
+double ErrorPath::prior_covariance(Index point) const noexcept {
+  const auto gap = points_.row(point) - points_.row(size_);
+  return std::exp(-0.5 * gap.cwiseProduct(output_.inverse_lengthscales.transpose()).squaredNorm());
+}
+
 double ErrorPath::covariance(Index point) const noexcept {
   const auto a = whitened_.row(point), b = whitened_.row(size_);
   const Index rest = a.size() - count_;
-  const double distance = (points_.row(point) - points_.row(size_))
-                              .cwiseProduct(output_.inverse_lengthscales.transpose())
-                              .squaredNorm();
-  return std::exp(-0.5 * distance) - a.head(count_).dot(b.head(count_)) +
+  return prior_covariance(point) - a.head(count_).dot(b.head(count_)) +
          a.tail(rest).dot(b.tail(rest));
 }
 
@@ -48,16 +53,58 @@ void ErrorPath::visit(const double* x) noexcept {
     row[k] = (covariance(k) - factor_.row(k).head(k).dot(row.head(k))) / factor_(k, k);
   }
   variance_ = std::max(covariance(size_), 0.0);
-  const double own = kOwnShare * variance_ + kOwnVariance;
-  const double fresh = std::max(variance_ - row.head(size_).squaredNorm(), 0.0) + own;
-  novel_ = size_ == 0 || fresh > 4 * own;
-  row[size_] = std::sqrt(fresh);
+  const double nugget = kNuggetShare * variance_ + kNuggetVariance;
+  const double conditional = std::max(variance_ - row.head(size_).squaredNorm(), 0.0) + nugget;
+  novel_ = size_ == 0 || conditional > kLeastNovelty * nugget;
+  row[size_] = std::sqrt(conditional);
   weights_.head(size_ + 1) = row.transpose() / row.norm();
   carried_.row(size_).setZero();
 }
 
 void ErrorPath::leave() noexcept {
   if (novel_ && ++size_ == factor_.rows()) forget_oldest();
+}
+
+void ErrorPath::start_reverse() {
+  by_points_.setZero(size_ + 1, points_.cols());
+  by_whitened_.setZero(size_ + 1, whitened_.cols());
+  by_factor_.setZero(size_ + 1, size_ + 1);
+}
+
+void ErrorPath::reverse(const Vector& by_weights, double* by_x) {
+  const Index m = size_, D = points_.cols();
+  const Vector row = factor_.row(m).head(m + 1);
+  const Vector by_row = by_factor_.row(m).head(m + 1).transpose() +
+                        (by_weights - weights() * weights().dot(by_weights)) / row.norm();
+
+  // Through the Cholesky step, to the point's posterior covariances with earlier ones and itself.
+  const double by_conditional = 0.5 * by_row[m] / row[m];
+  const double by_difference = variance_ > row.head(m).squaredNorm() ? by_conditional : 0;
+  Vector by_covariance = by_row.head(m) - 2 * by_difference * row.head(m);
+  factor_.topLeftCorner(m, m).triangularView<Eigen::Lower>().transpose().solveInPlace(
+      by_covariance);
+  by_whitened_.row(m) += 2 * (by_difference + kNuggetShare * by_conditional) * whitened_.row(m);
+  for (Index k = 0; k < m; ++k) {
+    const double by = by_covariance[k], by_prior = by * prior_covariance(k);
+    by_factor_.row(k).head(k + 1) -= by * row.head(k + 1).transpose();
+    by_whitened_.row(k) += by * whitened_.row(m);
+    by_whitened_.row(m) += by * whitened_.row(k);
+    by_points_.row(k) += by_prior * (points_.row(m) - points_.row(k));
+    by_points_.row(m) -= by_prior * (points_.row(m) - points_.row(k));
+  }
+
+  // Through its kernels with the data, to the point.
+  Buffer by_kernel(whitened_.cols());
+  small::Vec(by_kernel.data(), by_kernel.size()) = -by_whitened_.row(m);
+  gp::unwhiten(output_, count_, {by_kernel.data(), by_kernel.data() + count_, 1, 1});
+  Vector squares = Vector::Zero(D);
+  simd::kernels<simd::Rbf>().add_difference_moments(
+      {output_.points->data(), count_, D, count_}, {&points_(m, 0), 1, D, 1},
+      output_.inverse_lengthscales.data(), {by_kernel.data(), count_, 1, count_},
+      {&by_points_(m, 0), 1, D, 1}, squares.data());
+  small::Vec(by_x, D) +=
+      by_points_.row(m).transpose().cwiseProduct(output_.inverse_lengthscales.cwiseAbs2());
+  for (RowMatrix* by : {&by_points_, &by_whitened_, &by_factor_}) by->row(m).setZero();
 }
 
 /// Without its first row the factor has one diagonal too many. Rotations of the variables clear it,
@@ -82,7 +129,7 @@ ErrorPaths::ErrorPaths(const gp::Model& source, Index paths, Index steps, Index 
       used_(paths),
       x_(kPanel * model.D, 0.0),
       kernel_(kPanel * model.count),
-      spare_(kPanel * model.count) {
+      scratch_(kPanel * model.count) {
   if (model.capacity > 0) {
     Status::invalid("persistent errors need a model that stays as it is: take a snapshot").raise();
   }
@@ -108,7 +155,7 @@ void ErrorPaths::visit(const double* x, double* means) noexcept {
           model.parameters.prior_mean[e] +
           model.parameters.signal_std[e] * kernel.row(k).dot(output.beta.head(count));
     }
-    gp::whiten(output, count, {kernel_.data(), spare_.data(), used_, kPanel},
+    gp::whiten(output, count, {kernel_.data(), scratch_.data(), used_, kPanel},
                [&](double sign, const double* z) {
                  for (Index k = 0; k < used_; ++k) {
                    small::Vec((*this)(k, e).whitened() + (sign > 0 ? 0 : count), count) =

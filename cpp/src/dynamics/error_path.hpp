@@ -36,7 +36,19 @@ class ErrorPath {
   /// Ends the visit.
   void leave() noexcept;
 
+  /// The variables that earlier points have left.
+  Index size() const noexcept { return size_; }
+
+  /// The reverse pass revisits the points from last to first, and needs all to be remembered. For
+  /// each it rewinds to the size before that visit, repeats the visit, and calls `reverse`.
+  void start_reverse();
+  void rewind(Index size) noexcept { size_ = size; }
+
+  /// Takes the cotangent of `weights`, and adds the gradient by the point to `by_x` (D,).
+  void reverse(const Vector& by_weights, double* by_x);
+
  private:
+  double prior_covariance(Index point) const noexcept;
   double covariance(Index point) const noexcept;
   void forget_oldest() noexcept;
 
@@ -46,6 +58,9 @@ class ErrorPath {
   bool novel_ = false;
   RowMatrix points_, whitened_, factor_, carried_;
   Vector weights_;
+  /// Cotangents. Those of the points lack a division by the squared length scales, and those of the
+  /// whitened kernels lack the signs that `covariance` gives them.
+  RowMatrix by_points_, by_whitened_, by_factor_;
 };
 
 /// All outputs of a model along up to eight paths, which share each pass over its factors.
@@ -68,7 +83,7 @@ class ErrorPaths {
  private:
   Index used_;
   std::vector<ErrorPath> paths_;
-  Buffer x_, kernel_, spare_;
+  Buffer x_, kernel_, scratch_;
 };
 
 }  // namespace gaussprop::loops

@@ -51,9 +51,9 @@ StateEstimates run(Filter& filter, const StateSpace& model, const ArrayView& mea
   require_memory(8.0 * T * 4 * gaussian_size(E), "estimating " + counted(T, "state"),
                  "take a step at a time");
   StateEstimates out{Array(Shape{T, E}), Array(Shape{T, E, E}), 0};
-  Listener listen(model.transition.node().work + model.observation.node().work);
+  InterruptCheck check(model.transition.node().work + model.observation.node().work);
   for (Index t = 0; t < T; ++t) {
-    listen();
+    check();
     filter.step(measurements.data + t * M, controls.data + t * U).require();
     std::copy_n(filter.mean().data, E, &out.means[t * E]);
     std::copy_n(filter.cov().data, E * E, &out.covs[t * E * E]);
@@ -255,9 +255,9 @@ StateEstimates smooth_states(const StateSpace& model, const ArrayView& mean, con
   Vector u_mean = Vector::Zero(E);
   Matrix u_cov = Matrix::Identity(E, E);
   Covariance covariance(E);
-  Listener listen(200 + 8.0 * E * E * E);
+  InterruptCheck check(kCallWork + 8.0 * E * E * E);
   for (Index t = out.means.shape[0] - 1; t > 0; --t) {
-    listen();
+    check();
     const Packed record(&records[t * size], E, 2 * E), before(&records[(t - 1) * size], E, 2 * E);
     const auto gain = record.slope.topRows(E), root = before.slope.bottomRows(E);
     u_mean = record.mean + gain * u_mean;

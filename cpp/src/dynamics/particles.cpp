@@ -13,11 +13,12 @@ namespace {
 
 /// A block of particles. Each draws a function's value at a new point given its own earlier draws,
 /// which is the same as drawing the whole function first.
-class Block final : public Sampler {
+class ParticleBlock final : public Sampler {
  public:
-  Block(const RolloutBatch& batch, bool noise)
+  ParticleBlock(const RolloutBatch& batch, bool noise, CovarianceTolerance tolerance)
       : batch_(batch),
         noise_(noise),
+        tolerance_(tolerance),
         step_(batch.piece, batch.E, {noise}),
         tape_(step_.tape_size()),
         start_(gaussian_size(batch.E)),
@@ -34,7 +35,8 @@ class Block final : public Sampler {
     random_.seed(seed);
     normal_.reset();
     for (ErrorPaths& paths : processes_) paths.clear();
-    if (Status status = step_.start(batch_.mean(item), batch_.cov(item), &start_[0], &start_[E]);
+    if (Status status =
+            step_.start(batch_.mean(item), batch_.cov(item), &start_[0], &start_[E], tolerance_);
         !status.ok()) {
       return status;
     }
@@ -83,6 +85,7 @@ class Block final : public Sampler {
  private:
   const RolloutBatch& batch_;
   bool noise_;
+  CovarianceTolerance tolerance_;
   Step step_;
   Vector tape_, start_;
   RowMatrix in_, states_;
@@ -106,8 +109,8 @@ Array sample_rollouts(const System& system, const RolloutArguments& arguments, I
   Array out(batch.shape + Shape{particles, batch.steps + 1, batch.E});
   for_each_item(
       batch.shape.size() * blocks, load_of(batch.piece, batch.steps),
-      [&](int) { return Block(batch, system.noise); },
-      [&](Block& block, Index task) {
+      [&](int) { return ParticleBlock(batch, system.noise, arguments.tolerance); },
+      [&](ParticleBlock& block, Index task) {
         const Index item = task / blocks, first = task % blocks * Sampler::kBlock;
         std::seed_seq sequence{seed, seed >> 32, static_cast<std::uint64_t>(item),
                                static_cast<std::uint64_t>(first)};

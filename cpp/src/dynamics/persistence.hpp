@@ -16,28 +16,46 @@ namespace gaussprop::loops {
 /// positive semi-definite.
 class Persistence {
  public:
-  /// `piece` is the step's, and must outlive this.
-  Persistence(const Piece& piece, const Step& step, Index steps, const pieces::Mode& mode);
+  /// The step's piece must outlive this.
+  Persistence(const Step& step, Index steps, const pieces::Mode& mode);
 
   void clear() noexcept;
 
-  /// Corrects the result of Step::forward.
-  Status correct(const Step& step, double* tape) noexcept;
+  /// Corrects the result of Step::forward for step t.
+  Status correct(const Step& step, Index t, double* tape) noexcept;
+
+  /// The reverse of `correct`, from the last step to the first. It adds to the cotangent of the
+  /// step's result, and leaves the rest with the evaluator, whose `backward` comes next.
+  Status reverse(const Step& step, Index t, const double* tape, double* by_result);
 
  private:
-  /// One output's posterior mean, whose variance is the part that is not the model's error.
-  struct MeanFunction {
-    MeanFunction(const gp::Model& whole, Index output, int threads);
-    gp::Model model;
-    gp::Propagation propagation;
-    Vector slope;
+  /// An error's standard deviation at one step, and its path's size and covariances before it.
+  struct Visit {
+    double std;
+    Index size;
+    RowMatrix carried;
   };
 
+  /// The error of one output of one process.
+  struct Error {
+    Error(const gp::Model& whole, Index output, const pieces::Mode& mode);
+
+    /// The posterior mean alone, whose variance is the part that is not the model's error.
+    gp::Model mean_function;
+    gp::Propagation propagation;
+    Vector slope;
+
+    /// For the reverse pass: each step's visit, and the cotangent of what the path carries.
+    std::vector<Visit> visits;
+    RowMatrix by_carried;
+  };
+
+  Index steps_;
   bool noise_;
   std::vector<ErrorPaths> processes_;
-  std::deque<MeanFunction> means_;
-  std::vector<pieces::Site> sites_;
-  RowMatrix reach_, moved_;
+  std::deque<Error> errors_;
+  std::vector<pieces::ErrorSource> sources_;
+  RowMatrix sensitivity_, moved_;
   Vector shared_;
 };
 

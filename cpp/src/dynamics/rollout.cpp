@@ -1,71 +1,31 @@
-#include "dynamics/persistence.hpp"
+#include <limits>
+
+#include "dynamics/sweeps.hpp"
 
 namespace gaussprop {
 
 using namespace loops;
 using namespace pieces;
 
-namespace {
-
-class Stepper {
- public:
-  Stepper(const Piece& piece, Index steps, ModelError model_error, bool noise, int threads)
-      : steps_(steps),
-        step_(piece, piece.outputs(), {noise, false, false, threads}),
-        tape_(step_.tape_size()) {
-    require_count("steps", steps, 0);
-    if (model_error == ModelError::persistent && step_.evaluator().errors > 0) {
-      persistence_.emplace(piece, step_, steps, Mode{noise, false, false, threads});
-    }
-  }
-
-  /// Rollout::run, which calls between() after each step and throws only what that does.
-  template <class Between>
-  Status run(const double* mean, const double* cov, const double* controls, TrajectoryView out,
-             Between between) {
-    const Index E = step_.E;
-    double* tape = tape_.data();
-    if (Status status = step_.start(mean, cov, out.means, out.covs); !status.ok()) return status;
-    if (persistence_) persistence_->clear();
-    for (Index t = 0; t < steps_; ++t) {
-      double *m = out.means + t * E, *s = out.covs + t * E * E;
-      if (Status status = step_.forward(t, m, s, controls + t * step_.U, tape); !status.ok()) {
-        return status;
-      }
-      if (persistence_) {
-        if (Status status = persistence_->correct(step_, tape); !status.ok()) {
-          return at_step(t, status);
-        }
-      }
-      if (Status status = step_.finish(t, tape, m + E, s + E * E); !status.ok()) return status;
-      between();
-    }
-    return {};
-  }
-
- private:
-  Index steps_;
-  Step step_;
-  Vector tape_;
-  std::optional<Persistence> persistence_;
-};
-
-}  // namespace
-
-struct Rollout::State : Stepper {
-  using Stepper::Stepper;
+struct Rollout::State : Sweeps {
+  using Sweeps::Sweeps;
 };
 
 Rollout::Rollout(const System& system, Index steps, ModelError model_error, int threads)
-    : state_(
-          std::make_unique<State>(step_piece(system), steps, model_error, system.noise, threads)) {}
+    : state_(std::make_unique<State>(system, step_piece(system), steps, model_error, false,
+                                     threads)) {}
 Rollout::Rollout(Rollout&&) noexcept = default;
 Rollout& Rollout::operator=(Rollout&&) noexcept = default;
 Rollout::~Rollout() = default;
 
 Status Rollout::run(const double* mean, const double* cov, const double* controls,
                     TrajectoryView out) noexcept {
-  return state_->run(mean, cov, controls, out, [] {});
+  return state_->forward(mean, cov, controls, out, [] {});
+}
+
+RolloutShape rollout_shape(const System& system, const RolloutArguments& arguments) {
+  const RolloutBatch batch(system, arguments);
+  return {batch.shape, batch.steps, batch.U};
 }
 
 Trajectory rollout(const System& system, const RolloutArguments& arguments,
@@ -79,14 +39,61 @@ Trajectory rollout(const System& system, const RolloutArguments& arguments,
   for_each_item(
       batch.shape.size(), load,
       [&](int threads) {
-        return Stepper(batch.piece, batch.steps, model_error, system.noise, threads);
+        return Sweeps(system, batch.piece, batch.steps, model_error, false, threads,
+                      arguments.tolerance);
       },
-      [&](Stepper& work, Index k) {
-        require_item(
-            work.run(batch.mean(k), batch.cov(k), batch.controls(k),
-                     {&out.means[k * rows * E], &out.covs[k * rows * E * E]}, Listener(load.work)),
-            batch.shape, k);
+      [&](Sweeps& sweeps, Index k) {
+        require_item(sweeps.forward(batch.mean(k), batch.cov(k), batch.controls(k),
+                                    {&out.means[k * rows * E], &out.covs[k * rows * E * E]},
+                                    InterruptCheck(load.work)),
+                     batch.shape, k);
       });
+  return out;
+}
+
+RolloutGradient rollout_vjp(const System& system, const RolloutArguments& arguments,
+                            ModelError model_error, const TrajectoryCotangents& given) {
+  const RolloutBatch batch(system, arguments);
+  const Index E = batch.E, rows = batch.steps + 1;
+  require_memory(8.0 * batch.shape.size() * rows * gaussian_size(E), "this rollout",
+                 "take fewer steps, or split the batch");
+  const bool finite = given.require_finite;
+  const FullCotangent means("means_cotangent", given.means, batch.shape + Shape{rows, E}, finite),
+      covs("covs_cotangent", given.covs, batch.shape + Shape{rows, E, E}, finite);
+  RolloutGradient out = batch.make_gradient(system);
+  const Load load = load_of(batch.piece, kPassesWithGradient * batch.steps);
+
+  const auto differentiate = [&](Sweeps& sweeps, Index k) {
+    const ConstRows by_means(means.data + k * rows * E, rows, E),
+        by_covs(covs.data + k * rows * E * E, rows, E * E);
+    const auto add_state = [&](Index row, double* by_state) {
+      Rows(by_state, 1, E) += by_means.row(row);
+      Rows(by_state + E, 1, E * E) += by_covs.row(row);
+      symmetrise(Packed(by_state, E).cov);
+      return Status();
+    };
+    const InterruptCheck check(load.work);
+    const TrajectoryView states{sweeps.trajectory.means.data(), sweeps.trajectory.covs.data()};
+    require_item(sweeps.forward(batch.mean(k), batch.cov(k), batch.controls(k), states, check),
+                 batch.shape, k);
+    if (!by_means.allFinite() || !by_covs.allFinite()) {
+      for (Array* all : {&out.wrt_controls, &out.wrt_parameters, &out.wrt_mean, &out.wrt_cov}) {
+        const Index size = all->shape.size() / batch.shape.size();
+        std::fill_n(all->data() + k * size, size, std::numeric_limits<double>::quiet_NaN());
+      }
+      return;
+    }
+    sweeps.by_state.setZero();
+    const auto add = [&](Index t, const double*, double* by) { return add_state(t + 1, by); };
+    require_item(sweeps.reverse(add, check), batch.shape, k);
+    add_state(0, sweeps.by_state.data()).require();
+    sweeps.write_gradient(out, k);
+  };
+  const auto make = [&](int threads) {
+    return Sweeps(system, batch.piece, batch.steps, model_error, true, threads,
+                  arguments.tolerance);
+  };
+  for_each_item(batch.shape.size(), load, make, differentiate);
   return out;
 }
 

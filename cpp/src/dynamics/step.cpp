@@ -6,6 +6,7 @@ using namespace pieces;
 
 namespace {
 
+/// Beyond all use, and so small that products of two counts do not overflow.
 constexpr Index kMostCounted = 1'000'000'000;
 
 std::string matching_state(Index E) {
@@ -37,7 +38,9 @@ Piece step_piece(const System& system, bool with_controls, const char* name) {
         describe(*system.policy).c_str())
         .raise();
   }
-  return chain({append(*system.policy), step});
+  std::vector<InputScale> scales = model.node().input_scales;
+  if (!scales.empty()) scales.resize(E);
+  return with_input_scales(chain({append(*system.policy), step}), std::move(scales));
 }
 
 Step::Step(const Piece& piece, Index states, const Mode& mode)
@@ -45,13 +48,14 @@ Step::Step(const Piece& piece, Index states, const Mode& mode)
       U(piece.inputs() - states),
       piece_(piece),
       evaluator_(piece.node().evaluator(mode)),
-      of_state_(E),
+      of_state_(E, piece.node().input_scales),
       of_result_(piece.outputs()),
       checked_(gaussian_size(E)) {}
 
-Status Step::start(const double* mean, const double* cov, double* mean_out,
-                   double* cov_out) noexcept {
-  if (Status status = of_state_.check(mean, cov, checked_.data()); !status.ok()) return status;
+Status Step::start(const double* mean, const double* cov, double* mean_out, double* cov_out,
+                   CovarianceTolerance tolerance) noexcept {
+  if (Status status = of_state_.check(mean, cov, checked_.data(), tolerance); !status.ok())
+    return status;
   std::copy_n(checked_.data(), E, mean_out);
   std::copy_n(checked_.data() + E, E * E, cov_out);
   return {};
@@ -108,6 +112,13 @@ RolloutBatch::RolloutBatch(const System& system, const RolloutArguments& argumen
       controls_(read_controls(system, arguments)) {
   shape = broadcast_batches("the start", broadcast_batches("mean", means_.axes, "cov", covs_.axes),
                             "controls", controls_.axes);
+}
+
+RolloutGradient RolloutBatch::make_gradient(const System& system) const {
+  const Index P = policy_size(system);
+  require_memory(8.0 * shape.size() * (steps * U + P + gaussian_size(E)), "this batch", "split it");
+  return {Array(shape + Shape{steps, U}), Array(shape + Shape{P}), Array(shape + Shape{E}),
+          Array(shape + Shape{E, E})};
 }
 
 Batched RolloutBatch::read_controls(const System& system, const RolloutArguments& arguments) {

@@ -6,6 +6,13 @@
 
 namespace gaussprop::loops {
 
+/// A step and its reverse pass cost about as much as this many steps.
+constexpr double kPassesWithGradient = 3;
+
+inline Index policy_size(const System& system) {
+  return system.policy ? system.policy->parameters().shape[0] : 0;
+}
+
 /// Refuses a count that is below `least`, or beyond all use.
 void require_count(const char* name, Index count, Index least);
 
@@ -19,7 +26,8 @@ class Step {
   Step(const Piece& piece, Index states, const pieces::Mode& mode);
 
   /// Checks a user's Gaussian, and copies it to the outputs.
-  Status start(const double* mean, const double* cov, double* mean_out, double* cov_out) noexcept;
+  Status start(const double* mean, const double* cov, double* mean_out, double* cov_out,
+               CovarianceTolerance tolerance = {}) noexcept;
 
   /// `index` counts from zero, and is for messages.
   Status forward(Index index, const double* mean, const double* cov, const double* control,
@@ -35,6 +43,7 @@ class Step {
   Status finish(Index index, double* tape, double* mean, double* cov) noexcept;
 
   Index tape_size() const noexcept { return pieces::gaussian_size(E + U) + evaluator_->tape_size; }
+  const Piece& piece() const noexcept { return piece_; }
   pieces::Evaluator& evaluator() const noexcept { return *evaluator_; }
 
   /// The state's entries, and the open-loop controls.
@@ -63,6 +72,9 @@ struct RolloutBatch {
   const double* mean(Index item) const noexcept { return means_.item(shape, item); }
   const double* cov(Index item) const noexcept { return covs_.item(shape, item); }
   const double* controls(Index item) const noexcept { return controls_.item(shape, item); }
+
+  /// Room for the gradients of all items.
+  RolloutGradient make_gradient(const System& system) const;
 
   Piece piece;
   Index E, U, steps = 0;

@@ -8,7 +8,6 @@
 #include "base/buffer.hpp"
 #include "gaussprop/gp.hpp"
 #include "gp/monomials.hpp"
-#include "gp/spare.hpp"
 #include "gp/triangle.hpp"
 #include "linalg/dense.hpp"
 
@@ -58,7 +57,6 @@ struct Model {
 
   /// For the series between outputs.
   Monomials monomials;
-  SpareWorkspaces spare;
 
   void set_count(Index points) noexcept {
     filled = points;

@@ -149,7 +149,8 @@ void Propagation::sum_pairs() {
 
 Status Propagation::start(const double* mean, const double* cov, MomentOptions options,
                           bool derivatives, bool interruptible) noexcept {
-  if (Status status = input_.set(mean, cov, model_.shortest.data(), model_.magnitude.data());
+  if (Status status =
+          input_.set(mean, cov, model_.shortest.data(), model_.magnitude.data(), options.tolerance);
       !status.ok()) {
     return status;
   }

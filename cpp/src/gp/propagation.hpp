@@ -11,7 +11,7 @@ namespace gaussprop::gp {
 /// Roughly the multiply-adds in one propagation.
 double propagation_work(const Model& model) noexcept;
 
-/// The moments of all outputs at one Gaussian input. The calls are those of GpWorkspace.
+/// The moments of all outputs at one Gaussian input. The calls are those of Workspace.
 class Propagation {
  public:
   /// `derivatives` makes room for jacobians and vjp.

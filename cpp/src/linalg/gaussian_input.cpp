@@ -7,6 +7,30 @@
 namespace gaussprop {
 namespace {
 
+/// What rounding may have done to a covariance. Entry (i, j) may be off by slack_i slack_j, where
+/// slack_i^2 is the sum of these three terms.
+struct Rounding {
+  /// Times variance i.
+  double of_own;
+  /// Times the widest variance, in input i's units: an entry that should be zero may hold the
+  /// rounding errors of the arithmetic that made the others.
+  double of_widest;
+  /// For entries that underflowed.
+  double absolute;
+};
+
+/// By Precision. Doubles and floats may have lost half their digits, as in a Kalman update. The
+/// 16-bit types have too few for that, and get 16 units in the last place.
+constexpr Rounding kRounding[] = {
+    {1e-8, 1e-8, 0}, {1e-4, 1e-4, 0}, {0x1p-6, 0x1p-10, 0x1p-20}, {0x1p-3, 0x1p-7, 0}};
+
+/// Errors below this share of a magnitude squared, some 50 units in the last place of a double,
+/// count as rounding even if no variance is larger.
+constexpr double kLeastRounding = 1e-14;
+
+/// In squared units. Products of three such variances still fit a double.
+constexpr double kWidestVariance = 1e100;
+
 const char* describe(double value) { return std::isnan(value) ? "NaN" : "infinite"; }
 
 bool fits_single_precision(double value) {
@@ -24,7 +48,7 @@ GaussianInput::GaussianInput(Index dims, Arena& arena)
       pivots_(arena.take_indices(dims)) {}
 
 Status GaussianInput::set(const double* mean, const double* cov, const double* unit,
-                          const double* magnitude) noexcept {
+                          const double* magnitude, CovarianceTolerance tolerance) noexcept {
   const Index D = dims_;
   const auto s = small::ConstMat(cov, D, D).transpose();
   mean_ = mean;
@@ -38,26 +62,29 @@ Status GaussianInput::set(const double* mean, const double* cov, const double* u
       return Status::invalid("cov must be finite, but entry (%td, %td) is %s", i, j,
                              describe(s(i, j)));
     }
-    if (s(i, i) > 1e100 * unit[i] * unit[i]) {
+    if (s(i, i) > kWidestVariance * unit[i] * unit[i]) {
       return Status::invalid(
           "cov is too wide: variance %td is %g, over 1e100 squared length scales", i, s(i, i));
     }
     widest = std::max(widest, std::abs(s(i, i)) / magnitude[i] / magnitude[i]);
   }
 
-  // An entry may be off by a share of its two standard deviations, which is larger if it was
-  // evidently computed in single precision. One that is zero may still hold the rounding errors of
-  // the arithmetic that made the others.
-  const double share = std::all_of(cov, cov + D * D, fits_single_precision) ? 1e-4 : 1e-8;
-  const double spill = std::max(share * std::min(widest, 1.0), 1e-14);
+  if (tolerance.precision == Precision::float64 &&
+      std::all_of(cov, cov + D * D, fits_single_precision)) {
+    tolerance.precision = Precision::float32;
+  }
+  const Rounding& rounding = kRounding[static_cast<int>(tolerance.precision)];
+  const double of_others = std::max(rounding.of_widest * std::min(widest, 1.0), kLeastRounding);
   small::Vec slack(slack_, D);
   for (Index i = 0; i < D; ++i) {
-    slack[i] = std::sqrt(share * std::abs(s(i, i)) + spill * magnitude[i] * magnitude[i]);
+    slack[i] =
+        std::sqrt(rounding.of_own * std::abs(s(i, i)) + of_others * magnitude[i] * magnitude[i] +
+                  rounding.absolute + tolerance.absolute);
   }
   small::Mat residual(residual_, D, D);
   for (Index i = 0; i < D; ++i) {
     for (Index j = 0; j <= i; ++j) {
-      if (std::abs(s(i, j) - s(j, i)) > slack[i] * slack[j]) {
+      if (!tolerance.symmetric_part && std::abs(s(i, j) - s(j, i)) > slack[i] * slack[j]) {
         return Status::invalid(
             "cov must be symmetric, but entry (%td, %td) is %.10g and entry (%td, %td) is %.10g", i,
             j, s(i, j), j, i, s(j, i));

@@ -2,6 +2,7 @@
 
 #include "base/arena.hpp"
 #include "gaussprop/status.hpp"
+#include "gaussprop/tolerance.hpp"
 #include "linalg/small.hpp"
 
 namespace gaussprop {
@@ -12,15 +13,19 @@ class GaussianInput {
   GaussianInput() = default;
   GaussianInput(Index dims, Arena& arena);
 
-  /// Refuses what is not finite, symmetric and positive semi-definite, beyond rounding. The factor
-  /// is most accurate where variances are largest against `unit` squared. Errors below about
-  /// 1e-14 `magnitude` squared always count as rounding. `mean` must outlive its use here.
-  Status set(const double* mean, const double* cov, const double* unit,
-             const double* magnitude) noexcept;
+  /// The library's one rule for a covariance: it is finite, and symmetric and positive
+  /// semi-definite to within rounding and `tolerance`. `magnitude` holds a typical size of each
+  /// input, against which a variance can be called rounding noise. The factor is most accurate
+  /// where variances are largest against `unit` squared. `mean` must outlive its use here.
+  Status set(const double* mean, const double* cov, const double* unit, const double* magnitude,
+             CovarianceTolerance tolerance = {}) noexcept;
 
   const double* mean() const noexcept { return mean_; }
   Index rank() const noexcept { return rank_; }
   small::ConstMat factor() const noexcept { return {factor_, dims_, rank_}; }
+
+  /// The covariance's symmetric part, less F F'.
+  small::ConstMat residual() const noexcept { return {residual_, dims_, dims_}; }
 
   /// The order of the factor's rows in which it is lower triangular.
   const Index* pivots() const noexcept { return pivots_; }

@@ -34,6 +34,22 @@ struct Batched {
   Shape axes;
 };
 
+/// A user's cotangent at the full shape of its result. It is copied only to be broadcast.
+struct FullCotangent {
+  FullCotangent(const char* name, const ArrayView& given, const Shape& shape, bool must_be_finite)
+      : data(given.data) {
+    if (must_be_finite) require_finite(name, given);
+    if (given.shape == shape) return;
+    copy_ = given.given() ? broadcast(name, given, shape, "to match its moment") : Array(shape);
+    data = copy_.data();
+  }
+
+  const double* data;
+
+ private:
+  Array copy_;
+};
+
 /// Throws the status's message, with the item's place in the batch, unless it is ok.
 inline void require_item(const Status& status, const Shape& batch, Index item) {
   if (status.ok()) return;
@@ -52,36 +68,61 @@ inline Load load_of(const Piece& piece, double passes) {
   return {piece.node().work, passes, piece.node().concurrent};
 }
 
-/// Called between passes of about `work` multiply-adds. It checks for an interrupt often enough to
-/// be prompt, and too seldom to slow the smallest pieces.
-class Listener {
+/// Called between passes of about `work` multiply-adds. With no work, it never checks.
+class InterruptCheck {
  public:
-  explicit Listener(double work) : work_(work) {}
+  explicit InterruptCheck(double work) : work_(work) {}
 
   void operator()() {
-    if ((unheard_ += work_) < 1e5) return;
-    unheard_ = 0;
+    if ((unchecked_ += work_) < kInterval) return;
+    unchecked_ = 0;
     check_interrupt();
   }
 
  private:
-  double work_, unheard_ = 0;
+  /// Some 20 microseconds: prompt, and too seldom to slow the smallest pieces.
+  static constexpr double kInterval = 1e5;
+
+  double work_, unchecked_ = 0;
 };
 
-/// Calls call(workspace, item) for each of `items`, with workspaces from make(threads). Each thread
-/// takes whole items if there are enough to go round. Otherwise they share each one.
+/// The library's batch driver. It covers `items` with calls of call(scratch, threads, first, last),
+/// where `scratch` is the calling thread's own, and `threads` may share the work of each item.
+template <class Scratch, class Call>
+void for_each_range(Index items, const Load& load, Call call) {
+  // In multiply-adds: a batch too small to be worth waking a thread, and a pass large enough for
+  // threads to share it well.
+  constexpr double kSmallBatch = 4e5, kLargePass = 1e7;
+  // With this many items or ranges for each thread, little time is lost waiting for the last.
+  constexpr Index kItemsPerThread = 4, kRangesPerThread = 16;
+  // Longer ranges would save nothing more in handing them out.
+  constexpr Index kLongestRange = 32;
+
+  const int threads = max_threads();
+  const bool uneven = items < kItemsPerThread * threads && items % threads != 0;
+  if (items < 2 || (uneven && load.work > kLargePass) || !load.concurrent ||
+      items * load.passes * load.work < kSmallBatch) {
+    Scratch scratch;
+    return call(scratch, threads, 0, items);
+  }
+  const Index length = std::clamp<Index>(items / (kRangesPerThread * threads), 1, kLongestRange);
+  std::vector<Scratch> scratch(threads);
+  parallel_for((items + length - 1) / length, threads, [&](Index range, int thread) {
+    check_interrupt();
+    call(scratch[thread], 1, range * length, std::min(items, (range + 1) * length));
+  });
+}
+
+/// Calls call(workspace, item) for each item, with workspaces from make(threads).
 template <class Make, class Call>
 void for_each_item(Index items, const Load& load, Make make, Call call) {
-  const int threads = max_threads();
-  const bool shared = items < 2 || (items < threads && load.work > 1e7) ||
-                      items * load.passes * load.work < 4e5 || !load.concurrent;
-  std::vector<std::optional<decltype(make(1))>> workspaces(shared ? 1 : threads);
-  const bool tiny = load.passes * load.work < 1e5;
-  parallel_for(items, shared ? 1 : threads, [&](Index item, int thread) {
-    if (item > 0 && (!tiny || item % 61 == 0)) check_interrupt();
-    auto& workspace = workspaces[thread];
-    if (!workspace) workspace.emplace(make(shared ? threads : 1));
-    call(*workspace, item);
+  using Scratch = std::optional<decltype(make(1))>;
+  for_each_range<Scratch>(items, load, [&](Scratch& work, int threads, Index item, Index last) {
+    for (InterruptCheck check(load.passes * load.work); item < last; ++item) {
+      if (!work) work.emplace(make(threads));
+      if (item > 0) check();
+      call(*work, item);
+    }
   });
 }
 

@@ -6,7 +6,7 @@ namespace gaussprop::pieces {
 namespace {
 
 /// Two evaluators, whose tapes follow this one's moments.
-class Couple : public Evaluator {
+class Composite : public Evaluator {
  public:
   void clear_gradient() noexcept override {
     first_->clear_gradient();
@@ -18,7 +18,7 @@ class Couple : public Evaluator {
   }
 
  protected:
-  Couple(EvaluatorPointer& first, EvaluatorPointer& second, Index outputs)
+  Composite(EvaluatorPointer& first, EvaluatorPointer& second, Index outputs)
       : Evaluator(first->D, outputs, first->tape_size + second->tape_size,
                   first->errors + second->errors),
         first_(std::move(first)),
@@ -27,13 +27,14 @@ class Couple : public Evaluator {
         at_second_(at_first_ + first_->tape_size),
         by_first_(moments_size(D, first_->E)),
         by_second_(moments_size(second_->D, second_->E)),
-        rest_first_(first_->E, first_->E),
-        rest_second_(second_->E, second_->E) {}
+        residual_first_(first_->E, first_->E),
+        residual_second_(second_->E, second_->E) {}
 
-  void find_rests(const double* in_first, const double* in_second, const double* tape) noexcept {
-    first_->unexplained(in_first, tape + at_first_, {rest_first_.data(), first_->E, first_->E});
+  void find_residuals(const double* in_first, const double* in_second,
+                      const double* tape) noexcept {
+    first_->unexplained(in_first, tape + at_first_, {residual_first_.data(), first_->E, first_->E});
     second_->unexplained(in_second, tape + at_second_,
-                         {rest_second_.data(), second_->E, second_->E});
+                         {residual_second_.data(), second_->E, second_->E});
   }
 
   template <class Number>
@@ -49,13 +50,16 @@ class Couple : public Evaluator {
   EvaluatorPointer first_, second_;
   Index at_first_, at_second_;
   Vector by_first_, by_second_;
-  RowMatrix rest_first_, rest_second_;
+  RowMatrix residual_first_, residual_second_;
 };
 
-class Series final : public Couple {
+class Sequential final : public Composite {
  public:
-  Series(EvaluatorPointer& a, EvaluatorPointer& b)
-      : Couple(a, b, b->E), reach_(first_->errors, first_->E), passed_(first_->E, E) {}
+  Sequential(EvaluatorPointer& a, EvaluatorPointer& b)
+      : Composite(a, b, b->E),
+        sensitivity_(first_->errors, first_->E),
+        passed_(first_->E, E),
+        by_slope_(RowMatrix::Zero(first_->E, E)) {}
 
   Status forward(const double* in, double* tape) noexcept override {
     double *a = tape + at_first_, *b = tape + at_second_;
@@ -71,7 +75,8 @@ class Series final : public Couple {
     const double *a = tape + at_first_, *b = tape + at_second_;
     const Packed by_y(cotangent, E, D);
     std::copy_n(cotangent, gaussian_size(E), by_second_.data());
-    second(by_second_.data()).slope = first(a).slope.transpose().lazyProduct(by_y.slope);
+    second(by_second_.data()).slope =
+        first(a).slope.transpose().lazyProduct(by_y.slope) + by_slope_;
     first(by_first_.data()).slope = by_y.slope.lazyProduct(second(b).slope.transpose());
     if (Status status = second_->backward(a, b, by_second_.data(), by_first_.data());
         !status.ok()) {
@@ -81,19 +86,27 @@ class Series final : public Couple {
   }
 
   void unexplained(const double* in, const double* tape, Rows out) noexcept override {
-    find_rests(in, tape + at_first_, tape);
+    find_residuals(in, tape + at_first_, tape);
     const Packed b = second(tape + at_second_);
-    passed_ = rest_first_.lazyProduct(b.slope);
-    out = rest_second_ + b.slope.transpose().lazyProduct(passed_);
+    passed_ = residual_first_.lazyProduct(b.slope);
+    out = residual_second_ + b.slope.transpose().lazyProduct(passed_);
     symmetrise(out);
   }
 
-  Site* locate_errors(const double* in, const double* tape, Site* sites,
-                      Eigen::Ref<RowMatrix> reach) noexcept override {
+  ErrorSource* locate_errors(const double* in, const double* tape, ErrorSource* sources,
+                             Eigen::Ref<RowMatrix> sensitivity) noexcept override {
     const double *a = tape + at_first_, *b = tape + at_second_;
-    sites = first_->locate_errors(in, a, sites, reach_);
-    reach.topRows(first_->errors) = reach_.lazyProduct(second(b).slope);
-    return second_->locate_errors(a, b, sites, reach.bottomRows(second_->errors));
+    sources = first_->locate_errors(in, a, sources, sensitivity_);
+    sensitivity.topRows(first_->errors) = sensitivity_.lazyProduct(second(b).slope);
+    return second_->locate_errors(a, b, sources, sensitivity.bottomRows(second_->errors));
+  }
+
+  void set_sensitivity_cotangent(const double* tape, Eigen::Ref<RowMatrix> by) noexcept override {
+    const double* b = tape + at_second_;
+    by_slope_ = sensitivity_.transpose().lazyProduct(by.topRows(first_->errors));
+    sensitivity_ = by.topRows(first_->errors).lazyProduct(second(b).slope.transpose());
+    first_->set_sensitivity_cotangent(tape + at_first_, sensitivity_);
+    second_->set_sensitivity_cotangent(b, by.bottomRows(second_->errors));
   }
 
   Status sample(const double* x, double* y, double* tape, Sampler& sampler) override {
@@ -105,14 +118,17 @@ class Series final : public Couple {
   }
 
  private:
-  RowMatrix reach_, passed_;
+  /// That of the first's outputs, and then its cotangent.
+  RowMatrix sensitivity_, passed_;
+  /// The cotangent of the second's slope, by way of the sensitivity.
+  RowMatrix by_slope_;
 };
 
 /// The first's outputs lead and the second's end the result. Where they overlap, they add.
-class Parallel final : public Couple {
+class Parallel final : public Composite {
  public:
   Parallel(EvaluatorPointer& a, EvaluatorPointer& b, bool add)
-      : Couple(a, b, add ? a->E : a->E + b->E),
+      : Composite(a, b, add ? a->E : a->E + b->E),
         A_(first_->E),
         B_(second_->E),
         by_input_(gaussian_size(D)),
@@ -189,19 +205,25 @@ class Parallel final : public Couple {
   }
 
   void unexplained(const double* in, const double* tape, Rows out) noexcept override {
-    find_rests(in, in, tape);
+    find_residuals(in, in, tape);
     out.setZero();
-    out.topLeftCorner(A_, A_) = rest_first_;
-    out.bottomRightCorner(B_, B_) += rest_second_;
+    out.topLeftCorner(A_, A_) = residual_first_;
+    out.bottomRightCorner(B_, B_) += residual_second_;
   }
 
-  Site* locate_errors(const double* in, const double* tape, Site* sites,
-                      Eigen::Ref<RowMatrix> reach) noexcept override {
-    reach.setZero();
-    sites =
-        first_->locate_errors(in, tape + at_first_, sites, reach.topLeftCorner(first_->errors, A_));
-    return second_->locate_errors(in, tape + at_second_, sites,
-                                  reach.bottomRightCorner(second_->errors, B_));
+  ErrorSource* locate_errors(const double* in, const double* tape, ErrorSource* sources,
+                             Eigen::Ref<RowMatrix> sensitivity) noexcept override {
+    sensitivity.setZero();
+    sources = first_->locate_errors(in, tape + at_first_, sources,
+                                    sensitivity.topLeftCorner(first_->errors, A_));
+    return second_->locate_errors(in, tape + at_second_, sources,
+                                  sensitivity.bottomRightCorner(second_->errors, B_));
+  }
+
+  void set_sensitivity_cotangent(const double* tape, Eigen::Ref<RowMatrix> by) noexcept override {
+    first_->set_sensitivity_cotangent(tape + at_first_, by.topLeftCorner(first_->errors, A_));
+    second_->set_sensitivity_cotangent(tape + at_second_,
+                                       by.bottomRightCorner(second_->errors, B_));
   }
 
   Status sample(const double* x, double* y, double* tape, Sampler& sampler) override {
@@ -254,7 +276,7 @@ Piece combine(const char* kind, Join join, const std::vector<Piece>& parts) {
               for (std::size_t k = 1; k < parts.size(); ++k) {
                 EvaluatorPointer next = parts[k].node().evaluator(mode);
                 if (join == Join::chain) {
-                  whole = std::make_unique<Series>(whole, next);
+                  whole = std::make_unique<Sequential>(whole, next);
                 } else {
                   whole = std::make_unique<Parallel>(whole, next, join == Join::sum);
                 }
@@ -267,6 +289,8 @@ Piece combine(const char* kind, Join join, const std::vector<Piece>& parts) {
     extend(node.parameters, inner.parameters);
     extend(node.scales, inner.scales);
     node.processes.insert(node.processes.end(), inner.processes.begin(), inner.processes.end());
+    const bool sees_input = join != Join::chain || &part == &parts[0];
+    if (sees_input && node.input_scales.empty()) node.input_scales = inner.input_scales;
     node.work += inner.work;
     node.concurrent = node.concurrent && inner.concurrent;
     node.parts += inner.parts;

@@ -1,25 +1,60 @@
 #include "pieces/covariance.hpp"
 
 namespace gaussprop::pieces {
+namespace {
 
-Covariance::Covariance(Index dims)
-    : dims_(dims), unit_(dims), work_(dims), rest_(dims, dims), factor_(dims, dims) {
+/// Keeps a standard deviation above zero, so that it can be divided by.
+constexpr double kLeastVariance = 1e-300;
+
+/// Entries with no known scale are taken to be of size one, as if standardised, but no larger than
+/// the widest standard deviation and no smaller than this share of it.
+constexpr double kLeastMagnitude = 1e-3;
+
+/// A factor that reproduces every correlation this closely differs only by its own rounding.
+constexpr double kFactorRounding = 1e-13;
+
+/// A pivot above this share of its variance is far beyond the reach of rounding.
+constexpr double kClearPivot = 1e-6;
+
+}  // namespace
+
+Covariance::Covariance(Index dims, const std::vector<InputScale>& scales)
+    : dims_(dims),
+      has_scales_(!scales.empty()),
+      magnitude_(dims),
+      std_(dims),
+      work_(dims),
+      rest_(dims, dims),
+      factor_(dims, dims) {
   memory_ = Arena::allocate([&](Arena& arena) { input_ = GaussianInput(dims, arena); });
+  for (Index d = 0; has_scales_ && d < dims; ++d) magnitude_[d] = scales[d].magnitude;
 }
 
 void Covariance::measure(const double* cov) noexcept {
-  unit_ = ConstRows(cov, dims_, dims_).diagonal().cwiseAbs().cwiseMax(1e-300).cwiseSqrt();
+  std_ = ConstRows(cov, dims_, dims_).diagonal().cwiseAbs().cwiseMax(kLeastVariance).cwiseSqrt();
 }
 
-Status Covariance::check(const double* mean, const double* cov, double* out) noexcept {
+Status Covariance::check(const double* mean, const double* cov, double* out,
+                         CovarianceTolerance tolerance) noexcept {
   measure(cov);
-  work_.setConstant(1e-3 * unit_.maxCoeff());
-  if (Status status = input_.set(mean, cov, unit_.data(), work_.data()); !status.ok()) {
+  if (!has_scales_) {
+    const double widest = std_.maxCoeff();
+    magnitude_.setConstant(std::min(widest, std::max(1.0, kLeastMagnitude * widest)));
+  }
+  // In these units no variance is too wide, and the narrowest are factored last.
+  work_ = magnitude_.cwiseMax(std_);
+  if (Status status = input_.set(mean, cov, work_.data(), magnitude_.data(), tolerance);
+      !status.ok()) {
     return status;
   }
   Packed checked(out, dims_);
   checked.mean = ConstValues(mean, dims_);
-  checked.cov = ConstRows(cov, dims_, dims_);
+  const auto rounding = kFactorRounding * std_.lazyProduct(std_.transpose()).array();
+  if ((input_.residual().array().abs() <= rounding).all()) {
+    checked.cov = ConstRows(cov, dims_, dims_);
+  } else {
+    checked.cov = input_.factor().lazyProduct(input_.factor().transpose());
+  }
   symmetrise(checked.cov);
   return {};
 }
@@ -27,7 +62,7 @@ Status Covariance::check(const double* mean, const double* cov, double* out) noe
 small::ConstMat Covariance::factor(const double* cov) noexcept {
   measure(cov);
   rest_ = small::ConstMat(cov, dims_, dims_);
-  const Index rank = small::factor_semidefinite({rest_.data(), dims_, dims_}, unit_.data(),
+  const Index rank = small::factor_semidefinite({rest_.data(), dims_, dims_}, std_.data(),
                                                 {factor_.data(), dims_, dims_}, work_.data());
   return {factor_.data(), dims_, rank};
 }
@@ -41,7 +76,7 @@ bool Covariance::is_clearly_definite(const double* cov) noexcept {
       for (Index k = 0; k < j; ++k) entry -= rest_(k, i) * work_[k] * rest_(k, j);
       rest_(j, i) = entry;
     }
-    if (!(rest_(i, i) > 1e-6 * std::abs(s(i, i)) + 1e-300)) return false;
+    if (!(rest_(i, i) > kClearPivot * std::abs(s(i, i)) + kLeastVariance)) return false;
     work_[i] = 1 / rest_(i, i);
   }
   return true;

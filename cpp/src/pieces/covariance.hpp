@@ -1,18 +1,22 @@
 #pragma once
 
+#include <vector>
+
 #include "linalg/gaussian_input.hpp"
-#include "pieces/packed.hpp"
+#include "pieces/node.hpp"
 
 namespace gaussprop::pieces {
 
-/// Checks and factors covariances that have no length scales to be measured against. Each entry is
-/// taken in units of its own spread. No call allocates.
+/// Checks, factors and repairs covariances of one size. No call allocates.
 class Covariance {
  public:
-  explicit Covariance(Index dims);
+  /// `scales` starts with those of the entries, or is empty if they are not known.
+  explicit Covariance(Index dims, const std::vector<InputScale>& scales = {});
 
-  /// Packs a user's Gaussian into `out`, or refuses it by GaussianInput's rules.
-  Status check(const double* mean, const double* cov, double* out) noexcept;
+  /// Packs a user's Gaussian into `out`, with a covariance that is symmetric and positive
+  /// semi-definite, or refuses it by GaussianInput's rule.
+  Status check(const double* mean, const double* cov, double* out,
+               CovarianceTolerance tolerance = {}) noexcept;
 
   /// F with F F' = cov, but for what is negative or lost in rounding. It lasts until the next call.
   small::ConstMat factor(const double* cov) noexcept;
@@ -27,7 +31,8 @@ class Covariance {
   Index dims_;
   Buffer memory_;
   GaussianInput input_;
-  Vector unit_, work_;
+  bool has_scales_;
+  Vector magnitude_, std_, work_;
   Matrix rest_, factor_;
 };
 

@@ -11,7 +11,7 @@ class Custom final : public Evaluator {
       : Evaluator(piece.inputs(), piece.outputs()), piece_(piece), noise_(noise), covariance_(E) {}
 
   Status forward(const double* in, double* tape) noexcept override {
-    const MomentsView out{tape, tape + E, tape + gaussian_size(E)};
+    const MomentsView out = unpack(tape, E);
     if (Status status = piece_.propagate(in, in + D, noise_, out); !status.ok()) return status;
     if (Status status = covariance_.check(out.mean, out.cov, tape); !status.ok()) {
       return Status::invalid("a custom piece gave invalid moments: %s", status.message());
@@ -22,8 +22,7 @@ class Custom final : public Evaluator {
 
   Status backward(const double* in, const double*, const double* cotangent,
                   double* gradient) noexcept override {
-    Status status = piece_.vjp(in, in + D, {cotangent, cotangent + E, cotangent + gaussian_size(E)},
-                               {gradient, gradient + D});
+    Status status = piece_.vjp(in, in + D, unpack(cotangent, E), {gradient, gradient + D});
     if (status.ok()) symmetrise(Packed(gradient, D).cov);
     return status;
   }

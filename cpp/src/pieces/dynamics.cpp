@@ -2,6 +2,21 @@
 #include "pieces/node.hpp"
 
 namespace gaussprop::pieces {
+namespace {
+
+Piece on_angle_features(const Piece& process, Index inputs, const std::vector<Index>& angles) {
+  const Piece whole = chain({angle_features(inputs, angles), process});
+  const std::vector<InputScale>& seen = process.node().input_scales;
+  if (seen.empty()) return whole;
+  // The other inputs reach the process first, in order. An angle's unit is the radian.
+  std::vector<InputScale> scales(inputs);
+  for (Index d = 0, next = 0; d < inputs; ++d) {
+    if (std::find(angles.begin(), angles.end(), d) == angles.end()) scales[d] = seen[next++];
+  }
+  return with_input_scales(whole, std::move(scales));
+}
+
+}  // namespace
 
 Piece dynamics(const Piece& process, const std::vector<Index>& angles,
                const std::optional<Piece>& known, std::optional<double> dt) {
@@ -13,7 +28,7 @@ Piece dynamics(const Piece& process, const std::vector<Index>& angles,
         .raise();
   }
   if (dt) require_positive("dt", recipe.arrays["dt"] = scalar(*dt));
-  const Piece learned = angles.empty() ? process : chain({angle_features(D, angles), process});
+  const Piece learned = angles.empty() ? process : on_angle_features(process, D, angles);
   if (!known) return rename(learned, std::move(recipe));
   recipe.parts.push_back(*known);
   return rename(sum({learned, *known}), std::move(recipe));

@@ -14,11 +14,15 @@ struct Mode {
   /// Whether `backward` also sums the gradient by the parameters.
   bool parameters = false;
   int threads = 1;
+  bool shortcuts = true;
 };
 
-/// Where an uncertain Gaussian process stood in a forward pass: its input, and its moments.
-struct Site {
+/// An uncertain Gaussian process in a forward pass.
+struct ErrorSource {
+  /// Its packed input and moments.
   const double *in, *out;
+  /// What each `backward` adds to their cotangents. Both are zero until the caller sets them.
+  double *by_in, *by_out;
 };
 
 /// The randomness behind a block of particles.
@@ -59,12 +63,17 @@ class Evaluator {
   /// default it subtracts, which loses a small noise beside a wide input.
   virtual void unexplained(const double* in, const double* tape, Rows out) noexcept;
 
-  /// Writes a site for each uncertain Gaussian process, and returns their end. Each of their
-  /// outputs gets a row of `reach`: the slope of this piece's outputs by it.
-  virtual Site* locate_errors(const double* /*in*/, const double* /*tape*/, Site* sites,
-                              Eigen::Ref<RowMatrix> /*reach*/) noexcept {
-    return sites;
+  /// Writes a source for each uncertain Gaussian process, and returns their end. Each of their
+  /// outputs gets a row of `sensitivity`: the slope of this piece's outputs by it.
+  virtual ErrorSource* locate_errors(const double* /*in*/, const double* /*tape*/,
+                                     ErrorSource* sources,
+                                     Eigen::Ref<RowMatrix> /*sensitivity*/) noexcept {
+    return sources;
   }
+
+  /// After locate_errors: sets the cotangent of `sensitivity`, which `backward` then includes.
+  virtual void set_sensitivity_cotangent(const double* /*tape*/,
+                                         Eigen::Ref<RowMatrix> /*cotangent*/) noexcept {}
 
   /// Draws outputs (kBlock, E) at the points x (kBlock, D). `tape` is scratch.
   virtual Status sample(const double* x, double* y, double* tape, Sampler& sampler);

@@ -13,7 +13,7 @@ Piece finish(Node node) {
   if (node.parts > Piece::kMaxParts) {
     Status::invalid("a piece may be made of at most %td others", Piece::kMaxParts).raise();
   }
-  node.work += 200 + 4.0 * node.D * node.E * (node.D + node.E);
+  node.work += kCallWork + 4.0 * node.D * node.E * (node.D + node.E);
   return Piece(std::make_shared<const Node>(std::move(node)));
 }
 
@@ -23,6 +23,12 @@ Piece rename(const Piece& meaning, Recipe recipe) {
   node.names = {};
   node.with_parameters = nullptr;
   node.evaluator = [meaning](const Mode& mode) { return meaning.node().evaluator(mode); };
+  return Piece(std::make_shared<const Node>(std::move(node)));
+}
+
+Piece with_input_scales(const Piece& piece, std::vector<InputScale> scales) {
+  Node node = piece.node();
+  node.input_scales = std::move(scales);
   return Piece(std::make_shared<const Node>(std::move(node)));
 }
 
@@ -60,6 +66,7 @@ std::vector<Index> range(Index first, Index count) {
 Index Piece::inputs() const noexcept { return node_->D; }
 Index Piece::outputs() const noexcept { return node_->E; }
 const Recipe& Piece::recipe() const noexcept { return node_->recipe; }
+bool Piece::holds_custom() const noexcept { return !node_->concurrent; }
 const Array& Piece::parameters() const noexcept { return node_->parameters; }
 const Array& Piece::parameter_scales() const noexcept { return node_->scales; }
 

@@ -7,6 +7,15 @@
 
 namespace gaussprop::pieces {
 
+/// What a Gaussian process knows of the units of one of its inputs.
+struct InputScale {
+  double length = 1;     ///< The shortest length scale.
+  double magnitude = 1;  ///< A size against which a variance can be called rounding noise.
+};
+
+/// What any pass costs beside its arithmetic, in multiply-adds.
+constexpr double kCallWork = 200;
+
 /// Everything behind a Piece.
 struct Node {
   Recipe recipe;
@@ -20,6 +29,8 @@ struct Node {
 
   /// The uncertain Gaussian processes within, in the order of evaluation.
   std::vector<GaussianProcess> processes = {};
+  /// One for each input, or none if no Gaussian process within is known to see them.
+  std::vector<InputScale> input_scales = {};
   /// Roughly the multiply-adds of a forward pass.
   double work = 0;
   /// False if it holds a user's piece.
@@ -32,6 +43,9 @@ Piece finish(Node node);
 
 /// The piece `meaning` under another name.
 Piece rename(const Piece& meaning, Recipe recipe);
+
+/// The same piece, with the scales of its inputs.
+Piece with_input_scales(const Piece& piece, std::vector<InputScale> scales);
 
 /// Refuses a count of inputs or outputs that no piece may have.
 void require_width(const char* name, Index width);

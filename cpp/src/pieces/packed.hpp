@@ -2,6 +2,7 @@
 
 #include <type_traits>
 
+#include "gaussprop/moments.hpp"
 #include "linalg/dense.hpp"
 
 // Pieces hand each other moments packed into one array: a mean (E,), a covariance (E, E) and a
@@ -31,6 +32,27 @@ struct Packed {
   Map<Vector> mean;
   Map<RowMatrix> cov, slope;
 };
+
+/// Packed moments of E outputs, as the three arrays of the public interface.
+template <class Number>
+MomentArrays<Number> unpack(Number* packed, Index E) noexcept {
+  return {packed, packed + E, packed + gaussian_size(E)};
+}
+
+/// One item of arrays that hold many.
+template <class Number>
+MomentArrays<Number> item_of(MomentArrays<Number> all, Index item, Index D, Index E) noexcept {
+  return {all.mean + item * E, all.cov + item * E * E, all.cross + item * D * E};
+}
+
+inline GradientView item_of(GradientView all, Index item, Index D) noexcept {
+  return {all.mean + item * D, all.cov + item * D * D};
+}
+
+/// The Jacobians of packed moments, whose gradients are the rows of `all`.
+inline JacobiansView unpack_jacobians(GradientView all, Index D, Index E) noexcept {
+  return {all, item_of(all, E, D), item_of(all, gaussian_size(E), D)};
+}
 
 template <class Square>
 void symmetrise(Square&& square) noexcept {

@@ -9,7 +9,7 @@ namespace gaussprop {
 namespace pieces {
 namespace {
 
-/// Jacobians taken on the way forward spare the reverse pass a second loop over pairs of points.
+/// Jacobians taken on the way forward save the reverse pass a second loop over pairs of points.
 /// They grow as the fourth power of the sizes, so past this many inputs and outputs they lose.
 constexpr Index kMostTaped = 24;
 
@@ -22,42 +22,53 @@ class Process : public Evaluator {
       : Evaluator(model.D, model.E,
                   taped ? moments_size(model.D, model.E) * gaussian_size(model.D) : 0,
                   model.kind == GpKind::mean_only ? 0 : model.E),
-        options_{mode.noise, Cross::slope},
+        options_{mode.noise, Cross::slope, mode.shortcuts},
         taped_(taped),
         propagation_(model, mode.threads, mode.derivatives),
-        spare_(moments_size(D, E)) {}
+        moments_(moments_size(D, E)),
+        cotangent_(moments_size(D, E)),
+        by_in_(Vector::Zero(gaussian_size(D))),
+        by_out_(Vector::Zero(moments_size(D, E))) {}
 
   Status forward(const double* in, double* tape) noexcept override {
-    Status status =
-        taped_ ? record(in, tape) : propagation_.propagate(in, in + D, options_, unpack(tape));
+    const Status status =
+        taped_ ? propagation_.jacobians(in, in + D, options_, unpack(tape, E), jacobians(tape))
+               : propagation_.propagate(in, in + D, options_, unpack(tape, E));
     if (status.ok()) return status;
     return Status::invalid("a Gaussian process refused its input: %s", status.message());
   }
 
   Status backward(const double* in, const double* tape, const double* cotangent,
                   double* gradient) noexcept override {
-    if (!taped_) {
-      return propagation_.vjp(in, in + D, options_, unpack(cotangent), unpack(spare_.data()),
-                              {gradient, gradient + D}, adjoint_ ? &*adjoint_ : nullptr);
-    }
     const Index size = moments_size(D, E);
+    Values by_x(gradient, gaussian_size(D));
+    cotangent_ = ConstValues(cotangent, size) + by_out_;
+    if (!taped_) {
+      const Status status = propagation_.vjp(
+          in, in + D, options_, unpack<const double>(cotangent_.data(), E),
+          unpack(moments_.data(), E), {gradient, gradient + D}, adjoint_ ? &*adjoint_ : nullptr);
+      by_x += by_in_;
+      return status;
+    }
     const ConstRows by_mean(tape + size, size, D), by_cov(tape + size * (1 + D), size, D * D);
     Rows mean(gradient, 1, D), cov(gradient + D, 1, D * D);
-    mean.setZero();
-    cov.setZero();
+    by_x = by_in_;
     for (Index k = 0; k < size; ++k) {
-      mean += cotangent[k] * by_mean.row(k);
-      cov += cotangent[k] * by_cov.row(k);
+      // For a Jacobian, nearly all are zero.
+      const double weight = cotangent_[k];
+      if (weight == 0) continue;
+      mean += weight * by_mean.row(k);
+      cov += weight * by_cov.row(k);
     }
     return {};
   }
 
-  Site* locate_errors(const double* in, const double* tape, Site* sites,
-                      Eigen::Ref<RowMatrix> reach) noexcept override {
-    if (errors == 0) return sites;
-    reach.setIdentity();
-    *sites = {in, tape};
-    return sites + 1;
+  ErrorSource* locate_errors(const double* in, const double* tape, ErrorSource* sources,
+                             Eigen::Ref<RowMatrix> sensitivity) noexcept override {
+    if (errors == 0) return sources;
+    sensitivity.setIdentity();
+    *sources = {in, tape, by_in_.data(), by_out_.data()};
+    return sources + 1;
   }
 
   Status sample(const double* x, double* y, double* tape, Sampler& sampler) override {
@@ -70,24 +81,16 @@ class Process : public Evaluator {
   std::optional<gp::Adjoint> adjoint_;
 
  private:
-  template <class Number>
-  MomentArrays<Number> unpack(Number* packed) const noexcept {
-    return {packed, packed + E, packed + gaussian_size(E)};
-  }
-
-  Status record(const double* in, double* tape) noexcept {
+  /// They follow the moments: all gradients by the mean, and then all by the covariance.
+  JacobiansView jacobians(double* tape) const noexcept {
     const Index size = moments_size(D, E);
-    const auto from = [&](Index row) {
-      return GradientView{tape + size + row * D, tape + size * (1 + D) + row * D * D};
-    };
-    return propagation_.jacobians(in, in + D, options_, unpack(tape),
-                                  {from(0), from(E), from(gaussian_size(E))});
+    return unpack_jacobians({tape + size, tape + size * (1 + D)}, D, E);
   }
 
   MomentOptions options_;
   bool taped_;
   gp::Propagation propagation_;
-  Vector spare_;
+  Vector moments_, cotangent_, by_in_, by_out_;
 };
 
 /// A mean-only process that sums the gradient by its parameters.
@@ -127,6 +130,9 @@ Node process_node(const GaussianProcess& process) {
             }};
   if (process.kind() != GpKind::mean_only) node.processes = {process};
   node.names = process.names();
+  for (Index d = 0; d < node.D; ++d) {
+    node.input_scales.push_back({process.model().shortest[d], process.model().magnitude[d]});
+  }
   node.work = gp::propagation_work(process.model());
   return node;
 }

@@ -4,7 +4,9 @@ from typing import ClassVar, Protocol, TypeAlias, TypeVar
 from numpy.typing import ArrayLike
 
 from gaussprop._arrays import FloatArray
-from gaussprop._core import ColumnNames, Record
+from gaussprop._core import ColumnNames, CovarianceTolerance, Record
+
+from .pieces import Piece
 
 _Moments: TypeAlias = tuple[FloatArray, FloatArray, FloatArray]
 _Self = TypeVar("_Self")
@@ -20,7 +22,14 @@ class Propagating(Protocol):
     @property
     def names(self) -> ColumnNames: ...
     def with_names(self: _Self, names: ColumnNames, /) -> _Self: ...
-    def propagate(self, mean: ArrayLike, cov: ArrayLike, noise: bool, /) -> _Moments: ...
+    def propagate(
+        self,
+        mean: ArrayLike,
+        cov: ArrayLike,
+        noise: bool,
+        tolerance: CovarianceTolerance | None = None,
+        /,
+    ) -> _Moments: ...
     def vjp(
         self,
         mean: ArrayLike,
@@ -29,15 +38,24 @@ class Propagating(Protocol):
         cov_cotangent: ArrayLike,
         cross_cov_cotangent: ArrayLike,
         noise: bool,
+        tolerance: CovarianceTolerance | None = None,
+        require_finite: bool = True,
         /,
     ) -> tuple[_Moments, FloatArray, FloatArray]: ...
     def jacobians(
-        self, mean: ArrayLike, cov: ArrayLike, noise: bool, /
+        self,
+        mean: ArrayLike,
+        cov: ArrayLike,
+        noise: bool,
+        tolerance: CovarianceTolerance | None = None,
+        /,
     ) -> tuple[
         _Moments, FloatArray, FloatArray, FloatArray, FloatArray, FloatArray, FloatArray
     ]: ...
+    def batch_shape(self, mean: Sequence[int], cov: Sequence[int], /) -> tuple[int, ...]: ...
 
 class GaussianProcess(Propagating):
+    piece: Piece
     kind: Kind
     inputs: FloatArray
     targets: FloatArray

@@ -1,6 +1,9 @@
+from collections.abc import Sequence
+
 from numpy.typing import ArrayLike
 
 from gaussprop._arrays import FloatArray
+from gaussprop._core import CovarianceTolerance
 
 from .pieces import Piece
 
@@ -17,10 +20,33 @@ class StateSpace:
 
 class Start:
     def __init__(
-        self, mean: ArrayLike, cov: ArrayLike, controls: ArrayLike | None, steps: int | None, /
+        self,
+        mean: ArrayLike,
+        cov: ArrayLike,
+        controls: ArrayLike | None,
+        steps: int | None,
+        tolerance: CovarianceTolerance = ...,
+        /,
     ) -> None: ...
 
 def rollout(system: System, start: Start, persistent: bool, /) -> tuple[FloatArray, FloatArray]: ...
+def rollout_shape(
+    system: System,
+    mean: Sequence[int],
+    cov: Sequence[int],
+    controls: Sequence[int] | None,
+    steps: int | None,
+    /,
+) -> tuple[tuple[int, ...], int, int]: ...
+def rollout_vjp(
+    system: System,
+    start: Start,
+    persistent: bool,
+    means_cotangent: ArrayLike,
+    covs_cotangent: ArrayLike,
+    require_finite: bool,
+    /,
+) -> tuple[FloatArray, FloatArray, FloatArray, FloatArray]: ...
 def sample_rollouts(system: System, start: Start, particles: int, seed: int, /) -> FloatArray: ...
 def expected_cost(system: System, costs: Costs, start: Start, /) -> tuple[FloatArray, ...]: ...
 def estimate_states(

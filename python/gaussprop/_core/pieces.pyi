@@ -15,6 +15,7 @@ class Piece(Propagating):
     parts: list[Piece]
     process: GaussianProcess | None
     custom: Any
+    holds_custom: bool
     parameters: FloatArray
     parameter_scales: FloatArray
     def __init__(

@@ -1,0 +1,147 @@
+#include <pybind11/stl.h>
+
+#include "custom_piece.hpp"
+#include "gaussprop/memory.hpp"
+#include "gaussprop/propagate.hpp"
+
+namespace gaussprop::python {
+namespace {
+
+using namespace pybind11::literals;
+
+/// NumPy arrays for a batch of moments.
+struct MomentResults {
+  MomentResults(const Shape& batch, Index D, Index E)
+      : mean(batch + Shape{E}), cov(batch + Shape{E, E}), cross(batch + Shape{D, E}) {}
+
+  MomentsView view() const { return {mean.data, cov.data, cross.data}; }
+  py::tuple tuple() const { return py::make_tuple(mean.array, cov.array, cross.array); }
+
+  Result mean, cov, cross;
+};
+
+/// NumPy arrays for the gradients of an array of numbers.
+struct GradientResults {
+  GradientResults(const Shape& numbers, Index D)
+      : mean(numbers + Shape{D}), cov(numbers + Shape{D, D}) {}
+
+  GradientView view() const { return {mean.data, cov.data}; }
+
+  Result mean, cov;
+};
+
+/// `tolerance` may be None.
+MomentOptions options_of(bool noise, py::handle tolerance) {
+  MomentOptions options{noise};
+  if (!tolerance.is_none()) options.tolerance = tolerance.cast<CovarianceTolerance>();
+  return options;
+}
+
+py::tuple propagate(const Piece& piece, py::handle mean, py::handle cov, bool noise,
+                    py::handle tolerance) {
+  const Argument m(mean, "mean"), s(cov, "cov");
+  const Batch batch(piece, m, s);
+  const Index D = piece.inputs(), E = piece.outputs();
+  require_batch_memory(batch.shape(), {{1 + E + D, E}});
+  const MomentResults moments(batch.shape(), D, E);
+  const MomentOptions options = options_of(noise, tolerance);
+  run_pieces([&] { batch.propagate(options, moments.view()); });
+  return moments.tuple();
+}
+
+py::tuple jacobians(const Piece& piece, py::handle mean, py::handle cov, bool noise,
+                    py::handle tolerance) {
+  const Argument m(mean, "mean"), s(cov, "cov");
+  const Batch batch(piece, m, s);
+  const Index D = piece.inputs(), E = piece.outputs();
+  require_batch_memory(batch.shape(), {{1 + E + D, E}, {1 + E + D, E, 1 + D, D}});
+  const MomentResults moments(batch.shape(), D, E);
+  const GradientResults of_mean(batch.shape() + Shape{E}, D),
+      of_cov(batch.shape() + Shape{E, E}, D), of_cross(batch.shape() + Shape{D, E}, D);
+  const MomentOptions options = options_of(noise, tolerance);
+  run_pieces([&] {
+    batch.jacobians(options, moments.view(), {of_mean.view(), of_cov.view(), of_cross.view()});
+  });
+  return py::make_tuple(moments.tuple(), of_mean.mean.array, of_mean.cov.array, of_cov.mean.array,
+                        of_cov.cov.array, of_cross.mean.array, of_cross.cov.array);
+}
+
+py::tuple vjp(const Piece& piece, py::handle mean, py::handle cov, py::handle mean_cotangent,
+              py::handle cov_cotangent, py::handle cross_cotangent, bool noise,
+              py::handle tolerance, bool require_finite) {
+  const Argument m(mean, "mean"), s(cov, "cov"), by_mean(mean_cotangent, "mean_cotangent"),
+      by_cov(cov_cotangent, "cov_cotangent"), by_cross(cross_cotangent, "cross_cov_cotangent");
+  const Batch batch(piece, m, s);
+  const Index D = piece.inputs(), E = piece.outputs();
+  require_batch_memory(batch.shape(), {{2, 1 + E + D, E}, {1 + D, D}});
+  const MomentResults moments(batch.shape(), D, E);
+  const GradientResults gradient(batch.shape(), D);
+  const MomentOptions options = options_of(noise, tolerance);
+  run_pieces([&] {
+    batch.vjp(options, {by_mean, by_cov, by_cross, require_finite}, moments.view(),
+              gradient.view());
+  });
+  return py::make_tuple(moments.tuple(), gradient.mean.array, gradient.cov.array);
+}
+
+py::tuple batch_shape(const Piece& piece, const Lengths& mean, const Lengths& cov) {
+  return to_tuple(Batch(piece, shape_only(mean), shape_only(cov)).shape());
+}
+
+/// For tests: one propagation, with a say in the algorithm and word of which ran. With
+/// `derivatives` it returns the Jacobians of the covariance in place of the moments.
+py::tuple run_algorithm(const GaussianProcess& model, py::handle mean, py::handle cov,
+                        bool shortcuts, bool derivatives) {
+  const Argument m(mean, "mean"), s(cov, "cov");
+  if (Batch(model, m, s).shape().rank() > 0) throw py::value_error("this takes no batches");
+  const Index D = model.inputs(), E = model.outputs();
+  const MomentResults moments({}, D, E);
+  const GradientResults of_mean({E}, D), of_cov({E, E}, D), of_cross({D, E}, D);
+  Workspace work(model, {false, Cross::covariance, shortcuts}, derivatives);
+  if (!derivatives) {
+    work.propagate(m.data, s.data, moments.view()).require();
+    return py::make_tuple(work.series_degree(), moments.tuple());
+  }
+  work.jacobians(m.data, s.data, moments.view(), {of_mean.view(), of_cov.view(), of_cross.view()})
+      .require();
+  return py::make_tuple(work.series_degree(), py::make_tuple(of_cov.mean.array, of_cov.cov.array));
+}
+
+/// Gives a class the methods above. method(function) adapts one to take that class first.
+template <class Model, class Method>
+void add_methods(py::class_<Model> model, Method method) {
+  const auto tolerance = "tolerance"_a = py::none();
+  model.def("propagate", method(&propagate), "mean"_a, "cov"_a, "noise"_a, tolerance)
+      .def("jacobians", method(&jacobians), "mean"_a, "cov"_a, "noise"_a, tolerance)
+      .def("vjp", method(&vjp), "mean"_a, "cov"_a, "by_mean"_a, "by_cov"_a, "by_cross"_a, "noise"_a,
+           tolerance, "require_finite"_a = true)
+      .def("batch_shape", method(&batch_shape));
+}
+
+template <class... Arguments>
+auto on_its_piece(py::tuple (*function)(const Piece&, Arguments...)) {
+  return [function, name = py::str("piece")](py::handle process, Arguments... arguments) {
+    return function(process.attr(name).cast<const Piece&>(), arguments...);
+  };
+}
+
+}  // namespace
+
+void bind_propagation(py::module_ module) {
+  py::enum_<Precision>(module, "Precision")
+      .value("float64", Precision::float64)
+      .value("float32", Precision::float32)
+      .value("float16", Precision::float16)
+      .value("bfloat16", Precision::bfloat16);
+  py::class_<CovarianceTolerance>(module, "CovarianceTolerance")
+      .def(py::init<Precision, bool, double>());
+  add_methods<Piece>(py::type::of<Piece>(), [](auto function) { return function; });
+
+  // Scratch memory is cached for each Piece, so a process keeps the one that it converts to.
+  const py::class_<GaussianProcess> process = py::type::of<GaussianProcess>();
+  cache_property(process, "piece", [](const GaussianProcess& self) { return Piece(self); });
+  add_methods(process, [](auto function) { return on_its_piece(function); });
+  module.def_submodule("gp_algorithms").def("run", &run_algorithm);
+}
+
+}  // namespace gaussprop::python

@@ -1,0 +1,88 @@
+#include "dynamics/sweeps.hpp"
+
+namespace gaussprop::loops {
+
+using namespace pieces;
+
+Sweeps::Sweeps(const System& system, const Piece& piece, Index count, ModelError model_error,
+               bool derivatives, int threads, CovarianceTolerance tolerance)
+    : steps(count),
+      E(system.model.outputs()),
+      U(piece.inputs() - E),
+      policy_size_(policy_size(system)),
+      tolerance_(tolerance),
+      step_(piece, E, {system.noise, derivatives, derivatives && policy_size_ > 0, threads}) {
+  require_count("steps", steps, 0);
+  if (model_error == ModelError::persistent && step_.evaluator().errors > 0) {
+    persistence_.emplace(step_, steps, Mode{system.noise, derivatives, false, threads});
+  }
+  if (derivatives) {
+    require_memory(8.0 * steps * (step_.tape_size() + gaussian_size(E)),
+                   "the gradient of " + counted(steps, "step"), "take fewer steps");
+    trajectory = {Array(Shape{steps + 1, E}), Array(Shape{steps + 1, E, E})};
+    by_state.resize(gaussian_size(E));
+    by_controls.resize(steps * U);
+    by_result_.resize(moments_size(E + U, piece.outputs()));
+    by_input_.resize(gaussian_size(E + U));
+  }
+  tapes_.resize(derivatives ? steps : 1, step_.tape_size());
+}
+
+Status Sweeps::forward_step(Index t, TrajectoryView from, const double* control) noexcept {
+  if (Status status = step_.forward(t, from.means, from.covs, control, tape(t)); !status.ok()) {
+    return status;
+  }
+  if (persistence_) {
+    if (Status status = persistence_->correct(step_, t, tape(t)); !status.ok()) {
+      return at_step(t, status);
+    }
+  }
+  return step_.finish(t, tape(t), from.means + E, from.covs + E * E);
+}
+
+double* Sweeps::start_reverse_step() noexcept {
+  Packed by_y(by_result_.data(), step_.evaluator().E), by_x(by_state.data(), E);
+  by_result_.setZero();
+  by_y.mean.head(E) = by_x.mean;
+  by_y.cov.topLeftCorner(E, E) = by_x.cov;
+  return by_result_.data();
+}
+
+Status Sweeps::finish_reverse_step(Index t) {
+  if (persistence_) {
+    if (Status status = persistence_->reverse(step_, t, tape(t), by_result_.data()); !status.ok()) {
+      return status;
+    }
+  }
+  if (Status status = step_.evaluator().backward(tape(t), step_.result(tape(t)), by_result_.data(),
+                                                 by_input_.data());
+      !status.ok()) {
+    return status;
+  }
+  if (!by_input_.allFinite()) return Status::invalid("the gradient diverged: it overflows");
+  Packed by_x(by_state.data(), E);
+  by_x.mean = by_input_.head(E);
+  by_x.cov = Packed(by_input_.data(), E + U).cov.topLeftCorner(E, E);
+  symmetrise(by_x.cov);
+  by_controls.segment(t * U, U) = by_input_.segment(E, U);
+  return {};
+}
+
+Array Sweeps::parameter_gradient() {
+  // The policy comes first in the step, so its parameters do too.
+  Array all(step_.piece().parameters().shape);
+  step_.evaluator().write_gradient(all.data());
+  return Array(ArrayView{all.data(), {policy_size_}});
+}
+
+void Sweeps::write_gradient(RolloutGradient& out, Index item) {
+  const auto put = [item](const double* values, Index size, Array& all) {
+    std::copy_n(values, size, all.data() + item * size);
+  };
+  put(by_controls.data(), steps * U, out.wrt_controls);
+  put(parameter_gradient().data(), policy_size_, out.wrt_parameters);
+  put(by_state.data(), E, out.wrt_mean);
+  put(by_state.data() + E, E * E, out.wrt_cov);
+}
+
+}  // namespace gaussprop::loops

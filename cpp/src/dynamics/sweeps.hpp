@@ -1,0 +1,70 @@
+#pragma once
+
+#include "dynamics/persistence.hpp"
+
+namespace gaussprop::loops {
+
+/// The forward sweep of a rollout and, with derivatives, its reverse sweep. Each calls between()
+/// after every step, and throws only what that does. With independent errors, neither allocates.
+class Sweeps {
+ public:
+  /// `piece` is the system's step_piece. With `derivatives`, the tape of every step is kept.
+  Sweeps(const System& system, const Piece& piece, Index steps, ModelError model_error,
+         bool derivatives, int threads, CovarianceTolerance tolerance = {});
+
+  template <class Between>
+  Status forward(const double* mean, const double* cov, const double* controls, TrajectoryView out,
+                 Between between) {
+    if (Status status = step_.start(mean, cov, out.means, out.covs, tolerance_); !status.ok()) {
+      return status;
+    }
+    if (persistence_) persistence_->clear();
+    for (Index t = 0; t < steps; ++t) {
+      const TrajectoryView from{out.means + t * E, out.covs + t * E * E};
+      if (Status status = forward_step(t, from, controls + t * U); !status.ok()) return status;
+      between();
+    }
+    return {};
+  }
+
+  /// After forward: carries `by_state` from the last state back to the start. Before each step it
+  /// calls add(t, result, by_result), which adds to the cotangent of that step's packed result.
+  template <class Add, class Between>
+  Status reverse(Add add, Between between) {
+    step_.evaluator().clear_gradient();
+    for (Index t = steps - 1; t >= 0; --t) {
+      Status status = add(t, step_.result(tape(t)), start_reverse_step());
+      if (status.ok()) status = finish_reverse_step(t);
+      if (!status.ok()) return at_step(t, status);
+      between();
+    }
+    return {};
+  }
+
+  /// After reverse: the gradient by the policy's parameters. This call allocates.
+  Array parameter_gradient();
+
+  /// After reverse: writes all gradients as one item of a batch.
+  void write_gradient(RolloutGradient& out, Index item);
+
+  const Index steps, E, U;
+  /// Room for the states, if there are derivatives.
+  Trajectory trajectory;
+  /// The gradient by a packed state, and by the controls (H, U).
+  Vector by_state, by_controls;
+
+ private:
+  double* tape(Index t) noexcept { return &tapes_(tapes_.rows() > 1 ? t : 0, 0); }
+  Status forward_step(Index t, TrajectoryView from, const double* control) noexcept;
+  double* start_reverse_step() noexcept;
+  Status finish_reverse_step(Index t);
+
+  Index policy_size_;
+  CovarianceTolerance tolerance_;
+  Step step_;
+  std::optional<Persistence> persistence_;
+  RowMatrix tapes_;
+  Vector by_result_, by_input_;
+};
+
+}  // namespace gaussprop::loops
