@@ -35,8 +35,10 @@ target_compile_definitions(
   gaussprop_internal
   INTERFACE EIGEN_DONT_PARALLELIZE EIGEN_NO_CPUID EIGEN_DEFAULT_L1_CACHE_SIZE=32768
             EIGEN_DEFAULT_L2_CACHE_SIZE=524288 EIGEN_DEFAULT_L3_CACHE_SIZE=4194304)
-# A program's own Eigen may align its memory otherwise, and the linker must not mix the two.
-target_compile_definitions(gaussprop_internal INTERFACE Eigen=gaussprop_Eigen)
+# The linker must not mix our Eigen with a program's own, which may align its memory otherwise, nor
+# one instruction set's with another's. So each has its own namespace.
+target_compile_definitions(gaussprop_internal
+                           INTERFACE Eigen=gaussprop_Eigen$<TARGET_PROPERTY:EIGEN_SUFFIX>)
 
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS cpp/src/*.cpp)
 file(GLOB kernel_sources CONFIGURE_DEPENDS cpp/src/*/kernels/*.cpp)
@@ -67,6 +69,7 @@ function(add_kernels isa)
   add_library(kernels_${isa} OBJECT ${kernel_sources})
   target_link_libraries(kernels_${isa} PRIVATE gaussprop_internal)
   target_compile_definitions(kernels_${isa} PRIVATE GAUSSPROP_ISA=${isa})
+  set_target_properties(kernels_${isa} PROPERTIES EIGEN_SUFFIX _${isa})
   target_compile_options(kernels_${isa} PRIVATE -ffp-contract=fast ${ARGN})
   target_sources(gaussprop PRIVATE $<TARGET_OBJECTS:kernels_${isa}>)
 endfunction()

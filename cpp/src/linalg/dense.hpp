@@ -5,9 +5,10 @@
 #include "gaussprop/array.hpp"
 #include "linalg/block.hpp"
 
-// Dense algebra on the widest instruction set, for matrices too large for baseline Eigen code.
-// It may allocate. What takes `threads`, at most max_threads(), gives the same result on any
-// number, and can be interrupted on a large matrix. The rest runs on the calling thread.
+// Eigen's dense algebra on the widest instruction set. Eigen expressions elsewhere in the core get
+// only the baseline set. These may allocate, so real-time calls use linalg/small.hpp instead.
+// What takes `threads`, at most max_threads(), gives the same result on any number, and can be
+// interrupted on a large matrix. The rest runs on the calling thread.
 namespace gaussprop {
 
 using Matrix = Eigen::MatrixXd;

@@ -4,7 +4,8 @@
 
 // The factorisation and the solves of linalg/small.hpp, for column-major matrices whose entries are
 // numbers, or vectors with a matrix in each lane. Kernels may use these too, as they leave no
-// symbol for the linker to merge.
+// symbol for the linker to merge. Eigen takes one matrix at a time, which makes propagation much
+// slower (bench/alternatives.py).
 namespace gaussprop::householder {
 
 using Index = std::ptrdiff_t;
