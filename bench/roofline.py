@@ -12,22 +12,18 @@ from pathlib import Path
 from threadpoolctl import threadpool_limits
 
 import gaussprop
+from builds import KERNEL_FLAGS
 from switching import Case, problem
 from timing import machine, seconds
 
 HERE = Path(__file__).parent
-FLAGS = {
-    "baseline": [],
-    "avx2": ["-mavx2", "-mfma"],
-    "avx512": ["-mavx2", "-mfma", "-mavx512f", "-mavx512dq", "-mavx512vl", "-mavx512bw"],
-}
 
 
 def measure() -> list[list[str]]:
     isa = gaussprop.get_config()["instruction_set"]
     with tempfile.TemporaryDirectory() as folder:
         program = Path(folder) / "roofline"
-        options = ["-std=c++17", "-O3", "-ffp-contract=fast", f"-DGAUSSPROP_ISA={isa}", *FLAGS[isa]]
+        options = ["-std=c++17", "-O3", f"-DGAUSSPROP_ISA={isa}", *KERNEL_FLAGS[isa]]
         sources = [f"-I{HERE.parent / 'cpp/src'}", HERE / "roofline.cpp"]
         subprocess.run(
             [os.environ.get("CXX", "c++"), *options, *sources, "-o", program], check=True

@@ -2,7 +2,6 @@
 
 #ifdef _OPENMP
 #include <omp.h>
-#include <pthread.h>
 #endif
 
 #include <algorithm>
@@ -13,21 +12,27 @@
 #include <thread>
 #include <utility>
 
+#include "base/buffer.hpp"
 #include "gaussprop/interrupt.hpp"
 #include "platform/fork.hpp"
 #include "platform/interrupt.hpp"
+#include "platform/signal.hpp"
 
 namespace gaussprop {
 namespace {
 
 using Clock = std::chrono::steady_clock;
+using namespace std::chrono_literals;
+
+/// How often the host is asked about interrupts. To a person, that answer is immediate.
+constexpr auto kPollInterval = 100ms;
 
 /// What the threads of one parallel_for share.
 struct Team {
-  alignas(64) std::atomic<Index> taken{0};
-  alignas(64) std::atomic<int> finished{0};
+  alignas(kCacheLineBytes) std::atomic<Index> taken{0};
+  alignas(kCacheLineBytes) std::atomic<int> finished{0};
   /// Items from here on are skipped.
-  alignas(64) std::atomic<Index> end;
+  alignas(kCacheLineBytes) std::atomic<Index> end;
   /// Whether a body has asked about interrupts, and whether one has come.
   std::atomic<bool> listening{false}, interrupted{false};
   std::exception_ptr error;
@@ -64,7 +69,7 @@ void check_interrupt() {
   thread_local Clock::time_point next;
   const Clock::time_point now = Clock::now();
   if (now < next) return;
-  next = now + std::chrono::milliseconds(100);
+  next = now + kPollInterval;
   try {
     if (should_stop()) throw Interrupted();
   } catch (...) {
@@ -82,27 +87,41 @@ namespace {
 
 // A forked child inherits libgomp's pool but not its threads, and would wait for them for ever.
 bool forked = may_have_inherited(reinterpret_cast<const void*>(&omp_get_max_threads));
-[[maybe_unused]] const int fork_handler = pthread_atfork(nullptr, nullptr, [] { forked = true; });
+[[maybe_unused]] const bool fork_handler = on_fork(nullptr, nullptr, [] { forked = true; });
 
-// When other threads hold the cores, as OpenBLAS's do for a while after each product, OpenMP's
-// barriers cost whole time slices: a hundred times a small call. So a caller that has been kept
-// waiting does its short jobs alone for a while. Results never depend on who does what.
-constexpr Clock::duration kStall = std::chrono::milliseconds(1),
-                          kLongestStall = std::chrono::milliseconds(8);
-thread_local Clock::time_point crowded_until;
-thread_local Clock::duration last_stall;
+/// When other threads hold the cores, as OpenBLAS's do for a while after each product, OpenMP's
+/// barriers cost whole time slices, far more than a short job (bench/alternatives.py). So a caller
+/// that has stalled does its short jobs alone for a while. Results never depend on who does what.
+struct Backoff {
+  /// A wait is a stall if it is as long as a time slice can be, and dwarfs the caller's own work.
+  static constexpr Clock::duration kShortestStall = 1ms, kLongestStall = 8ms;
+  static constexpr int kWaitOverWork = 4;
+  /// Threads are tried again after this many stalls' time, so that stalls take about a tenth.
+  static constexpr int kStallsUntilRetry = 10;
+
+  void record(Clock::duration waited, Clock::duration worked, Clock::time_point now) {
+    if (waited <= kShortestStall || waited <= kWaitOverWork * worked) return;
+    stall = std::min(waited, kLongestStall);
+    until = now + kStallsUntilRetry * stall;
+  }
+
+  Clock::duration stall;
+  Clock::time_point until;
+};
+thread_local Backoff backoff;
 
 /// Only the calling thread can hear an interrupt, so it keeps listening until the others are done.
 void listen_until_finished(Team& team, int others) {
-  for (int spins = 0; spins < 20000 && team.finished < others;) ++spins;
+  for (int spins = 0; spins < kSpinsBeforeYield && team.finished < others;) ++spins;
+  // A sleep is too coarse for a short wait. After a long one, a brief sleep adds little.
+  constexpr Clock::duration kLongWait = 2ms, kSleep = 50us;
   const auto start = Clock::now();
   while (team.finished < others) {
-    // A sleep is too coarse for a short wait.
-    if (Clock::now() - start < std::chrono::milliseconds(2)) {
+    if (Clock::now() - start < kLongWait) {
       std::this_thread::yield();
       continue;
     }
-    std::this_thread::sleep_for(std::chrono::microseconds(50));
+    std::this_thread::sleep_for(kSleep);
     try {
       if (team.listening && !team.interrupted) check_interrupt();
     } catch (...) {
@@ -119,9 +138,9 @@ void detail::run_in_parallel(Index count, int threads, void (*call)(const void*,
                              const void* body) {
   Clock::time_point start = Clock::now();
   Index first = 0;
-  if (start < crowded_until) {
+  if (start < backoff.until) {
     // Go alone, for as long as the job is shorter than the stall that threads would risk.
-    for (; first < count && Clock::now() - start < last_stall; ++first) call(body, first, 0);
+    for (; first < count && Clock::now() - start < backoff.stall; ++first) call(body, first, 0);
     if (first == count) return;
     start = Clock::now();
   }
@@ -151,11 +170,7 @@ void detail::run_in_parallel(Index count, int threads, void (*call)(const void*,
     member = outer;
   }
   const Clock::time_point end = Clock::now();
-  const Clock::duration idle = end - start - working;
-  if (idle > kStall && idle > 4 * working) {
-    last_stall = std::min(idle, kLongestStall);
-    crowded_until = end + 10 * last_stall;
-  }
+  backoff.record(end - start - working, working, end);
   if (team.error) std::rethrow_exception(team.error);
 }
 
