@@ -15,6 +15,8 @@ from gaussprop._arrays import FloatArray, real_array
 Names: TypeAlias = tuple[str, ...]
 Result = TypeVar("Result", bound="NamedStates")
 
+NUMPY_TYPES = np.ndarray, np.void
+
 
 class Table:
     """An array (rows, columns) with the names of its columns."""
@@ -50,8 +52,10 @@ def _names_in(labels: Any) -> Names:
 
 def column_names(table: Any, argument: str) -> Names:
     """The names of a table's columns: a data frame's, a structured array's, or a series' own."""
-    if isinstance(table, np.ndarray | np.void):
-        names = _names_in(table.dtype.names or ())
+    if isinstance(table, NUMPY_TYPES):
+        if not table.dtype.names:
+            return ()
+        names = _names_in(table.dtype.names)
     elif hasattr(table, "columns"):
         names = _names_in(getattr(table, "column_names", table.columns))
     else:
@@ -71,6 +75,8 @@ def row_names(table: Any) -> Names:
 
 def entry_names(value: Any, argument: str) -> Names:
     """The names along the last axis: a table's columns, or the index of one of its rows."""
+    if type(value) is np.ndarray:
+        return column_names(value, argument)
     is_series = hasattr(value, "index") and not hasattr(value, "columns")
     return row_names(value) if is_series else column_names(value, argument)
 

@@ -83,18 +83,28 @@ class GaussianProcess(Propagating, kind="gaussian_process"):
     ) -> None:
         kind = sparse_kind(approximation)
         columns, outputs = column_names(inputs, "inputs"), column_names(targets, "targets")
+        if columns or outputs:
+            lengthscales = by_name(lengthscales, columns, "lengthscales", outputs)
+            signal_std = by_name(signal_std, outputs, "signal_std")
+            noise_std = by_name(noise_std, outputs, "noise_std")
+            prior_mean = by_name(prior_mean, outputs, "prior_mean")
+            extra_noise_var = by_name(extra_noise_var, outputs, "extra_noise_var")
+            inducing_inputs = by_name(inducing_inputs, columns, "inducing_inputs")
+            inducing_noise_var = by_name(inducing_noise_var, outputs, "inducing_noise_var")
         self._core = Core(
             inputs,
             targets,
-            by_name(lengthscales, columns, "lengthscales", outputs),
-            by_name(signal_std, outputs, "signal_std"),
-            by_name(noise_std, outputs, "noise_std"),
-            by_name(prior_mean, outputs, "prior_mean"),
-            by_name(extra_noise_var, outputs, "extra_noise_var"),
-            by_name(inducing_inputs, columns, "inducing_inputs"),
-            by_name(inducing_noise_var, outputs, "inducing_noise_var"),
+            lengthscales,
+            signal_std,
+            noise_std,
+            prior_mean,
+            extra_noise_var,
+            inducing_inputs,
+            inducing_noise_var,
             _core.gp.Kind.exact if inducing_inputs is None else kind,
-        ).with_names(_core.ColumnNames(columns, outputs))
+        )
+        if columns or outputs:
+            self._core = self._core.with_names(_core.ColumnNames(columns, outputs))
 
     def predict(self, x: ArrayLike, *, noise: bool = True) -> Prediction:
         """The posterior mean and variance at known points `x`, of shape (..., D).

@@ -39,7 +39,8 @@ class Piece(Propagating):
         output_names: Names = (),
         **arrays: ArrayLike,
     ) -> None:
-        self._core = named(Core(kind, arrays, parts), input_names, output_names)
+        core = Core(kind, arrays, parts)
+        self._core = named(core, input_names, output_names) if input_names or output_names else core
 
     @property
     def n_inputs(self) -> int:
