@@ -96,7 +96,7 @@ def test_constant_columns_change_nothing_else(n_inducing):
         return np.column_stack([table, np.full(len(table), value), np.zeros(len(table))])
 
     model = fit_gp(widen(X, 0.1), widen(Y, 7.0), n_inducing=n_inducing)
-    mean, variance = model.predict(widen(TEST, 0.2))
+    mean, variance = model.predict(widen(TEST, np.float32(0.1)))
     assert_allclose(
         mean, widen(fit_gp(X, Y, n_inducing=n_inducing).predict(TEST).mean, 7), atol=0.03
     )
@@ -166,6 +166,8 @@ def test_a_sparse_fit_of_a_long_log_finds_the_function_and_the_noise(approximati
     assert model.inducing_inputs.shape == (2, 25, 3)
     assert model.approximation == approximation
     assert error(model) < 0.006
+    if approximation == "variational":
+        assert_allclose(model.noise_std, 0.05, rtol=0.05)
     # FITC moves some of the noise into the function's variance, so only their sum is the truth.
     assert_allclose(model.predict(TEST).variance.mean(0) ** 0.5, 0.05, rtol=0.05)
 

@@ -10,25 +10,28 @@ namespace gaussprop::python {
 namespace {
 
 using Range = std::array<double, 2>;
-std::unique_ptr<GpLikelihood> make_likelihood(py::handle inputs, py::handle targets, GpKind kind,
-                                              Range mean, Range signal, Range noise) {
+std::unique_ptr<GpLikelihood> make_likelihood(py::handle inputs, py::handle targets,
+                                              py::handle extra_noise_var, GpKind kind, Range mean,
+                                              Range signal, Range noise) {
   return std::make_unique<GpLikelihood>(
-      Argument(inputs, "inputs"), Argument(targets, "targets"), kind,
+      Argument(inputs, "inputs"), Argument(targets, "targets"),
+      Argument::optional(extra_noise_var, "extra_noise_var"), kind,
       GpLikelihood::Limits{{mean[0], mean[1]}, {signal[0], signal[1]}, {noise[0], noise[1]}});
 }
 
 py::tuple evaluate(GpLikelihood& likelihood, py::handle lengthscales, double noise_ratio,
-                   py::handle inducing_inputs, int threads) {
+                   double signal_std, py::handle inducing_inputs, bool leave_one_out, int threads) {
   const Argument scales(lengthscales, "lengthscales"),
       inducing = Argument::optional(inducing_inputs, "inducing_inputs");
-  LikelihoodValue found =
-      without_gil([&] { return likelihood.evaluate(scales, noise_ratio, inducing, threads); });
-  py::object by_inducing = py::none();
-  if (!found.wrt_inducing_inputs.values.empty()) {
-    by_inducing = to_numpy(std::move(found.wrt_inducing_inputs));
-  }
-  return py::make_tuple(found.value, found.prior_mean, found.signal_std,
-                        to_numpy(std::move(found.gradient)), by_inducing);
+  LikelihoodValue found = without_gil([&] {
+    return likelihood.evaluate({scales, noise_ratio, signal_std, inducing, leave_one_out}, threads);
+  });
+  const auto take = [](Array& array) -> py::object {
+    return array.values.empty() ? py::object(py::none()) : to_numpy(std::move(array));
+  };
+  return py::make_tuple(found.value, found.prior_mean, found.signal_std, found.implied_signal_std,
+                        take(found.leave_one_out), take(found.gradient),
+                        take(found.wrt_inducing_inputs));
 }
 
 void add(OnlineGaussianProcess& model, py::handle inputs, py::handle targets) {
@@ -48,6 +51,7 @@ void bind_gp_learning(py::module_ module) {
   });
   module.def("require_exact_memory", &require_exact_memory);
   module.def("require_sparse_memory", &require_sparse_memory);
+  module.attr("OUTLIER_NOISE") = kOutlierNoise;
   py::class_<GpLikelihood>(module, "Likelihood")
       .def(py::init(&make_likelihood))
       .def("evaluate", &evaluate);

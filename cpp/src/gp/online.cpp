@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "base/checks.hpp"
+#include "gaussprop/gp_likelihood.hpp"
 #include "gaussprop/gp_online.hpp"
 #include "gp/exact.hpp"
 #include "gp/kernels/rbf.hpp"
@@ -65,6 +66,27 @@ void remove(State& state, Index n, Index index) noexcept {
   }
 }
 
+/// For each output, the extra noise variance of all its targets that are not outliers.
+std::vector<double> shared_extra_noise(const GpParameters& data) {
+  const Index E = data.targets.shape[1];
+  std::vector<double> shared(E, 0);
+  std::vector<bool> seen(E);
+  for (Index at = 0; at < data.extra_noise_var.shape.size(); ++at) {
+    const Index e = at % E;
+    const double extra = data.extra_noise_var[at];
+    if (extra >= kOutlierNoise * (data.signal_std[e] * data.signal_std[e])) continue;
+    if (seen[e] && extra != shared[e]) {
+      Status::invalid(
+          "model must have the same extra_noise_var at every point, outliers aside, to learn "
+          "online")
+          .raise();
+    }
+    shared[e] = extra;
+    seen[e] = true;
+  }
+  return shared;
+}
+
 }  // namespace
 
 Window::Window(GpParameters parameters, Index capacity, const Fill& fill)
@@ -72,10 +94,7 @@ Window::Window(GpParameters parameters, Index capacity, const Fill& fill)
   GpParameters& data = model_->parameters;
   const Index D = model_->D, E = model_->E;
   std::vector<double>& extra = data.extra_noise_var.values;
-  if (!extra.empty() && !std::equal(extra.begin() + E, extra.end(), extra.begin())) {
-    Status::invalid("model must have the same extra_noise_var at every point to learn online")
-        .raise();
-  }
+  if (!extra.empty()) new_extra_noise_ = shared_extra_noise(data);
   if (capacity < size()) {
     Status::invalid("capacity must be at least the model's %s, got %td",
                     counted(size(), "point").c_str(), capacity)
@@ -116,12 +135,6 @@ Window::Window(GpParameters parameters, Index capacity, const Fill& fill)
 }
 
 void Window::arrange_points() noexcept {
-  if (Array& extra = model_->parameters.extra_noise_var; !extra.values.empty()) {
-    const Index held = extra.shape.size(), E = model_->E;
-    extra.values.resize(size() * E);
-    for (Index at = held; at < size() * E; ++at) extra[at] = extra[at - E];
-    set_rows(extra, size());
-  }
   model_->set_count(size());
   pad_points(model_->parameters.inputs.data(), size(), model_->D, points_->data());
   measure_inputs(*model_);
@@ -161,7 +174,10 @@ void Window::try_point(Index e, const double* input) noexcept {
   auto row = state.row.head(n), inverse_row = state.inverse_row.head(n);
   lower(state.factor, n).solveInPlace(row);
   // A NaN, where the matrix is not positive definite, fails check_conditioning.
-  state.row[n] = std::sqrt(1 + scaled_noise(model_->parameters, e, 0) - row.squaredNorm());
+  const double extra = new_extra_noise_.empty() ? 0 : new_extra_noise_[e];
+  const double signal = model_->parameters.signal_std[e],
+               ratio = model_->parameters.noise_std[e] / signal;
+  state.row[n] = std::sqrt(1 + (ratio * ratio + extra / signal / signal) - row.squaredNorm());
   state.inverse_row[n] = 1 / state.row[n];
   inverse_row = -state.inverse_row[n] * row;
   lower(state.factor, n).transpose().solveInPlace(inverse_row);
@@ -191,6 +207,10 @@ Status Window::insert(const double* input, const double* target, int threads) no
   data.targets.values.insert(data.targets.values.end(), target, target + E);
   set_rows(data.inputs, n + 1);
   set_rows(data.targets, n + 1);
+  if (Array& extra = data.extra_noise_var; !extra.values.empty()) {
+    extra.values.insert(extra.values.end(), new_extra_noise_.begin(), new_extra_noise_.end());
+    set_rows(extra, n + 1);
+  }
   if (n == capacity_) remove_data(0);
   arrange_points();
   parallel_for(E, threads, [&](Index e, int) {
@@ -202,7 +222,9 @@ Status Window::insert(const double* input, const double* target, int threads) no
 }
 
 void Window::remove_data(Index index) noexcept {
-  for (Array* table : {&model_->parameters.inputs, &model_->parameters.targets}) {
+  GpParameters& data = model_->parameters;
+  for (Array* table : {&data.inputs, &data.targets, &data.extra_noise_var}) {
+    if (table->values.empty()) continue;
     const auto first = table->values.begin() + index * table->shape[1];
     table->values.erase(first, first + table->shape[1]);
     set_rows(*table, table->shape[0] - 1);
@@ -221,7 +243,8 @@ void Window::add_rows(const double* inputs, const double* targets, Index rows) {
   const int threads = size() < 100 ? 1 : max_threads();
   // Enough to undo the rows before one that is refused or interrupted.
   const Index n = size();
-  const Array old_inputs = data.inputs, old_targets = data.targets;
+  const Array old_inputs = data.inputs, old_targets = data.targets,
+              old_extra = data.extra_noise_var;
   std::vector<std::pair<Matrix, Matrix>> old(rows > 1 ? E : 0);
   for (std::size_t e = 0; e < old.size(); ++e) {
     old[e] = {states_[e].factor.topLeftCorner(n, n), states_[e].inverse.topLeftCorner(n, n)};
@@ -237,6 +260,7 @@ void Window::add_rows(const double* inputs, const double* targets, Index rows) {
     if (rows == 1) throw;
     data.inputs = old_inputs;
     data.targets = old_targets;
+    data.extra_noise_var = old_extra;
     arrange_points();
     for (Index e = 0; e < E; ++e) {
       states_[e].factor.topLeftCorner(n, n) = old[e].first;

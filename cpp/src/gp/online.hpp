@@ -38,7 +38,7 @@ class Window {
   /// Changes the data and the states, but not the model's caches.
   Status insert(const double* input, const double* target, int threads) noexcept;
   void try_point(Index output, const double* input) noexcept;
-  /// Brings the points and the extra noise into line with the inputs.
+  /// Brings the points into line with the inputs.
   void arrange_points() noexcept;
   void remove_data(Index index) noexcept;
   void solve(Index output) noexcept;
@@ -49,6 +49,8 @@ class Window {
   std::shared_ptr<Model> model_;
   std::shared_ptr<Matrix> points_;
   std::vector<State> states_;
+  /// (E,): the extra noise variance that new points get. Empty if the model has none.
+  std::vector<double> new_extra_noise_;
 };
 
 }  // namespace gaussprop::gp

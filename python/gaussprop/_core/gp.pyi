@@ -100,16 +100,26 @@ class OnlineGaussianProcess:
 
 class Likelihood:
     def __init__(
-        self, inputs: ArrayLike, targets: ArrayLike, kind: Kind, /, *ranges: Sequence[float]
+        self,
+        inputs: ArrayLike,
+        targets: ArrayLike,
+        extra_noise_var: ArrayLike | None,
+        kind: Kind,
+        /,
+        *ranges: Sequence[float],
     ) -> None: ...
     def evaluate(
         self,
         lengthscales: ArrayLike,
         noise_ratio: float,
+        signal_std: float,
         inducing: ArrayLike | None,
+        leave_one_out: bool,
         threads: int,
         /,
-    ) -> tuple[float, float, float, FloatArray, FloatArray]: ...
+    ) -> tuple[float, float, float, float, FloatArray | None, FloatArray, FloatArray]: ...
+
+OUTLIER_NOISE: float
 
 def check_data(inputs: ArrayLike, targets: ArrayLike, /) -> tuple[int, int, int]: ...
 def checked_inducing_inputs(inducing: ArrayLike, D: int, E: int, /) -> FloatArray: ...

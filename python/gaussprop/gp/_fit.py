@@ -1,7 +1,9 @@
 """Learning a Gaussian process from data."""
 
 import warnings
+from collections.abc import Sequence
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,10 +13,14 @@ from gaussprop._arrays import FloatArray, real_array
 from gaussprop._blas import serial_blas
 from gaussprop._cluster import run_on_workers, shares
 from gaussprop._integers import integer
+from gaussprop._names import Names, Table, by_name, column_names, order_of, padded
 from gaussprop._progress import Tick, run_tasks
 from gaussprop._warnings import ConvergenceWarning
-from gaussprop.gp._limits import Bounds, Units, detail_of, limits_of, noise_ratio_range
+from gaussprop.gp._limits import Bounds, Fixed, broadcast, in_order
 from gaussprop.gp._model import Approximation, GaussianProcess, sparse_kind
+
+if TYPE_CHECKING:
+    from gaussprop.gp._problem import Estimate, Problem
 
 # With fewer rows a step is mostly Python, and threads only contend for its lock.
 THREADED_ROWS = 120
@@ -32,6 +38,8 @@ def fit_gp(
     noise_std: ArrayLike | None = None,
     prior_mean: ArrayLike | None = None,
     bounds: Bounds | None = None,
+    extra_noise_var: ArrayLike | None = None,
+    robust: bool = True,
     max_snr: float = 1e4,
     start: GaussianProcess | None = None,
     restarts: int | None = None,
@@ -45,7 +53,8 @@ def fit_gp(
     The columns may have any units and offsets, and the targets may be free of noise.
 
     Args:
-        inputs: (n, D), or (n,) for one input.
+        inputs: (n, D), or (n,) for one input. The model keeps the names of a table's columns,
+            here and in `targets`. All other labelled arguments, and `start`, are matched by name.
         targets: (n, E), or (n,) for one output.
         n_inducing: Fit a sparse model, and learn this many inducing inputs for each output. With
             no more rows than that, the model is exact.
@@ -57,20 +66,27 @@ def fit_gp(
         prior_mean: (E,). It is the mean of the targets, unless it has bounds to be learned within.
         bounds: A pair (low, high) for any of those four names. Each end broadcasts, or is None for
             the default. Equal ends fix an entry.
+        extra_noise_var: (n, E), or (n,) for all outputs: the known variance of each target's own
+            noise. `noise_std` is then the noise that all targets have besides.
+        robust: Whether to look for outliers, and fit the other rows alone. The model's `outliers`
+            says which they were.
         max_snr: The largest signal_std / noise_std to reach, unless fixed values or bounds ask for
             more. `propagate` loses digits as it grows.
         start: An earlier model, from whose hyperparameters and inducing inputs to start.
         restarts: How many more starting points to try. By default it is 2, or 1 after `start`, and
             up to 9 where they reach different optima.
-        max_iter: The most iterations from one starting point. Running out gives a warning.
+        max_iter: The most iterations from one starting point. Running out, or any other failure
+            of the optimiser, gives a `ConvergenceWarning`.
         seed: For the restarts and the samples of rows. The same seed gives the same model.
         progress: Whether a fit that takes over two seconds shows a bar.
         n_jobs: Share the outputs, each with its restarts, among this many of joblib's workers, or
             all if -1, in place of this process's threads. Each is sent the data once.
     """
     # SciPy's optimisers take longer to import than all the rest of the package.
-    from gaussprop.gp._search import Candidate, Search
+    from gaussprop.gp._outliers import spoiled_inputs
+    from gaussprop.gp._problem import Problem, Settings
 
+    columns, outputs = column_names(inputs, "inputs"), column_names(targets, "targets")
     inputs, targets = real_array(inputs, "inputs"), real_array(targets, "targets")
     n, D, E = _core.gp.check_data(inputs, targets)
     inputs, targets = inputs.reshape(n, D), targets.reshape(n, E)
@@ -80,14 +96,19 @@ def fit_gp(
     snr = real_array(max_snr, "max_snr")
     if snr.ndim or not snr >= 1:
         raise ValueError(f"max_snr must be at least 1, and one number, got {max_snr}")
-    _check_start(start, D, E)
+    starts: Sequence[Estimate | None] = [None] * E
+    if start is not None:
+        starts = _starts(start, columns, outputs, D, E)
+        columns, outputs = columns or start.input_names, outputs or start.output_names
     given, count = None, 0 if n_inducing is None else integer(n_inducing, "n_inducing", 1)
     if inducing_inputs is not None:
         if count:
             raise ValueError(
                 "give n_inducing to learn inducing inputs, or inducing_inputs: not both"
             )
-        given = _core.gp.checked_inducing_inputs(inducing_inputs, D, E)
+        given = _core.gp.checked_inducing_inputs(
+            by_name(inducing_inputs, columns, "inducing_inputs"), D, E
+        )
         count = given.shape[-2]
     sparse = given is not None or 0 < count < n
     threads = _core.config()["threads"] if n >= THREADED_ROWS else 1
@@ -97,85 +118,105 @@ def fit_gp(
     else:
         _core.gp.require_exact_memory(n, E, workers)
 
-    x_units, y_units = Units.of(inputs, "inputs"), Units.of(targets, "targets")
-    x, y = x_units.standardise(inputs), y_units.standardise(targets)
-    fixed = {
+    fixed: Fixed = {
         "lengthscales": lengthscales,
         "signal_std": signal_std,
         "noise_std": noise_std,
         "prior_mean": prior_mean,
     }
-    detail = detail_of(x)
-    limits = limits_of(x_units, detail, y_units, fixed, bounds)
-    ratios = noise_ratio_range(limits, y_units, n, max_snr)
+    fixed, bounds = in_order(fixed, bounds, columns, outputs)
+    extra = None if extra_noise_var is None else _noise_table(extra_noise_var, outputs, n, E)
+    settings = Settings(
+        fixed, bounds, max_snr, kind, count if sparse else 0, given, restarts, max_iter, seed
+    )
+    problem = Problem(inputs, targets, extra, settings)
 
-    def position(scales: FloatArray, ratio: FloatArray) -> FloatArray:
-        return np.concatenate([np.log(scales / x_units.spread), np.log(ratio[..., None])], -1)
+    label = "Fitting outputs" if progress else None
+    estimates, outliers = _fit_outputs(problem, starts, robust, threads, n_jobs, label)
+    if outliers.any() and (spoiled := spoiled_inputs(inputs, outliers)).any():
+        part, outliers[spoiled] = problem.subset(~spoiled, settings), True
+        estimates, outliers[~spoiled] = _fit_outputs(part, starts, robust, threads, n_jobs, label)
+    if failed := [e for e, estimate in enumerate(estimates) if not estimate.converged]:
+        message = (
+            f"the fit of outputs {failed} has not converged: the optimiser reached "
+            f"max_iter={max_iter}, or its line search failed"
+        )
+        warnings.warn(message, ConvergenceWarning, stacklevel=2)
 
-    low, high = position(limits.lengthscales, ratios)
-    ranges = np.stack([limits.prior_mean - y_units.centre, limits.signal_std, limits.noise_std])
-    ranges /= y_units.spread
-    warm, first_inducing = None, given
-    if start is not None:
-        warm = position(start.lengthscales, start.noise_std / start.signal_std)
-        earlier = start.inducing_inputs
-        if given is None and earlier is not None and earlier.shape[-2] == count:
-            first_inducing = earlier
-    if first_inducing is not None:
-        first_inducing = (first_inducing - x_units.centre) / x_units.spread
-        first_inducing = np.broadcast_to(first_inducing, (E, count, D))
+    def stacked(name: str) -> FloatArray:
+        return np.array([getattr(estimate, name) for estimate in estimates])
 
-    def fit_output(e: int, tick: Tick) -> Candidate:
-        rng, own = np.random.default_rng(seed), ranges[..., e].tolist()
-        search = Search(x, y[:, e], detail, low[e], high[e], own, max_iter, rng, tick)
-        own_warm = None if warm is None else warm[e]
-        if not sparse:
-            return search.exact(restarts, own_warm)
-        inducing = None if first_inducing is None else first_inducing[e]
-        return search.sparse(kind, count, restarts, own_warm, inducing, given is None)
+    if outliers.any():
+        # Even the wildest target then pulls on the mean by less than rounding does.
+        size = np.maximum(np.abs(targets - stacked("prior_mean")), stacked("signal_std"))
+        ignored = _core.gp.OUTLIER_NOISE * np.square(2 * size)
+        extra = np.where(outliers, ignored, 0.0 if extra is None else extra)
+    return GaussianProcess(
+        Table(inputs, columns),
+        Table(targets, outputs),
+        stacked("lengthscales"),
+        stacked("signal_std"),
+        stacked("noise_std"),
+        prior_mean=stacked("prior_mean"),
+        extra_noise_var=extra,
+        inducing_inputs=stacked("inducing_inputs") if sparse and given is None else given,
+        approximation=approximation,
+    )
 
-    def fit_share(share: slice) -> list[Candidate]:
+
+def _fit_outputs(
+    problem: "Problem",
+    starts: "Sequence[Estimate | None]",
+    robust: bool,
+    threads: int,
+    n_jobs: int | None,
+    label: str | None,
+) -> "tuple[list[Estimate], np.ndarray]":
+    """Each output's hyperparameters, and the (n, E) outliers that they leave out."""
+    from gaussprop.gp._outliers import fit_robustly
+
+    n, E = problem.targets.shape
+
+    def fit_output(e: int, tick: Tick) -> "tuple[Estimate, np.ndarray]":
+        if robust:
+            return fit_robustly(problem, e, starts[e], tick)
+        return problem.fit(e, starts[e], tick).estimate, np.zeros(n, bool)
+
+    def fit_share(share: slice) -> "list[tuple[Estimate, np.ndarray]]":
         with serial_blas():
             return [fit_output(e, lambda: 1) for e in range(E)[share]]
 
     if n_jobs is None:
         with serial_blas():
-            found = run_tasks(fit_output, E, threads, "Fitting outputs" if progress else None)
+            found = run_tasks(fit_output, E, threads, label)
     else:
         parts = run_on_workers([partial(fit_share, share) for share in shares(E, n_jobs)], n_jobs)
-        found = [best for part in parts for best in part]
-    for e, best in enumerate(found):
-        if not np.isfinite(best.value):
-            raise ValueError(
-                f"the kernel matrix of output {e} is singular to working precision: noise_std is "
-                "held too far below signal_std"
-            )
-    if unfinished := [e for e, best in enumerate(found) if not best.converged]:
-        message = f"the fit of outputs {unfinished} had not converged after max_iter={max_iter}"
-        warnings.warn(message, ConvergenceWarning, stacklevel=2)
-
-    scales = np.exp(np.clip([best.position for best in found], low, high))
-    signal = y_units.spread * [best.signal_std for best in found]
-    mean = y_units.centre + y_units.spread * [best.prior_mean for best in found]
-    if sparse and given is None:
-        given = x_units.centre + x_units.spread * np.array([best.inducing for best in found])
-    # Clipping undoes the rounding in the change of units, so that fixed values come back exactly.
-    return GaussianProcess(
-        inputs,
-        targets,
-        np.clip(x_units.spread * scales[:, :-1], *limits.lengthscales),
-        np.clip(signal, *limits.signal_std),
-        np.clip(signal * scales[:, -1], *limits.noise_std),
-        prior_mean=np.clip(mean, *limits.prior_mean),
-        inducing_inputs=given,
-        approximation=approximation,
-    )
+        found = [each for part in parts for each in part]
+    return [estimate for estimate, _ in found], np.transpose([outliers for _, outliers in found])
 
 
-def _check_start(start: GaussianProcess | None, D: int, E: int) -> None:
-    if start is None:
-        return
+def _noise_table(extra_noise_var: ArrayLike, outputs: Names, n: int, E: int) -> FloatArray:
+    given = real_array(extra_noise_var, "extra_noise_var")
+    by_row = given.shape == (n,) and n != E
+    ordered = given[:, None] if by_row else by_name(extra_noise_var, outputs, "extra_noise_var")
+    extra = broadcast(ordered, "extra_noise_var", (n, E))
+    for row, e in np.argwhere(~((extra >= 0) & (extra < np.inf))):
+        raise ValueError(
+            f"extra_noise_var must be finite and not negative, but row {row} has {extra[row, e]:g}"
+        )
+    return extra
+
+
+def _starts(
+    start: GaussianProcess, columns: Names, outputs: Names, D: int, E: int
+) -> "list[Estimate]":
+    """The hyperparameters of `start`, in the order of the data's inputs and outputs."""
+    from gaussprop.gp._problem import Estimate
+
     if not isinstance(start, GaussianProcess):
         raise TypeError(f"start must be a GaussianProcess, got {type(start).__name__}")
     if start.lengthscales.shape != (E, D):
         raise ValueError(f"start must have the data's {D} inputs and {E} outputs, got {start!r}")
+    by_input = order_of(padded(start.input_names, D), padded(columns, D), "start")
+    by_output = order_of(padded(start.output_names, E), padded(outputs, E), "start")
+    return Estimate.all_of(start, by_input, by_output)

@@ -11,6 +11,11 @@ from gaussprop.gp._model import GaussianProcess
 
 # The length scale of an input that is not among a kernel's active_dims.
 IGNORED = 1e50
+# `forward` is tried on this many training rows, and on copies that are moved by up to the width of
+# the data, and then by these multiples of its size.
+PROBED_ROWS, PROBED_SIZES = 16, (3, 30, 1e3, 1e5)
+# Its prior must match to this relative error, which is far above rounding in double precision.
+TOLERANCE = 1e-7
 
 
 def from_gpytorch(model: Any) -> GaussianProcess:
@@ -120,28 +125,50 @@ def _noise(likelihood: Any) -> tuple[FloatArray, FloatArray]:
 
 
 def _check_forward(model: Any, outputs: list[Output]) -> None:
-    """`forward` is the user's own code, and may do more than apply the mean and the kernel."""
+    """`forward` is the user's own code, and may do more than apply the mean and the kernel.
+
+    It may wrap or clamp inputs only beyond the data, so it is tried ever further from them.
+    """
+    inputs, rng = outputs[0].inputs, np.random.default_rng(0)
+    rows = inputs[:: -(-len(inputs) // PROBED_ROWS)]
+    width = np.ptp(inputs, axis=0)
+    size = np.abs(inputs).max(0) + ~inputs.any(0)
+    # Each probe has a partner that the kernel relates it to.
+    step = np.minimum(np.min([output.lengthscales for output in outputs], 0), size)
+    step = step / np.sqrt(len(step))
+    for distance in (0 * width, width / 3, width, *np.outer(PROBED_SIZES, size)):
+        moves = distance * rng.uniform(-1, 1, rows.shape)
+        probes = np.vstack([rows + moves, rows - moves])
+        partners = probes + step * rng.uniform(-1, 1, probes.shape)
+        if not _is_plain_prior(model, outputs, np.vstack([rows, probes, partners])):
+            raise ValueError(
+                "cannot import a model whose forward does more than apply its mean and kernel to "
+                "the inputs, within the data or beyond it: transform the data beforehand instead"
+            )
+
+
+def _is_plain_prior(model: Any, outputs: list[Output], x: FloatArray) -> bool:
+    import gpytorch
     import torch
 
-    inputs = model.train_inputs[0].double()
-    step = -(-inputs.shape[-2] // 32)
-    with torch.no_grad():
-        prior = model.forward(inputs[..., ::step, :])
-        means, variances = _array(prior.mean), _array(prior.covariance_matrix)
-    expected_mean, expected_cov = 0.0, 0.0
+    batch = model.train_inputs[0].shape[:-2]
+    with torch.no_grad(), gpytorch.settings.prior_mode():
+        prior = model(torch.tensor(x).expand(*batch, *x.shape))
+        means, covariances = _array(prior.mean), _array(prior.covariance_matrix)
+    expected_mean, expected_cov, tolerance = 0.0, 0.0, TOLERANCE
     for output in outputs:
-        x = output.inputs[::step]
         distances = np.square((x[:, None] - x) / output.lengthscales).sum(-1)
         expected_mean += output.prior_mean / len(outputs)
         expected_cov += output.signal_std**2 * np.exp(-0.5 * distances).sum()
+        # GPyTorch expands the squares, so its rounding errors grow with the largest of them.
+        tolerance = max(tolerance, float(np.finfo(float).eps * distances.max()))
     # Sums do not depend on how the outputs are laid out. Outputs may share one prior.
     copies = len(outputs) * len(x) / means.size
-    slack = 1e-7 * max(output.signal_std for output in outputs)
-    if not (
-        np.isclose(means.mean(), expected_mean, rtol=1e-7, atol=slack)
-        and np.isclose(copies * variances.sum(), expected_cov, rtol=1e-7, atol=0)
-    ):
-        raise ValueError(
-            "cannot import a model whose forward does more than apply its mean and kernel to the "
-            "inputs: transform the data beforehand instead"
-        )
+    slack = TOLERANCE * max(output.signal_std for output in outputs)
+    # Errors of opposite signs would cancel in the mean, but not in its square.
+    expected_square = np.mean([output.prior_mean**2 for output in outputs])
+    return bool(
+        np.isclose(means.mean(), expected_mean, rtol=TOLERANCE, atol=slack)
+        and np.isclose(np.mean(means**2), expected_square, rtol=TOLERANCE, atol=slack**2)
+        and np.isclose(copies * covariances.sum(), expected_cov, rtol=tolerance, atol=0)
+    )

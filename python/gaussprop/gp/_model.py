@@ -2,7 +2,8 @@
 
 from typing import Literal, NamedTuple, TypeAlias
 
-from numpy.typing import ArrayLike
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from gaussprop import _core
 from gaussprop._arrays import FloatArray
@@ -156,6 +157,16 @@ class GaussianProcess(Propagating, kind="gaussian_process"):
     def extra_noise_var(self) -> FloatArray | None:
         """(n, E), or None."""
         return self._core.extra_noise_var
+
+    @property
+    def outliers(self) -> NDArray[np.bool_]:
+        """(n, E): the targets that the model holds but ignores, such as those `fit_gp` discounted.
+
+        They are those whose `extra_noise_var` is at least `1e12 * signal_std**2`.
+        """
+        extra = self.extra_noise_var
+        extra = np.zeros(self.targets.shape) if extra is None else extra
+        return extra >= _core.gp.OUTLIER_NOISE * self.signal_std**2
 
     @property
     def inducing_inputs(self) -> FloatArray | None:

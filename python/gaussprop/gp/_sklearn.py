@@ -17,7 +17,8 @@ def from_sklearn(model: Any) -> GaussianProcess:
     `MultiOutputRegressor`, a parameter search or a list. The result takes unscaled data.
 
     A `WhiteKernel` becomes `noise_std`. `alpha`, which scikit-learn leaves out of its predictions,
-    becomes `extra_noise_var`.
+    becomes `extra_noise_var`, and is raised if the kernel matrix is too near singular with it. The
+    names in `feature_names_in_` become `input_names`.
 
     Raises:
         ValueError: If the model is not fitted, or has a kernel or step with no equivalent here.
@@ -32,6 +33,13 @@ def _fitted(model: Any, attribute: str) -> Any:
 
 
 def _outputs(model: Any) -> list[Output]:
+    outputs = _unwrapped_outputs(model)
+    # Only the outermost estimator is sure to have seen a table, as a step may pass on an array.
+    names = tuple(map(str, getattr(model, "feature_names_in_", ())))
+    return [output._replace(input_names=names or output.input_names) for output in outputs]
+
+
+def _unwrapped_outputs(model: Any) -> list[Output]:
     from sklearn.compose import TransformedTargetRegressor
     from sklearn.gaussian_process import GaussianProcessRegressor
     from sklearn.multioutput import MultiOutputRegressor
