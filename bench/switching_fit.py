@@ -21,7 +21,7 @@ from threadpoolctl import threadpool_limits
 import gaussprop
 from gaussprop.switching._em import Restart, expect
 from gaussprop.switching._problem import Problem
-from gaussprop.switching._start import Starts
+from gaussprop.switching._start import Initialiser
 from gaussprop.switching._workers import Threads, Workers, cluster
 from results import peak_bytes, report
 from switching import Case, problem
@@ -55,7 +55,7 @@ def begin(case: Case, count: int, covariance: str = "full") -> Restart:
     model = gaussprop.SwitchingModel(**problem(case)[0])
     runs = [(model.simulate(case.T, seed=i).y, None) for i in range(count)]
     task, rng = Problem(runs, case.K, model.response), np.random.default_rng(0)
-    starts = Starts(task, 0)
+    starts = Initialiser(task, 0)
     return Restart(task, starts.start(starts.labels(0, rng)), covariance, rng)
 
 

@@ -25,7 +25,7 @@ raw, tr = stored["slice"], float(stored["tr"])
 files, frames = sorted(arguments.data.glob("run-*_events.tsv")), raw.shape[1]
 
 preparation = switching.fit_preparation(raw, n_components=20)
-stimuli = switching.stimulus_from_events(files, frames, tr).matrix
+stimuli = switching.stimulus_from_events(files, frames, tr)
 lags = switching.lag_profile(preparation.transform(raw), stimuli, tr)
 model = switching.fit_switching(raw, 4, switching.hrf(tr), preparation=preparation)
 
@@ -34,7 +34,7 @@ events = switching.stimulus_from_events(files[0], frames, tr, shift=lags.best_sh
 switching.plot_states(model.infer(raw[0]), events, tr=tr, ax=axes["a"])
 switching.plot_lags(lags, ax=axes["b"])
 switching.plot_transitions(model, ax=axes["c"])
-axes["a"].set_title(f"Run 1, with its events shifted by {lags.best_shift:+g} s")
+axes["a"].set_title(f"Run 1, with its events shifted by {lags.best_shift:+.1f} s")
 figure.supxlabel("Data: Haxby et al., Science 293 (2001), from PyMVPA. CC BY-SA 3.0.", size=8)
 figure.savefig(arguments.figure)
-print(f"The events fit best when shifted by {lags.best_shift:+g} s. Wrote {arguments.figure}")
+print(f"The events fit best when shifted by {lags.best_shift:+.1f} s. Wrote {arguments.figure}")

@@ -126,6 +126,13 @@ def checked_names(names: Iterable[str], argument: str) -> Names:
     return given if any(given) else ()
 
 
+def _numbered_as(value: Any, known: Sequence[str]) -> Names:
+    """Labels such as 0, 1, 2 are names after all if the model's names are the same numbers."""
+    labels: Any = getattr(value, "columns", getattr(value, "index", None))
+    numbers = tuple(map(str, labels)) if hasattr(labels, "dtype") else ()
+    return numbers if sorted(numbers) == sorted(known) else ()
+
+
 def by_name(value: Any, known: Sequence[str], argument: str, rows: Sequence[str] = ()) -> Any:
     """`value` with its last axis in the order of `known`, and a frame's rows in that of `rows`.
 
@@ -138,7 +145,7 @@ def by_name(value: Any, known: Sequence[str], argument: str, rows: Sequence[str]
         if value and isinstance(value[0], float | int):
             return value
         return [by_name(each, known, argument, rows) for each in value]
-    given = entry_names(value, argument) if any(known) else ()
+    given = (entry_names(value, argument) or _numbered_as(value, known)) if any(known) else ()
     given_rows = row_names(value) if any(rows) and hasattr(value, "columns") else ()
     if not (given or given_rows):
         return value

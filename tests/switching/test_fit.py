@@ -14,8 +14,8 @@ from threadpoolctl import threadpool_limits
 
 from gaussprop import ConvergenceWarning, SwitchingModel, _core, fit_switching, hrf
 from gaussprop.switching import choose_n_states, match_states, summarise_states
+from gaussprop.switching._baselines import baseline_removal
 from gaussprop.switching._em import Restart, expect
-from gaussprop.switching._levels import levelling
 from gaussprop.switching._problem import Problem
 from reference.switching import exact_posterior, random_problem
 
@@ -105,10 +105,10 @@ def test_runs_with_a_baseline_each_still_give_their_states(spread):
 @pytest.mark.parametrize("stay", [0.5, 0.9, 0.97])
 @pytest.mark.parametrize(("frames", "D"), [(30, 1), (30, 40), (200, 3)])
 def test_runs_with_one_baseline_are_left_as_they_are(stay, frames, D):
-    assert levelling(draw(truth(stay, D, K=2), 20, frames), 2) is None
+    assert baseline_removal(draw(truth(stay, D, K=2), 20, frames), 2) is None
 
 
-def test_levels_that_may_be_states_are_kept_with_a_warning():
+def test_baselines_that_may_be_states_are_kept_with_a_warning():
     runs = [NOISE[:, :2], NOISE[:, 2:4] + 9]
     with pytest.warns(UserWarning, match="lie far apart"):
         model = fit_switching(runs, 2, [1.0], n_restarts=1)
@@ -172,7 +172,7 @@ def test_runs_whose_first_frames_are_censored_get_no_fanciful_baseline(offset):
     assert_allclose(fitted.frame_means[match_states(true, fitted).second], expected, atol=0.5)
 
 
-def test_a_score_that_falls_gives_a_warning(monkeypatch):
+def test_a_score_that_falls_is_no_convergence(monkeypatch):
     maximise = Restart.maximise
 
     def spoil(restart, results):
@@ -182,7 +182,17 @@ def test_a_score_that_falls_gives_a_warning(monkeypatch):
 
     monkeypatch.setattr(Restart, "maximise", spoil)
     with pytest.warns(ConvergenceWarning, match="log likelihood fell"):
-        fit_switching(NOISE[:, :2], 1, RESPONSE, n_restarts=1)
+        record = fit_switching(NOISE[:, :2], 1, RESPONSE, n_restarts=1).fit_record
+    assert not record.converged
+    with pytest.warns(ConvergenceWarning, match="log likelihood fell"):
+        choose_n_states([NOISE[:, :2], NOISE[:, 2:4]], [1], RESPONSE, n_restarts=1)
+
+
+def test_a_fit_with_no_iterations_left_to_try_correlated_noise_has_not_converged():
+    options = {"n_restarts": 4, "max_iter": 32, "tol": 1}
+    assert fit_switching(NOISE[:, :2], 1, RESPONSE, noise_order=0, **options).fit_record.converged
+    with pytest.warns(ConvergenceWarning, match="in 32 iterations"):
+        assert not fit_switching(NOISE[:, :2], 1, RESPONSE, **options).fit_record.converged
 
 
 def test_a_state_that_empties_leaves_sound_transitions():
@@ -306,7 +316,7 @@ def test_the_statistics_are_the_posterior_expectations():
     for _ in range(3):
         results = _core.switching.expect(model._parameters, [(y, None)] * 1500, chains, mode, 0)
         chains = [result[1:] for result in results]
-    counts, deviations, _, first, pairs, marks, *_, lagged, _ = (
+    counts, deviations, scatter, first, pairs, indicators, *_, lagged, _ = (
         np.mean(sums, axis=0) for sums in zip(*(result[0] for result in results), strict=True)
     )
     assert_allclose(counts, exact.probs.sum(axis=0), atol=0.06)
@@ -315,7 +325,10 @@ def test_the_statistics_are_the_posterior_expectations():
     assert_allclose(
         deviations.sum(axis=0) + counts @ model.means, exact.mean.sum(axis=0), atol=0.06
     )
-    assert_array_equal(marks, np.diag([1, 1, 2]))
+    moments = np.einsum("kdd->d", scatter) + np.sum(2 * deviations * model.means, axis=0)
+    expected = np.sum(exact.variance + exact.mean**2, axis=0)
+    assert_allclose(moments + counts @ model.means**2, expected, rtol=0.04)
+    assert_array_equal(indicators, np.diag([1, 1, 2]))
     squares = (exact.variance + exact.mean**2) / np.diag(model.noise_cov)
     assert_allclose(lagged[:, 1, 1], squares[[0, 2, 3]].sum(axis=0), rtol=0.04)
 
@@ -401,6 +414,11 @@ def test_too_few_iterations_warn():
         ({"runs": NOISE * 1e200}, "too large or small"),
         ({"n_states": 0}, "n_states must be at least 1"),
         ({"n_states": 61}, "the 60 observed frames"),
+        ({"runs": [NOISE[0], NOISE[1, :9]]}, r"runs\[0\] must have shape \(frames, features\)"),
+        ({"runs": {"sub-01": NOISE}}, "lists of them, got a dict"),
+        ({"runs": [NOISE] * 2, "stimulus": [None, NOISE]}, r"stimulus\[0\] .* got nothing"),
+        ({"response": [hrf(2), hrf(1)]}, "one array, which all runs share"),
+        ({"response": [hrf(2), hrf(2)]}, "one array, which all runs share"),
         ({"response": [0, 0]}, "response is zero"),
         ({"response": np.ones((3, 2)), "learn_response": "shared"}, "cannot start from"),
         ({"learn_response": "yes"}, "learn_response must be"),

@@ -37,5 +37,6 @@ def test_raw_arrays_and_events_files_become_a_figure(run_python, tmp_path):
     for run in 1, 2:
         (tmp_path / f"run-{run}_events.tsv").write_text("onset\tduration\ttrial_type\n" + rows)
     figure = tmp_path / "states.png"
-    assert "by -5 s" in run_python("examples/haxby_states.py", tmp_path, figure, MPLBACKEND="Agg")
+    printed = run_python("examples/haxby_states.py", tmp_path, figure, MPLBACKEND="Agg")
+    assert abs(float(re.search(r"by (\S+) s", printed)[1]) + 5) < 0.25
     assert figure.read_bytes().startswith(b"\x89PNG")

@@ -1,25 +1,19 @@
-"""Preparation, censoring, events, the estimator and the plots."""
+"""Preparation, censoring and the plots."""
 
 import pickle
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.signal import detrend, lfilter
+from scipy.signal import detrend
 from scipy.stats import zscore
-from sklearn.base import clone
 from sklearn.decomposition import PCA
-from sklearn.exceptions import NotFittedError
 
 import gaussprop
 from gaussprop import SwitchingModel, hrf, switching
-from gaussprop.switching import censor, fit_preparation, stimulus_from_events
-from gaussprop.switching.estimator import SwitchingHMM
+from gaussprop.switching import censor, fit_preparation
 from reference.switching import random_problem
 
 KEPT = Path(__file__).parents[1] / "files"
@@ -90,121 +84,6 @@ def test_a_model_keeps_its_preparation_through_files_and_pickles(tmp_path):
         )
     with pytest.raises(ValueError, match="raw frames of 5 voxels"):
         model.infer(run[:, :2], stimulus)
-
-
-EVENTS = "onset\tduration\ttrial_type\n-3\t4\tb\n4.5\t0\ta\n6\tn/a\ta\n7\t9\tb\n"
-MATRIX = [[0, 0.5], [0, 0], [1, 0], [1, 0.5], [0, 1]]
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        EVENTS,
-        EVENTS.replace("\t", ", "),
-        "\ufeffRun 1\n\n"
-        + EVENTS.replace("\t", ";").replace("onset", "Onset").replace("\n", "\r\n;;\r\n"),
-    ],
-)
-def test_events_are_read_as_people_save_them(tmp_path, text):
-    (tmp_path / "events.tsv").write_text(text, encoding="utf-8")
-    matrix, conditions = stimulus_from_events(tmp_path / "events.tsv", 5, 2)
-    assert_array_equal(matrix, MATRIX)
-    assert conditions == ["a", "b"]
-
-
-def test_runs_share_their_columns_whatever_each_lacks(tmp_path):
-    (tmp_path / "events.tsv").write_text(EVENTS)
-    frame = pd.read_csv(tmp_path / "events.tsv", sep="\t")
-    other = {"onset": [2], "duration": [2], "trial_type": ["c"], "modulation": [3]}
-    matrices, conditions = stimulus_from_events([frame, other, frame[:0]], [5, 2, 1], 2)
-    assert conditions == ["a", "b", "c"]
-    assert_array_equal(matrices[0][:, :2], MATRIX)
-    assert_array_equal(matrices[1], [[0, 0, 0], [0, 0, 3]])
-    assert_array_equal(matrices[2], [[0, 0, 0]])
-
-
-@given(
-    st.lists(st.tuples(st.integers(-40, 50), st.integers(1, 60)), min_size=1), st.integers(-20, 20)
-)
-def test_a_frame_holds_the_share_of_it_that_events_fill(events, shift):
-    onsets, durations = np.array(events).T
-    tenths = np.arange(80)[:, None] - shift
-    fine = np.sum((tenths >= onsets) & (tenths < onsets + durations), axis=1)
-    table = {"onset": onsets / 10, "duration": durations / 10}
-    matrix = stimulus_from_events(table, 10, 0.8, shift=shift / 10).matrix
-    assert_allclose(matrix[:, 0], fine.reshape(10, 8).mean(axis=1), atol=1e-8)
-
-
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        (EVENTS.replace("4.5", "4,5"), "line 3: onset must be a number"),
-        (EVENTS.replace("4.5", "n/a"), "line 3: onset must be a number"),
-        (EVENTS.replace("\t9", "\t-9"), "line 5: duration must not be negative"),
-        (EVENTS.replace("\t9", ""), "2 values for 3 columns"),
-        (EVENTS.replace("duration", "length"), "one column named duration"),
-        ("onset\tduration\n15000\t2000\n", "in seconds"),
-        ("onset\tduration\n0\t2000\n15000\t2000\n", "in seconds"),
-        ('onset\tduration\tword\n0\t1\t"Go\n2\t1\thome\n', "quotation mark"),
-        ('onset,duration,word\n0,1,"Go\n2,1,home"\n4,1,now\n', "quotation mark"),
-        ("onset,duration,trial_type\n0,1,face\n2,1,Face\n", "differ only in case"),
-        ("", "no column named onset"),
-    ],
-)
-def test_a_bad_events_file_is_explained(tmp_path, text, message):
-    (tmp_path / "events.tsv").write_text(text)
-    with pytest.raises(ValueError, match=message):
-        stimulus_from_events(tmp_path / "events.tsv", 5, 2)
-
-
-def test_a_condition_is_one_column_however_its_letters_are_encoded_but_keeps_its_case():
-    events = {"onset": [0, 1], "duration": [1, 1], "trial_type": ["caf\u00e9", "cafe\u0301"]}
-    assert_array_equal(stimulus_from_events(events, 2, 1).matrix, [[1], [1]])
-    events["trial_type"] = ["a", "A"]
-    assert_array_equal(stimulus_from_events(events, 2, 1, conditions=["a", "A"]).matrix, np.eye(2))
-    with pytest.raises(ValueError, match="differ only in case"):
-        stimulus_from_events(events, 2, 1, conditions=["a"])
-
-
-def test_a_stimulus_from_events_stands_for_its_matrix():
-    events = {"onset": [4, 20], "duration": [8, 8], "trial_type": ["a", "b"]}
-    one, two = (stimulus_from_events(given, 20, 2) for given in (events, [events] * 2))
-    model = SwitchingModel(**random_problem(20, 2, 2, 1, 2)[0])
-    y = model.simulate(20, one).y
-    assert_array_equal(y, model.simulate(20, one.matrix).y)
-    assert 2 * model.score(y, one) == model.score([y, y], two) == 2 * model.score(y, one.matrix)
-    profiles = [switching.lag_profile([y, y], given, 2) for given in (two, two.matrix)]
-    assert_array_equal(profiles[0].explained, profiles[1].explained)
-
-
-def test_the_lag_profile_finds_the_shift_that_corrects_the_onsets():
-    rng = np.random.default_rng(0)
-    table = {"onset": rng.uniform(0, 380, 25), "duration": np.full(25, 3)}
-    true = stimulus_from_events(table, 200, 2, shift=-4).matrix
-    y = 500 + lfilter(hrf(2), 1, true, axis=0) + rng.normal(0, 0.2, (200, 3))
-    y[50] = np.nan
-    profile = switching.lag_profile(y, stimulus_from_events(table, 200, 2).matrix, 2)
-    assert profile.best_shift == -4
-    ax = switching.plot_lags(profile, ax=Figure().subplots())
-    assert_allclose(ax.lines[0].get_ydata(), 100 * profile.explained)
-
-
-def test_the_estimator_follows_hmmlearn_s_conventions():
-    true = SwitchingModel(3 * np.eye(2), [np.eye(2) / 9] * 2, hrf(2), np.eye(2) / 9, 2 * np.eye(2))
-    runs = [true.simulate(T, seed=T) for T in (120, 80)]
-    X, states = np.concatenate([r.y for r in runs]), np.concatenate([r.states for r in runs])
-    estimator = clone(SwitchingHMM(2, hrf(2), n_init=2))
-    with pytest.raises(NotFittedError):
-        estimator.predict(X)
-    agree = np.mean(estimator.fit(X, [120, 80]).predict(X, [120, 80]) == states)
-    assert max(agree, 1 - agree) > 0.95
-    assert_array_equal(
-        estimator.predict_proba(X, [120, 80])[120:], estimator.predict_proba(X[120:])
-    )
-    assert 0 < estimator.score(X, [120, 80]) - true.score([r.y for r in runs]) < 25
-    assert [array.shape for array in estimator.sample(7)] == [(7, 2), (7,)]
-    with pytest.raises(ValueError, match="sum to the 200 rows"):
-        estimator.score(X, [120, 70])
 
 
 def test_plots_show_the_model_and_keep_names_as_text():

@@ -1,15 +1,26 @@
-"""Python's numbers and lists of runs, in the types that the core takes."""
+"""Python's numbers and lists of runs, matched by name and in the types that the core takes."""
 
-from typing import Any
+import os
+from collections.abc import Iterator, Mapping, ValuesView
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gaussprop import _core
 from gaussprop._arrays import FloatArray, real_array
+from gaussprop._names import Names, by_name, checked_names, column_names, entry_names, order_of
 from gaussprop.switching._results import Posterior, Stimulus
 
 Run = tuple[FloatArray, FloatArray | None]
 """The frames of a run, and its stimulus."""
+
+
+class Runs(NamedTuple):
+    """Checked runs, and the names of their columns."""
+
+    runs: list[Run]
+    feature_names: Names
+    conditions: Names
 
 
 def real_number(value: Any, name: str) -> float:
@@ -20,18 +31,32 @@ def real_number(value: Any, name: str) -> float:
     return float(number)
 
 
+def read_response(response: Any, n_features: int | None = None) -> FloatArray:
+    """`response` as an array. A list of them, one for each run, is the likely mistake."""
+    if isinstance(response, list | tuple) and all(np.ndim(each) == 1 for each in response):
+        lengths = {len(each) for each in response}
+        if len(lengths) > 1 or (n_features and lengths - {n_features}):
+            raise ValueError(
+                "response must be one array, which all runs share, but got a list of "
+                f"{len(response)} with lengths {sorted(lengths)}. Resample runs of different TRs "
+                "to one TR, or fit them separately. A response for each feature has shape (L, D)"
+            )
+    return real_array(response, "response")
+
+
 def is_list_of_runs(y: Any) -> bool:
     """Whether `y` is a sequence of matrices, rather than one matrix."""
+    if isinstance(y, Stimulus):
+        return is_list_of_runs(y.matrix)
     if isinstance(y, list | tuple) or (
         isinstance(y, np.ndarray) and y.ndim == 1 and y.dtype == object
     ):
-        return len(y) == 0 or _axes(y[0]) >= 2
+        first = next((each for each in y if each is not None), None)
+        if _axes(first) == 1 and hasattr(first, "shape"):
+            # Vectors of different lengths cannot be the frames of one run.
+            return len({len(each) for each in y if hasattr(each, "__len__")}) > 1
+        return len(y) == 0 or _axes(first) >= 2
     return _axes(y) == 3
-
-
-def matrix_of(stimulus: Any) -> Any:
-    """What `stimulus_from_events` returns stands for its matrix."""
-    return stimulus.matrix if isinstance(stimulus, Stimulus) else stimulus
 
 
 def one_posterior(posterior: Any) -> Posterior:
@@ -42,37 +67,103 @@ def one_posterior(posterior: Any) -> Posterior:
     return posterior
 
 
-def pair_runs(y: Any, stimulus: Any) -> list[tuple[Any, Any]]:
-    """The run `y`, or each in a list, with its stimulus."""
-    stimulus = matrix_of(stimulus)
-    if not is_list_of_runs(y):
-        return [(y, stimulus)]
-    if stimulus is None:
-        return [(run, None) for run in y]
-    is_list = is_list_of_runs(stimulus)
-    if not is_list or len(stimulus) != len(y):
-        arrived = f"a list of {len(stimulus)}" if is_list else "no list of matrices"
+def counted_names(names: Any, count: int, argument: str) -> Names:
+    """A distinct name for each of `count` columns, or none."""
+    texts = () if names is None else checked_names(names, argument)
+    if texts and len(texts) != count:
+        raise ValueError(f"{argument} must be {count} distinct names, got {list(texts)}")
+    return texts
+
+
+def last_length(array: Any, argument: str) -> int:
+    """The number of columns, before the array's shape has been checked."""
+    return (0, *real_array(array, argument).shape)[-1]
+
+
+def conditions_of(stimulus: Any, argument: str = "stimulus") -> Names:
+    """The names of the columns of one run's stimulus, or of one frame's."""
+    if not isinstance(stimulus, Stimulus):
+        return entry_names(stimulus, argument)
+    count = last_length(stimulus.matrix, argument)
+    return counted_names([*map(str, stimulus.conditions)], count, f"the conditions of {argument}")
+
+
+def stimulus_by_name(stimulus: Any, conditions: Names, argument: str = "stimulus") -> Any:
+    """The matrix of one run's stimulus, or one frame's row, in the order of `conditions`."""
+    if not isinstance(stimulus, Stimulus):
+        return by_name(stimulus, conditions, argument)
+    given = conditions_of(stimulus, argument)
+    if not (given and conditions) or given == conditions:
+        return stimulus.matrix
+    if set(given) != set(conditions):
         raise ValueError(
-            f"stimulus must be a list with a matrix for each of the {len(y)} runs, got {arrived}"
+            f"{argument} must have the conditions {list(conditions)}, got {list(given)}: give "
+            "stimulus_from_events the events of all runs at once, or pass it those conditions "
+            "with allow_absent=True"
         )
-    return list(zip(y, stimulus, strict=True))
+    return real_array(stimulus.matrix, argument)[..., order_of(given, conditions, argument)]
 
 
-def read_runs(runs: Any, stimulus: Any, name: str = "runs") -> list[Run]:
-    """One run or a list of them, as a list of arrays that agree in their columns."""
-    pairs = pair_runs(runs, stimulus)
+def each_run(runs: Any) -> list[Any]:
+    """One run or several as a list, whose entries keep their names. The same for a stimulus."""
+    if isinstance(runs, Mapping | ValuesView | Iterator):
+        raise TypeError(
+            f"runs and their stimuli must be matrices or lists of them, got a {type(runs).__name__}"
+        )
+    if not is_list_of_runs(runs):
+        return [runs]
+    if isinstance(runs, Stimulus):
+        return [Stimulus(matrix, runs.conditions) for matrix in runs.matrix]
+    return list(runs)
+
+
+def each_stimulus(stimulus: Any) -> list[Any]:
+    """As `each_run`. Events are refused, as they do not say when the frames were."""
+    for each in stimulus if isinstance(stimulus, list) else [stimulus]:
+        keys = each if isinstance(each, Mapping) else getattr(each, "columns", ())
+        if isinstance(each, str | os.PathLike) or ("onset" in keys and "duration" in keys):
+            raise ValueError("stimulus holds events: pass them through stimulus_from_events")
+    return each_run(stimulus)
+
+
+def pair_runs(
+    y: Any, stimulus: Any, feature_names: Names, conditions: Names, name: str = "y"
+) -> list[tuple[Any, Any]]:
+    """The run `y`, or each in a list, with its stimulus. Columns are in the order of the names."""
+    runs = each_run(y)
+    stimuli = [None] * len(runs) if stimulus is None else each_stimulus(stimulus)
+    if len(stimuli) != len(runs):
+        arrived = f"a list of {len(stimuli)}" if is_list_of_runs(stimulus) else "one matrix"
+        raise ValueError(
+            f"stimulus must be a list with a matrix for each of the {len(runs)} runs, got {arrived}"
+        )
+    suffixes = [f"[{i}]" for i in range(len(runs))] if is_list_of_runs(y) else [""]
+    return [
+        (by_name(run, feature_names, name + at), stimulus_by_name(s, conditions, "stimulus" + at))
+        for run, s, at in zip(runs, stimuli, suffixes, strict=True)
+    ]
+
+
+def read_runs(runs: Any, stimulus: Any, name: str = "runs", feature_names: Names = ()) -> Runs:
+    """One run or a list of them, as arrays that agree in their columns.
+
+    Those are in the order of `feature_names`, or else of the first run that has names.
+    """
+    names = feature_names or next(filter(None, (column_names(y, name) for y in each_run(runs))), ())
+    conditions = next(filter(None, map(conditions_of, each_stimulus(stimulus))), ())
+    pairs = pair_runs(runs, stimulus, names, conditions, name)
     if not pairs:
         raise ValueError(f"{name} must hold at least one run")
     arrays = [
         (real_array(y, f"{name}[{i}]"), None if s is None else real_array(s, f"stimulus[{i}]"))
         for i, (y, s) in enumerate(pairs)
     ]
-    y, s = arrays[0]
+    y, s = arrays[0][0], next((s for _, s in arrays if s is not None), None)
     if y.ndim != 2 or 0 in y.shape:
         raise ValueError(f"{name}[0] must have shape (frames, features), got {y.shape}")
     stimuli = 0 if s is None else s.shape[1] if s.ndim == 2 else 1
     _core.switching.check_runs(arrays, y.shape[1], stimuli, name)
-    return arrays if stimuli else [(y, None) for y, _ in arrays]
+    return Runs(arrays if stimuli else [(y, None) for y, _ in arrays], names, conditions)
 
 
 def observed(y: FloatArray) -> Any:
@@ -81,6 +172,9 @@ def observed(y: FloatArray) -> Any:
 
 
 def _axes(value: Any) -> int:
+    if isinstance(value, Stimulus):
+        return _axes(value.matrix)
     if isinstance(value, list | tuple):
         return 1 + (_axes(value[0]) if value else 0)
-    return int(getattr(value, "ndim", 0))
+    has_fields = isinstance(value, np.ndarray | np.void) and bool(value.dtype.names)
+    return len(getattr(value, "shape", ())) + has_fields

@@ -10,19 +10,22 @@ from numpy.typing import NDArray
 from gaussprop import _core
 from gaussprop._arrays import FloatArray
 from gaussprop.switching._arguments import Run
-from gaussprop.switching._noise import Drift
+from gaussprop.switching._noise import Autoregression
 from gaussprop.switching._problem import Problem, baseline_threshold
 from gaussprop.switching._results import Parameters
 from gaussprop.switching._series import as_matrices
 from gaussprop.switching._transitions import prior_counts
 from gaussprop.switching._workers import Job
 
-# The frames at the overall mean that each state is imagined to have.
+# The prior gives each state this many frames at the overall mean, to hold an empty state there.
 MEAN_PRIOR = 0.05
-# The same at the average covariance, for each feature and two more.
+# It gives this many times D + 2 frames at the average covariance, which keeps it well conditioned.
 COVARIANCE_PRIOR = 1.5
 # The prior spread of a learned response about the given one, as a share of its peak.
 RESPONSE_SPREAD = 0.4
+# The baseline and a learned response would explain the same error, so they take turns. The
+# baseline has one iteration in this many, as the response is the slower to converge.
+BASELINE_PERIOD = 4
 
 
 class Statistics(NamedTuple):
@@ -33,7 +36,7 @@ class Statistics(NamedTuple):
     squares: FloatArray
     first: FloatArray
     pairs: FloatArray
-    marks: FloatArray
+    indicator_squares: FloatArray
     noise: FloatArray
     noise_squares: FloatArray
     variogram: FloatArray
@@ -75,7 +78,7 @@ class Restart:
         self.chains: list[Chains] = [(int(seed), np.empty(0, np.uint8)) for seed in seeds]
         self.ridge = problem.shrinkage or 1.0
         self.iterations, self.learning = 0, "none"
-        self.colour: Drift | None = None
+        self.autoregression: Autoregression | None = None
         self.activity_floor = problem.floor(start.covs.mean(axis=0), of_activity=True)
         self.noise_floor = problem.floor(start.noise_cov)
         self.expected_response = start.response
@@ -85,17 +88,21 @@ class Restart:
         """One that goes on from here, by itself."""
         return copy.copy(self)
 
-    def begin_colour(self) -> None:
+    def begin_correlated_noise(self) -> None:
         """Lets the noise be correlated. It starts with a drift, as EM is slow to leave white."""
-        self.colour = colour = Drift.guess(self.problem.noise_order)
+        self.autoregression = autoregression = Autoregression.guess(self.problem.noise_order)
         self.parameters = self.parameters._replace(
-            noise_cov=self.parameters.noise_cov * colour.filter[0] ** 2,
-            noise_autocorrelation=colour.autocorrelation,
+            noise_cov=self.parameters.noise_cov * autoregression.filter[0] ** 2,
+            noise_autocorrelation=autoregression.autocorrelation,
         )
 
-    def take_noise(self, other: "Restart") -> None:
+    def copy_noise(self, other: "Restart") -> None:
         """Starts from the noise that `other` has found, and its share of the variance."""
-        theirs, covs, self.colour = other.parameters, self.parameters.covs, other.colour
+        theirs, covs, self.autoregression = (
+            other.parameters,
+            self.parameters.covs,
+            other.autoregression,
+        )
         if self.covariance == "tied":
             covs = np.broadcast_to(theirs.covs.mean(axis=0), covs.shape)
         self.parameters = self.parameters._replace(
@@ -118,16 +125,15 @@ class Restart:
         by_name = zip(*(sums for sums, _ in results), strict=True)
         sums = Statistics(*(sum(parts[1:], parts[0]) for parts in by_name))
         new = self._transitions(self._states(sums), sums)
-        # Both steps would explain the same error, so they take turns.
-        if self.learning == "none" or self.iterations % 4 == 0:
-            new = self._offsets(new, sums)
+        if self.learning == "none" or self.iterations % BASELINE_PERIOD == 0:
+            new = self._baseline(new, sums)
         else:
             new = self._response(new, sums)
         self.parameters = self._noise(new, sums)
         self.iterations += 1
 
     def _states(self, sums: Statistics) -> Parameters:
-        """Each covariance is drawn towards their average, so a small state cannot collapse."""
+        """Each covariance is drawn towards their average, so no state can collapse (S12, S13)."""
         old, n, D = self.parameters, sums.counts, self.problem.n_features
         overall = (n @ old.means + sums.deviations.sum(axis=0)) / n.sum()
         steps = (sums.deviations + MEAN_PRIOR * (overall - old.means)) / (n + MEAN_PRIOR)[:, None]
@@ -137,24 +143,29 @@ class Restart:
         if self.covariance == "tied":
             covs = np.broadcast_to(pooled, scatter.shape)
         else:
-            imagined = COVARIANCE_PRIOR * (D + 2)
-            covs = (scatter + imagined * pooled) / (n + imagined)[:, None, None]
+            pseudo_count = COVARIANCE_PRIOR * (D + 2)
+            covs = (scatter + pseudo_count * pooled) / (n + pseudo_count)[:, None, None]
         if self.covariance == "diag":
             covs = covs * np.eye(D)
         return old._replace(means=old.means + steps, covs=(covs + covs.swapaxes(1, 2)) / 2)
 
     def _noise(self, new: Parameters, sums: Statistics) -> Parameters:
+        """The noise's covariance (S14) and its autocorrelation."""
         noise = (sums.noise_squares + self.noise_floor) / self.problem.n_frames
-        if self.colour:
-            self.colour, factor = self.colour.updated(sums.variogram, sums.variogram_pairs)
+        if self.autoregression:
+            self.autoregression, factor = self.autoregression.updated(
+                sums.variogram, sums.variogram_pairs
+            )
             noise *= factor
-            new = new._replace(noise_autocorrelation=self.colour.autocorrelation)
-        independent = self.problem.learning == "per_feature"
+            new = new._replace(noise_autocorrelation=self.autoregression.autocorrelation)
         return new._replace(
-            noise_cov=np.diag(np.diag(noise)) if independent else (noise + noise.T) / 2
+            noise_cov=np.diag(np.diag(noise))
+            if self.problem.diagonal_noise
+            else (noise + noise.T) / 2
         )
 
     def _transitions(self, new: Parameters, sums: Statistics) -> Parameters:
+        """By counting (S15), or by regression on the stimulus (S16)."""
         K, regression = self.problem.n_states, self.problem.regression
         first = sums.first + K * (sums.counts + 1) / (sums.counts.sum() + K)
         new = new._replace(initial=first / first.sum())
@@ -166,28 +177,28 @@ class Restart:
         self.ridge = self.problem.shrinkage or best_ridge
         return new._replace(transition_logits=logits, stimulus_weights=weights)
 
-    def _offsets(self, new: Parameters, sums: Statistics) -> Parameters:
-        """Regresses the noise on a baseline and on a shift of all the means.
+    def _baseline(self, new: Parameters, sums: Statistics) -> Parameters:
+        """Regresses the noise on a baseline and on a shift of all the means (S17).
 
         Only the first frames of a run tell the two apart, so the baseline stays zero until they
         show that it is not.
         """
-        D, n = self.problem.n_features, sums.marks.sum(axis=1)
+        D, n = self.problem.n_features, sums.indicator_squares.sum(axis=1)
         whiten = np.linalg.inv(np.linalg.cholesky(new.noise_cov))
         steps = whiten @ np.cumsum(as_matrices(new.response, D), axis=0)
-        weighted = np.tensordot(sums.marks, steps, 1).reshape(-1, D)
+        weighted = np.tensordot(sums.indicator_squares, steps, 1).reshape(-1, D)
         noise = sums.noise @ whiten.T
         gram, cross = steps.reshape(-1, D).T @ weighted, np.tensordot(n, steps, 1)
-        # One imagined frame damps a shift that the data say nothing of.
-        gram += np.diag(np.sum((whiten @ self.problem.mix) ** 2, axis=0) + 1e-300)
+        # A prior of one frame damps a shift that the data say nothing of.
+        gram += np.diag(np.sum((whiten @ self.problem.mix) ** 2, axis=0) + np.finfo(float).tiny)
         solved = np.linalg.solve(
             gram, np.column_stack([steps.reshape(-1, D).T @ noise.ravel(), cross.T])
         )
         shift, coupling = solved[:, 0], solved[:, 1:]
-        pull = noise.sum(axis=0) - cross @ shift
-        change = np.linalg.solve((n.sum() + 1) * np.eye(D) - cross @ coupling, pull)
-        stays_zero = not new.baseline.any() and change @ pull < self.threshold
-        if stays_zero or not self.problem.tells_baseline:
+        gradient = noise.sum(axis=0) - cross @ shift
+        change = np.linalg.solve((n.sum() + 1) * np.eye(D) - cross @ coupling, gradient)
+        stays_zero = not new.baseline.any() and change @ gradient < self.threshold
+        if stays_zero or not self.problem.baseline_is_identified:
             return new._replace(means=new.means + shift)
         return new._replace(
             means=new.means + shift - coupling @ change,
@@ -195,19 +206,19 @@ class Restart:
         )
 
     def _response(self, new: Parameters, sums: Statistics) -> Parameters:
-        """Least squares under a smooth prior about the first response, whose norm is kept."""
+        """Least squares under a smooth prior about the given response, whose norm is kept (S18)."""
         L = len(new.response)
         given, old = self.expected_response.reshape(L, -1).T, new.response.reshape(L, -1).T
-        squares, pull = sums.lagged_squares, sums.lagged_noise
+        squares, gradient = sums.lagged_squares, sums.lagged_noise
         if len(given) == 1:
-            squares, pull = squares.sum(axis=0)[None], pull.sum(axis=0)[None]
+            squares, gradient = squares.sum(axis=0)[None], gradient.sum(axis=0)[None]
         gaps = np.subtract.outer(range(L), range(L)) / self.problem.smoothness
         prior = (
             np.exp(-(gaps**2) / 2)
             * (RESPONSE_SPREAD * np.abs(given).max(axis=1))[:, None, None] ** 2
         )
-        pull = pull[:, :, None] + squares @ (old - given)[:, :, None]
-        h = given + np.linalg.solve(np.eye(L) + prior @ squares, prior @ pull)[:, :, 0]
+        gradient = gradient[:, :, None] + squares @ (old - given)[:, :, None]
+        h = given + np.linalg.solve(np.eye(L) + prior @ squares, prior @ gradient)[:, :, 0]
         return fix_scale(self.problem, new._replace(response=h.T.reshape(new.response.shape)))
 
 

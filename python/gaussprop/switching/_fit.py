@@ -8,30 +8,35 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gaussprop import _core
+from gaussprop._arrays import FloatArray
 from gaussprop._integers import integer
+from gaussprop._names import by_name
 from gaussprop._progress import QUIET_SECONDS
 from gaussprop._warnings import ConvergenceWarning
-from gaussprop.switching._arguments import Run, read_runs
-from gaussprop.switching._levels import levelling
+from gaussprop.switching._arguments import Runs, read_response, read_runs
+from gaussprop.switching._baselines import baseline_removal
 from gaussprop.switching._model import SwitchingModel
 from gaussprop.switching._preparation import Preparation, checked_preparation
 from gaussprop.switching._problem import Problem
 from gaussprop.switching._search import Schedule, Search
 from gaussprop.switching._workers import Threads, cluster
 
-# Times the root of the number of values, this is well above the rough scores' error.
-SCORING_NOISE = 0.5
+# An unknown stimulus's estimate is an average over frames' pairs, and needs less of the sampler.
+STIMULUS_TOL = 0.05
 
 
 def prepared_runs(
-    runs: Any, stimulus: Any, preparation: Preparation | None, n_states: int
-) -> tuple[list[Run], Preparation | None]:
-    """The runs' features, and the preparation that gave them."""
-    if (step := checked_preparation(preparation)) is None:
-        pairs = read_runs(runs, stimulus)
-        if (step := levelling([y for y, _ in pairs], integer(n_states, "n_states", 1))) is None:
-            return pairs, None
-    return read_runs(step.transform(runs), stimulus), step
+    runs: Any, stimulus: Any, response: Any, preparation: Preparation | None, n_states: int
+) -> tuple[Runs, FloatArray, Preparation | None]:
+    """The runs' features with the raw names, the response to each, and the preparation used."""
+    step = checked_preparation(preparation)
+    data = read_runs(runs, stimulus, "runs", () if step is None else step.voxel_names)
+    raw, names = [y for y, _ in data.runs], data.feature_names
+    if step := step or baseline_removal(raw, integer(n_states, "n_states", 1)):
+        pairs = [(y, s) for y, (_, s) in zip(step.transform(raw), data.runs, strict=True)]
+        data, names = data._replace(runs=pairs), step._feature_names(names)
+    response = by_name(response, names, "response", names)
+    return data, read_response(response, data.runs[0][0].shape[1]), step
 
 
 def progress_bar(label: str, shown: bool, total: int | None = None) -> Any:
@@ -63,10 +68,12 @@ def fit_switching(
 
     Args:
         runs: (T, D), or a list of such runs, of any lengths, in any units and with any offset.
-            A missing frame is NaN throughout.
+            A missing frame is NaN throughout. Named columns are matched between runs, and the
+            model keeps their names.
         n_states: K.
         response: (L,), (L, D) or (L, D, D), such as `hrf(tr)`.
         stimulus: (T, S) for each run, to drive the transitions. NaN is unknown, and is estimated.
+            The model keeps the names of a `Stimulus`'s conditions, or of a data frame's columns.
         seed: Fixes the starts and the draws.
         covariance: Each state's is "full" or "diag", or all are one "tied" matrix. "auto" is
             "full", unless frames are few and the likelihood does not pay for its parameters.
@@ -88,7 +95,9 @@ def fit_switching(
         progress: Whether a long fit shows a bar.
     """
     schedule = Schedule.checked(n_restarts, max_iter, tol, seed)
-    pairs, preparation = prepared_runs(runs, stimulus, preparation, n_states)
+    (pairs, feature_names, conditions), response, preparation = prepared_runs(
+        runs, stimulus, response, preparation, n_states
+    )
     problem = Problem(
         pairs,
         n_states,
@@ -104,24 +113,25 @@ def fit_switching(
         nullcontext(threads) if n_jobs is None else cluster(pairs, n_jobs) as workers,
         progress_bar("fit_switching", progress) as bar,
     ):
-        parameters, record = Search(problem, schedule, workers, bar.update).run()
-    if not record.converged:
-        message = f"the fit did not converge in {max_iter} iterations: raise max_iter or tol"
-        warnings.warn(message, ConvergenceWarning, stacklevel=2)
-
-    fall = record.log_likelihoods.max() - record.log_likelihoods[-1]
-    if fall > SCORING_NOISE * np.sqrt(problem.n_frames * problem.n_features):
-        message = f"the log likelihood fell by {fall:.3g} during the fit: try another seed"
-        warnings.warn(message, ConvergenceWarning, stacklevel=2)
+        parameters, record, failure = Search(problem, schedule, workers, bar.update).run()
+    if failure:
+        warnings.warn(f"the fit did not converge: {failure}", ConvergenceWarning, stacklevel=2)
 
     if any(s is not None and np.isnan(s).any() for _, s in pairs):
         bare = SwitchingModel(**parameters._asdict())
         estimates = [
-            bare.estimate_stimulus(bare.infer(y, s, tol=0.05), s) if np.isnan(s).any() else s.copy()
+            bare.estimate_stimulus(bare.infer(y, s, tol=STIMULUS_TOL), s)
+            if np.isnan(s).any()
+            else s.copy()
             for y, s in pairs
             if s is not None
         ]
         record = record._replace(stimulus=estimates)
-    model = SwitchingModel(**parameters._asdict(), preparation=preparation)
+    model = SwitchingModel(
+        **parameters._asdict(),
+        preparation=preparation,
+        feature_names=feature_names,
+        conditions=conditions,
+    )
     model.fit_record = record
     return model

@@ -9,14 +9,18 @@ from numpy.typing import ArrayLike, NDArray
 from gaussprop import _core
 from gaussprop._arrays import FloatArray, real_array
 from gaussprop._integers import integer
+from gaussprop._names import Names, by_name, column_names
 from gaussprop._storage import Storable, restore
 from gaussprop._warnings import ConvergenceWarning
 from gaussprop.switching._arguments import (
+    counted_names,
     is_list_of_runs,
-    matrix_of,
+    last_length,
     one_posterior,
     pair_runs,
+    read_response,
     real_number,
+    stimulus_by_name,
 )
 from gaussprop.switching._preparation import Preparation, checked_preparation
 from gaussprop.switching._results import FitRecord, Parameters, Posterior, Simulation
@@ -28,6 +32,7 @@ Method = Literal["auto", "mean_field"]
 
 # The score needs less of the sampler than the probabilities do.
 SCORING = _core.switching.Method.__members__["auto"], 2000, 0.02
+# Half of the chains: each path costs a Kalman filter, and more would add little.
 SCORED_PATHS = 8
 
 
@@ -71,6 +76,9 @@ class SwitchingModel(Storable, kind="switching_model"):
         noise_autocorrelation: (p,), the correlation of e at lags 1 to p, which makes it
             autoregressive of that order. By default it is independent from frame to frame.
         preparation: Turns raw runs into the D features. A model that has one takes raw runs.
+        feature_names: The names by which a run's columns are matched: those of the raw run, if
+            there is a preparation. By default the columns of `means`, if that is a data frame.
+        conditions: The S names by which a stimulus's columns are matched.
     """
 
     fit_record: FitRecord | None = None
@@ -90,12 +98,36 @@ class SwitchingModel(Storable, kind="switching_model"):
         typical_stimuli: ArrayLike | None = None,
         noise_autocorrelation: ArrayLike | None = None,
         preparation: Preparation | None = None,
+        feature_names: Sequence[str] | None = None,
+        conditions: Sequence[str] | None = None,
     ) -> None:
-        required = means, covs, response, noise_cov, transition_logits
+        names = column_names(means, "means")
+        if checked_preparation(preparation) is None and feature_names is None:
+            feature_names = names
+        elif preparation is None:
+            names = counted_names(feature_names, last_length(means, "means"), "feature_names")
+        if conditions is None:
+            conditions = column_names(typical_stimuli, "typical_stimuli")
+        means, baseline = by_name(means, names, "means"), by_name(baseline, names, "baseline")
+        covs, response = (
+            by_name(covs, names, "covs", names),
+            by_name(response, names, "response", names),
+        )
+        noise_cov = by_name(noise_cov, names, "noise_cov", names)
+        typical_stimuli = by_name(typical_stimuli, tuple(conditions), "typical_stimuli")
+        required = means, covs, read_response(response), noise_cov, transition_logits
         optional = stimulus_weights, initial, baseline, typical_stimuli, noise_autocorrelation
-        self._adopt(_core.switching.Model(required + optional), preparation)
+        self._adopt(
+            _core.switching.Model(required + optional), preparation, feature_names, conditions
+        )
 
-    def _adopt(self, core: "_core.switching.Model", preparation: Preparation | None) -> None:
+    def _adopt(
+        self,
+        core: "_core.switching.Model",
+        preparation: Preparation | None,
+        feature_names: Sequence[str] | None,
+        conditions: Sequence[str],
+    ) -> None:
         self._core, self._preparation = core, checked_preparation(preparation)
         self._parameters = Parameters(*core.parameters())
         if preparation is not None and preparation.n_features != len(self.baseline):
@@ -103,6 +135,23 @@ class SwitchingModel(Storable, kind="switching_model"):
                 f"preparation gives {preparation.n_features} features, "
                 f"but means has {len(self.baseline)}"
             )
+        width = len(self.baseline if preparation is None else preparation.scales)
+        voxel_names = () if preparation is None else preparation.voxel_names
+        self._feature_names = counted_names(feature_names, width, "feature_names") or voxel_names
+        if voxel_names and voxel_names != self._feature_names:
+            raise ValueError("feature_names must be the preparation's voxel_names, or be left out")
+        stimuli = 0 if self.stimulus_weights is None else len(self.stimulus_weights)
+        self._conditions = counted_names(conditions, stimuli, "conditions")
+
+    @property
+    def feature_names(self) -> Names:
+        """The names of a run's columns, raw if there is a preparation. Empty if they have none."""
+        return self._feature_names
+
+    @property
+    def conditions(self) -> Names:
+        """The names of a stimulus's S columns. Empty if they have none."""
+        return self._conditions
 
     @property
     def means(self) -> FloatArray:
@@ -202,6 +251,7 @@ class SwitchingModel(Storable, kind="switching_model"):
 
         Args:
             y: (T, D), or a list of such runs, of any lengths. A missing frame is NaN throughout.
+                Named columns are matched with `feature_names`, and a stimulus's with `conditions`.
             stimulus: (T, S), or a list with one for each run, exactly when the model has
                 `stimulus_weights`. Row t drives the transition into frame t. NaN is unknown.
             method: "auto" samples the exact posterior, or computes it for a hidden Markov model.
@@ -239,13 +289,16 @@ class SwitchingModel(Storable, kind="switching_model"):
         return sum(self._core.score(self._runs(y, stimulus), settings, SCORED_PATHS), 0.0)
 
     def estimate_stimulus(self, posterior: Posterior, stimulus: ArrayLike) -> FloatArray:
-        """One run's `stimulus`, with each NaN replaced by its expectation given `posterior`."""
+        """One run's `stimulus`, with each NaN replaced by its expectation given `posterior`.
+
+        The result's columns are in the model's order.
+        """
         posterior = one_posterior(posterior)
         if self.typical_stimuli is None or posterior.pair_probs is None:
             raise ValueError(
                 'this needs a model with typical_stimuli, and a posterior from method="auto"'
             )
-        given = real_array(matrix_of(stimulus), "stimulus")
+        given = real_array(stimulus_by_name(stimulus, self.conditions), "stimulus")
         shape = len(posterior.state_probs), self.typical_stimuli.shape[1]
         if given.shape != shape:
             raise ValueError(f"stimulus must have shape {shape}, as for infer, got {given.shape}")
@@ -255,11 +308,14 @@ class SwitchingModel(Storable, kind="switching_model"):
         """Start a run that arrives frame by frame. The default `lag` is the response's peak."""
         delay = None if lag is None else integer(lag, "lag")
         core = _core.switching.Stream(self._core, delay, integer(seed, "seed", 0))
-        return Stream(core, self.preparation)
+        return Stream(core, self.preparation, self.feature_names, self.conditions)
 
     def _runs(self, y: Any, stimulus: Any) -> list[tuple[Any, Any]]:
-        features = y if self.preparation is None else self.preparation.transform(y)
-        return pair_runs(features, stimulus)
+        pairs = pair_runs(y, stimulus, self.feature_names, self.conditions)
+        if self.preparation is None:
+            return pairs
+        features = self.preparation.transform([run for run, _ in pairs])
+        return [(run, s) for run, (_, s) in zip(features, pairs, strict=True)]
 
     def simulate(
         self, n_frames: int, stimulus: ArrayLike | None = None, *, seed: int = 0
@@ -267,12 +323,21 @@ class SwitchingModel(Storable, kind="switching_model"):
         """Draw one run of features, never raw. `stimulus` is (n_frames, S), as for `infer`."""
         return Simulation(
             *self._core.simulate(
-                integer(n_frames, "n_frames"), matrix_of(stimulus), integer(seed, "seed", 0)
+                integer(n_frames, "n_frames"),
+                stimulus_by_name(stimulus, self.conditions),
+                integer(seed, "seed", 0),
             )
         )
 
+    def _activity_names(self) -> Names:
+        """The names of the D features, which a preparation may have selected or mixed."""
+        names, step = self.feature_names, self.preparation
+        return names if step is None else step._feature_names(names)
+
     def _to_record(self) -> "_core.Record":
         record = self._core.to_record()
+        record.set_texts("feature_names", list(self.feature_names))
+        record.set_texts("conditions", list(self.conditions))
         if self.preparation is not None:
             record.set_part("preparation", self.preparation._to_record())
         return record
@@ -280,7 +345,8 @@ class SwitchingModel(Storable, kind="switching_model"):
     def _restore(self, record: "_core.Record") -> None:
         prepared = "preparation:switching_preparation/components" in record
         preparation = restore(record.part("preparation")) if prepared else None
-        self._adopt(_core.switching.Model.from_record(record), preparation)
+        names = record.texts("feature_names"), record.texts("conditions")
+        self._adopt(_core.switching.Model.from_record(record), preparation, *names)
 
     def __repr__(self) -> str:
         states, features = self.means.shape

@@ -8,13 +8,19 @@ from gaussprop._arrays import FloatArray
 
 # The most that the weights of past frames sum to. Beyond it, a drift is a baseline to any run.
 MOST_PERSISTENCE = 0.999
+# The first guess: the drift's share of the noise, and its correlation from frame to frame.
+GUESSED_SHARE, GUESSED_CORRELATION = 0.6, 0.9
+# An estimated Toeplitz matrix keeps its eigenvalues above this share of the largest.
+LEAST_EIGENVALUE = 1e-6
+# Times the order, this is far more iterations than non-negative least squares needs.
+NNLS_ITERATIONS = 100
 
 
 def _gaps(size: int) -> Any:
     return np.abs(np.subtract.outer(range(size), range(size)))
 
 
-class Drift(NamedTuple):
+class Autoregression(NamedTuple):
     """An autoregression of unit variance, in which no past frame has a negative weight.
 
     That covers drifts, with white noise or without. Free weights would also fit the empty band of
@@ -27,11 +33,11 @@ class Drift(NamedTuple):
     """(p + 1,): the weights of lags 0 to p that leave white noise of unit variance."""
 
     @classmethod
-    def predicting(cls, root: FloatArray) -> "Drift":
+    def predicting(cls, root: FloatArray) -> "Autoregression":
         """The best predictor, if p + 1 successive frames have the covariance root' root."""
         from scipy.optimize import nnls
 
-        weights = nnls(root[:, 1:], root[:, 0], maxiter=100 * len(root))[0]
+        weights = nnls(root[:, 1:], root[:, 0], maxiter=NNLS_ITERATIONS * len(root))[0]
         weights *= MOST_PERSISTENCE / max(weights.sum(), MOST_PERSISTENCE)
         taps = np.append(1, -weights)
         # Yule and Walker's equations give the covariances, for innovations of unit variance.
@@ -40,14 +46,16 @@ class Drift(NamedTuple):
         return cls(covariances[1:] / covariances[0], taps * np.sqrt(covariances[0]))
 
     @classmethod
-    def guess(cls, order: int) -> "Drift":
+    def guess(cls, order: int) -> "Autoregression":
         """A slow drift that is most of the noise."""
-        return cls.predicting(_root(np.append(1, 0.6 * 0.9 ** np.arange(1, order + 1))))
+        return cls.predicting(
+            _root(np.append(1, GUESSED_SHARE * GUESSED_CORRELATION ** np.arange(1, order + 1)))
+        )
 
-    def updated(self, squares: FloatArray, pairs: FloatArray) -> tuple["Drift", float]:
+    def updated(self, squares: FloatArray, pairs: FloatArray) -> tuple["Autoregression", float]:
         """The drift that fits the statistics' variogram, and the factor for the noise's covariance.
 
-        Differences keep their precision under a strong drift, where products do not. One imagined
+        Differences keep their precision under a strong drift, where products do not. A prior of one
         pair of frames keeps each lag at its present value, if no run spans it.
         """
         variance = squares[0] / pairs[0]
@@ -60,5 +68,5 @@ class Drift(NamedTuple):
 def _root(covariances: FloatArray) -> FloatArray:
     """Of their Toeplitz matrix. Estimates from different pairs of frames can make it indefinite."""
     values, axes = np.linalg.eigh(covariances[_gaps(len(covariances))])
-    root: FloatArray = np.sqrt(np.maximum(values, 1e-6 * values[-1]))[:, None] * axes.T
+    root: FloatArray = np.sqrt(np.maximum(values, LEAST_EIGENVALUE * values[-1]))[:, None] * axes.T
     return root

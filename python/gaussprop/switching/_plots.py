@@ -6,10 +6,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gaussprop._arrays import real_array
-from gaussprop.switching._arguments import matrix_of, one_posterior
+from gaussprop.switching._arguments import conditions_of, each_run, one_posterior, stimulus_by_name
 from gaussprop.switching._events import LagProfile
 from gaussprop.switching._model import SwitchingModel
 from gaussprop.switching._results import Posterior, Stimulus
+
+# With more states, the numbers in the cells, and then on the axes, would overlap.
+MOST_ANNOTATED, MOST_TICKS = 10, 20
 
 
 def _axes(ax: Any, width: float = 4.5, height: float = 3.5) -> Any:
@@ -33,20 +36,18 @@ def plot_states(
 ) -> Any:
     """Each state's probability over one run, below that run's events.
 
-    `stimulus` is (T, S), or a `Stimulus` that holds one such matrix and the conditions' names.
+    `stimulus` is (T, S). A `Stimulus` or a data frame also gives the rows their names.
     """
     probs = one_posterior(posterior).state_probs
     (T, K), (step, label) = probs.shape, _time(tr, "Time")
-    given = matrix_of(stimulus)
+    if len(stimuli := each_run(stimulus)) != 1:
+        raise ValueError(f"stimulus must be one run's, got those of {len(stimuli)} runs")
+    given = stimulus_by_name(stimuli[0], ())
     events = np.empty((T, 0)) if given is None else real_array(given, "stimulus")
     if events.ndim != 2 or len(events) != T:
         raise ValueError(f"stimulus must be one run's, of shape ({T}, S), got {events.shape}")
     S = events.shape[1]
-    names = (
-        stimulus.conditions
-        if isinstance(stimulus, Stimulus)
-        else [f"stimulus {s}" for s in range(S)]
-    )
+    names = conditions_of(stimuli[0]) or [f"stimulus {s}" for s in range(S)]
 
     ax = _axes(ax, 9, 1.2 + 0.25 * (K + S))
     style = {"aspect": "auto", "interpolation": "nearest"}
@@ -64,12 +65,16 @@ def plot_states(
 def plot_transitions(
     model: SwitchingModel, stimulus: ArrayLike | None = None, *, ax: Any = None
 ) -> Any:
-    """The transition probabilities under one `stimulus`, (S,), or under none."""
+    """The transition probabilities under one `stimulus`, (S,), or under none.
+
+    A row of a data frame is matched with the model's conditions by name.
+    """
     from scipy.special import softmax
 
     logits, K = model.transition_logits, len(model.means)
     if stimulus is not None:
-        row, weights = real_array(stimulus, "stimulus"), model.stimulus_weights
+        row = real_array(stimulus_by_name(stimulus, model.conditions), "stimulus")
+        weights = model.stimulus_weights
         if weights is None or row.shape != weights.shape[:1]:
             raise ValueError(
                 f"stimulus must have a value for each stimulus of {model}, got {row.shape}"
@@ -78,11 +83,11 @@ def plot_transitions(
     probs = softmax(logits, axis=1)
     ax = _axes(ax)
     ax.figure.colorbar(ax.imshow(probs, "Blues", vmin=0, vmax=1), ax=ax, label="Probability")
-    if K <= 10:
+    if K <= MOST_ANNOTATED:
         for (i, j), p in np.ndenumerate(probs):
             colour = "white" if p > 0.6 else "black"
             ax.text(j, i, f"{p:.2f}", ha="center", va="center", color=colour, fontsize=7)
-    ticks = range(0, K, 1 + K // 20)
+    ticks = range(0, K, 1 + K // MOST_TICKS)
     ax.set(xlabel="To state", ylabel="From state", xticks=ticks, yticks=ticks)
     return ax
 
@@ -112,7 +117,7 @@ def plot_response(
 def plot_lags(profile: LagProfile, *, ax: Any = None) -> Any:
     """The variance that the events explain at each shift of their onsets."""
     ax = _axes(ax)
-    ax.plot(profile.shifts, 100 * profile.explained, "o-")
+    ax.plot(profile.shifts, 100 * profile.explained, "-")
     ax.axvline(profile.best_shift, color="black", linestyle="--", linewidth=1)
     ax.set(xlabel="Shift of the onsets (s)", ylabel="Variance explained (%)", ylim=(0, None))
     return ax

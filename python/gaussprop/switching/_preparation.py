@@ -1,5 +1,6 @@
 """From raw scanner units to features."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,18 +9,32 @@ from numpy.typing import ArrayLike
 from gaussprop import _core
 from gaussprop._arrays import FloatArray, real_array
 from gaussprop._integers import integer
+from gaussprop._names import Names, by_name, column_names
 from gaussprop._storage import Storable
-from gaussprop.switching._arguments import is_list_of_runs, observed, read_runs
+from gaussprop.switching._arguments import (
+    counted_names,
+    is_list_of_runs,
+    last_length,
+    observed,
+    read_runs,
+)
 
+# Polynomials of higher degree are not drifts, and lose their precision.
 HIGHEST_DRIFT_ORDER = 30
 # A voxel that varies by less than this share of its size holds only rounding.
 FLAT = 1e-12
 # While a stream has fewer spare frames than this, its drift would swallow the signal.
 WARM_UP_FRAMES = 8
+# A stream's time is in units of this many frames, so that its powers stay moderate.
+TIME_UNIT = 100
+# A component with less than this share of the first one's variance is rounding error.
+RANK_TOLERANCE = 1e-10
 
 
-def censor(y: ArrayLike, sample_mask: ArrayLike, n_frames: int | None = None) -> FloatArray:
+def censor(y: ArrayLike, sample_mask: ArrayLike, n_frames: int | None = None) -> Any:
     """A copy of the run `y` with NaN at the frames that `sample_mask` leaves out.
+
+    A data frame with named columns stays one. Anything else becomes an array.
 
     Args:
         y: (frames, features): all the frames, or only the kept ones, as nilearn's maskers give.
@@ -46,7 +61,12 @@ def censor(y: ArrayLike, sample_mask: ArrayLike, n_frames: int | None = None) ->
         )
     censored = np.full((n_frames, frames.shape[1]), np.nan)
     censored[kept] = frames if dropped else frames[kept]
-    return censored
+    if not (names := column_names(y, "y")):
+        return censored
+    if hasattr(y, "dtypes"):
+        table: Any = y
+        return type(table)(dict(zip(table.columns, censored.T, strict=True)))
+    return censored.view([(name, np.float64) for name in names])[:, 0]
 
 
 def _standardise(run: FloatArray, order: int) -> tuple[FloatArray, FloatArray]:
@@ -77,11 +97,24 @@ class Preparation(Storable, kind="switching_preparation"):
         components: (D, V), the weights of V standardised voxels in each of D features.
         scales: (V,), each voxel's typical standard deviation in raw units.
         drift_order: The degree of the polynomial in time that is removed from each run.
+        voxel_names: The V names by which a raw run's columns are matched. By default those of
+            `components`, if that is a data frame.
     """
 
-    def __init__(self, components: ArrayLike, scales: ArrayLike, drift_order: int = 1) -> None:
-        self._components = real_array(components, "components").copy()
-        self._scales = real_array(scales, "scales").copy()
+    def __init__(
+        self,
+        components: ArrayLike,
+        scales: ArrayLike,
+        drift_order: int = 1,
+        *,
+        voxel_names: Sequence[str] | None = None,
+    ) -> None:
+        given = column_names(components, "components") if voxel_names is None else voxel_names
+        self._voxel_names = names = counted_names(
+            given, last_length(components, "components"), "voxel_names"
+        )
+        self._components = real_array(by_name(components, names, "components"), "components").copy()
+        self._scales = real_array(by_name(scales, names, "scales"), "scales").copy()
         self._drift_order = _checked_order(drift_order)
         shape = self._components.shape
         if len(shape) != 2 or 0 in shape or self._scales.shape != shape[1:]:
@@ -110,6 +143,11 @@ class Preparation(Storable, kind="switching_preparation"):
         return self._drift_order
 
     @property
+    def voxel_names(self) -> Names:
+        """The names of the V raw columns, or an empty tuple if they have none."""
+        return self._voxel_names
+
+    @property
     def n_features(self) -> int:
         """D."""
         return len(self._components)
@@ -119,7 +157,7 @@ class Preparation(Storable, kind="switching_preparation"):
 
         Missing frames stay NaN. So does a run too short to tell its drift from its signal.
         """
-        raw = [y for y, _ in read_runs(runs, None, "y")]
+        raw = [y for y, _ in read_runs(runs, None, "y", self.voxel_names).runs]
         self._require_voxels(raw[0].shape[1])
         features = [_standardise(y, self.drift_order)[0] @ self.components.T for y in raw]
         return features if is_list_of_runs(runs) else features[0]
@@ -133,6 +171,14 @@ class Preparation(Storable, kind="switching_preparation"):
             )
         return values @ np.linalg.pinv(self.components).T * (self.scales if raw_units else 1.0)
 
+    def _feature_names(self, voxel_names: Names) -> Names:
+        """Features have their voxels' names if none mixes voxels."""
+        features, voxels = np.nonzero(self.components)
+        if not voxel_names or len(set(features)) < len(features):
+            return ()
+        names = dict(zip(features.tolist(), (voxel_names[v] for v in voxels), strict=True))
+        return tuple(names.get(d, "") for d in range(self.n_features))
+
     def _require_voxels(self, count: int) -> None:
         if count != len(self.scales):
             raise ValueError(
@@ -142,13 +188,16 @@ class Preparation(Storable, kind="switching_preparation"):
 
     def _to_record(self) -> "_core.Record":
         arrays = {"components": self.components, "scales": self.scales}
-        return _core.Record("switching_preparation", {**arrays, "drift_order": self.drift_order})
+        record = _core.Record("switching_preparation", {**arrays, "drift_order": self.drift_order})
+        record.set_texts("voxel_names", list(self.voxel_names))
+        return record
 
     def _restore(self, record: "_core.Record") -> None:
         order = record["drift_order"]
         if order.shape or order not in range(HIGHEST_DRIFT_ORDER + 1):
             raise ValueError(f"drift_order must be a small whole number, got {order}")
-        Preparation.__init__(self, record["components"], record["scales"], int(order))
+        arrays, names = (record["components"], record["scales"]), record.texts("voxel_names")
+        Preparation.__init__(self, *arrays, int(order), voxel_names=names)
 
     def __repr__(self) -> str:
         features, voxels = self.components.shape
@@ -180,7 +229,8 @@ def fit_preparation(
     from scipy.linalg import eigh
 
     order = _checked_order(drift_order)
-    raw = [y for y, _ in read_runs(runs, None)]
+    pairs, names, _ = read_runs(runs, None)
+    raw = [y for y, _ in pairs]
     T, V = sum(map(len, raw)), raw[0].shape[1]
     side = V if n_components is None else min(T, V)
     way_out = "mask the voxels, use fewer runs, or keep some n_components"
@@ -191,18 +241,18 @@ def fit_preparation(
     if not scales.any():
         raise ValueError("runs must vary once their drift is removed, but no voxel does")
     if n_components is None:
-        return Preparation(np.eye(len(scales))[scales > 0], scales, order)
+        return Preparation(np.eye(len(scales))[scales > 0], scales, order, voxel_names=names)
 
     count = integer(n_components, "n_components", 1)
     frames = np.concatenate([y[observed(y)] for y, _ in parts])
     wide = frames.shape[1] > len(frames)
     gram = frames @ frames.T if wide else frames.T @ frames
     variances, axes = eigh(gram, subset_by_index=(max(len(gram) - count, 0), len(gram) - 1))
-    if (rank := np.count_nonzero(variances > 1e-10 * variances[-1])) < count:
+    if (rank := np.count_nonzero(variances > RANK_TOLERANCE * variances[-1])) < count:
         raise ValueError(f"n_components is {count}, but runs vary in only {rank} directions")
     components = ((frames.T @ axes / np.sqrt(variances)) if wide else axes).T[::-1]
     signs = np.sign(components[np.arange(count), np.abs(components).argmax(axis=1)])
-    return Preparation(signs[:, None] * components, scales, order)
+    return Preparation(signs[:, None] * components, scales, order, voxel_names=names)
 
 
 class RunningPreparation(NamedTuple):
@@ -230,7 +280,7 @@ class RunningPreparation(NamedTuple):
         if np.isnan(frame[0]):
             return self._replace(frames=self.frames + 1), features
         terms = len(self.factor)
-        powers = (self.frames / 100) ** np.arange(terms)
+        powers = (self.frames / TIME_UNIT) ** np.arange(terms)
         axes, factor = np.linalg.qr(np.vstack([self.factor, np.concatenate([powers, features])]))
         after = RunningPreparation(preparation, self.frames + 1, self.seen + 1, factor[:terms])
         if after.seen < terms + WARM_UP_FRAMES:

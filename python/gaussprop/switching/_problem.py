@@ -10,6 +10,7 @@ from gaussprop import _core
 from gaussprop._arrays import FloatArray, real_array
 from gaussprop._integers import integer
 from gaussprop.switching._arguments import Run, observed, real_number
+from gaussprop.switching._preparation import FLAT
 from gaussprop.switching._series import as_matrices
 from gaussprop.switching._transitions import StimulusRegression
 
@@ -20,13 +21,24 @@ MOST_FRAMES = 20_000
 NOISE_ORDER = 6
 # With fewer frames than this for each entry, separate covariances tend to fit the runs' quirks.
 AMPLE_FRAMES = 5
+# The level of the test for a baseline. It is strict, as the test is repeated at every iteration.
+BASELINE_SIGNIFICANCE = 1e-4
+# Within these standard deviations, products of two variances stay in double precision.
+LEAST_STD, MOST_STD = 1e-120, 1e120
+# A run shows the response's rise if this share of it is still to come at an observed frame.
+VISIBLE_RISE = 0.4
+# Otherwise its remains must explain this share of a feature's variance, and this many frames' more.
+CLEAR_SHARE, CLEAR_FRAMES = 0.05, 20
+# A covariance's floor: this many frames at its first estimate, and a diagonal of at least this
+# share of its variances and of the data's.
+FLOOR_FRAMES, LEAST_FLOOR = 0.05, 1e-6
 
 
 def baseline_threshold(n_features: int) -> float:
     """The chi-square statistic above which a baseline is taken to differ from zero."""
     from scipy.special import chdtri
 
-    return float(chdtri(n_features, 1e-4))
+    return float(chdtri(n_features, BASELINE_SIGNIFICANCE))
 
 
 class Problem:
@@ -57,8 +69,12 @@ class Problem:
         if covariance == "auto" and self.n_frames >= AMPLE_FRAMES * entries:
             self.covariance = "full"
         self._read_response(response, learn_response)
+        # With one lag nothing tells noise from activity, so "diag" must hold for their sum.
+        self.diagonal_noise = self.learning == "per_feature" or (
+            covariance == "diag" and len(response) == 1
+        )
         self._choose_noise_order(noise_order)
-        self.tells_baseline = self._tells_baseline()
+        self.baseline_is_identified = self._baseline_is_identified()
         stimuli = [stimulus for _, stimulus in runs if stimulus is not None]
         self.regression = StimulusRegression(stimuli) if stimuli else None
 
@@ -85,14 +101,14 @@ class Problem:
                 f"got {self.n_states}"
             )
         self.mean = frames.mean(axis=0)
-        flat = np.ptp(frames, axis=0) <= 1e-12 * np.abs(self.mean)
+        flat = np.ptp(frames, axis=0) <= FLAT * np.abs(self.mean)
         if flat.any():
             raise ValueError(
                 f"feature {flat.argmax()} of runs is constant: remove it, or use a preparation"
             )
         with np.errstate(all="ignore"):
-            self.spread = frames.std(axis=0)
-        if not np.all((self.spread > 1e-120) & (self.spread < 1e120)):
+            self.std = frames.std(axis=0)
+        if not np.all((self.std > LEAST_STD) & (self.std < MOST_STD)):
             raise ValueError("runs are too large or small for their variances in double precision")
 
     def _read_response(self, given: FloatArray, learn: bool | str) -> None:
@@ -116,12 +132,12 @@ class Problem:
         self.response = given
 
         # The response is close to `kernel`, of unit norm, times the matrix that `unmix` inverts.
-        matrices = as_matrices(given, D) * self.spread / self.spread[:, None]
+        matrices = as_matrices(given, D) * self.std / self.std[:, None]
         flat = matrices.reshape(len(given), -1)
         kernel = np.linalg.eigh(flat @ flat.T)[1][:, -1]
         self.kernel = kernel * np.sign(kernel[np.abs(kernel).argmax()])
         unmix = np.linalg.pinv(np.tensordot(self.kernel, matrices, 1))
-        self.unmix = self.spread[:, None] * unmix / self.spread
+        self.unmix = self.std[:, None] * unmix / self.std
         self.mix = np.linalg.pinv(self.unmix)
         # About 1 frame, or 2 s, for the canonical response at a TR of 2 s.
         self.smoothness = np.abs(self.kernel).sum() ** 2 / 4
@@ -133,7 +149,7 @@ class Problem:
             raise ValueError(f"noise_order must be from 0 to {most}, got {order}")
         self.noise_order = min(int(order), max(len(y) for y, _ in self.runs) - 1)
 
-    def _tells_baseline(self) -> bool:
+    def _baseline_is_identified(self) -> bool:
         """Whether the response's rise, as runs begin, tells a baseline from a level of activity.
 
         If that is censored, its small remains would be fitted to whatever else happens early on,
@@ -143,10 +159,12 @@ class Problem:
         rise = (rise - rise[-1]) / np.abs(rise).max()
         early = np.concatenate([y[: len(rise)] for y, _ in self.runs])
         left = np.concatenate([rise[: len(y)] for y, _ in self.runs])[observed(early)]
-        if np.abs(left).max(initial=0) > 0.4:
+        if np.abs(left).max(initial=0) > VISIBLE_RISE:
             return True
-        pull = left @ ((early[observed(early)] - self.mean) / self.spread)
-        return bool(np.max(pull**2) > (left @ left) * (0.05 * self.n_frames + 20))
+        projection = left @ ((early[observed(early)] - self.mean) / self.std)
+        return bool(
+            np.max(projection**2) > (left @ left) * (CLEAR_SHARE * self.n_frames + CLEAR_FRAMES)
+        )
 
     def floor(self, cov: FloatArray, *, of_activity: bool = False) -> Any:
         """A scatter matrix that keeps an estimate of `cov`'s size from collapsing.
@@ -155,6 +173,6 @@ class Problem:
         """
         D = self.n_features
         scarcity = min(1.0, D / self.n_frames) ** 2
-        units = self.unmix**2 @ self.spread**2 if of_activity else self.spread**2
-        variances = np.diag(cov) + 1e-6 * units
-        return 0.05 * cov + np.diag(D * max(scarcity, 1e-6) * variances)
+        units = self.unmix**2 @ self.std**2 if of_activity else self.std**2
+        variances = np.diag(cov) + LEAST_FLOOR * units
+        return FLOOR_FRAMES * cov + np.diag(D * max(scarcity, LEAST_FLOOR) * variances)

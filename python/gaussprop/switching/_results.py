@@ -57,7 +57,8 @@ class FitRecord(NamedTuple):
     """How a fit went. Log likelihoods are rough estimates for the runs that it was given."""
 
     converged: bool
-    """Whether the log likelihood stopped rising within `max_iter` iterations."""
+    """Whether the search ended within `max_iter` iterations, at a log likelihood that had stopped
+    rising and had not fallen."""
     iterations: NDArray[np.intp]
     """The iterations after which the chosen restart was scored."""
     log_likelihoods: FloatArray
@@ -65,7 +66,8 @@ class FitRecord(NamedTuple):
     restart_log_likelihoods: FloatArray
     """Each restart's first score."""
     stimulus: list[FloatArray] | None
-    """Each run's stimulus with its unknown values estimated, or None if there were none."""
+    """Each run's stimulus with its unknown values estimated, in the model's order of conditions.
+    None if there were none."""
 
 
 class Simulation(NamedTuple):

@@ -38,14 +38,14 @@ def _held_out(
     arguments: tuple[Any, ...],
     schedule: Schedule,
     threads: int,
-) -> tuple[list[float], bool]:
-    """The scores of the runs in `held` under a fit to the rest, and whether that converged."""
+) -> tuple[list[float], str | None]:
+    """The scores of the runs in `held` under a fit to the rest, and why that failed, if so."""
     training = [run for i, run in enumerate(runs) if i not in held]
     search = Search(Problem(training, *arguments), schedule, Threads(training, threads))
-    parameters, record = search.run()
+    parameters, _, failure = search.run()
     settings = _core.switching.Settings(*SCORING, schedule.seed, threads)
     model = _core.switching.Model(parameters)
-    return model.score([runs[i] for i in held], settings, SCORED_PATHS), record.converged
+    return model.score([runs[i] for i in held], settings, SCORED_PATHS), failure
 
 
 def choose_n_states(
@@ -73,8 +73,8 @@ def choose_n_states(
     if np.ndim(candidates) != 1 or len(candidates) == 0:
         raise ValueError(f"candidates must be a list of numbers of states, got {candidates!r}")
     counts = sorted({integer(count, "candidates", 1) for count in candidates})
-    prepared, _ = prepared_runs(runs, stimulus, preparation, counts[-1])
-    pairs = [run for run in prepared if observed(run[0]).any()]
+    data, response, _ = prepared_runs(runs, stimulus, response, preparation, counts[-1])
+    pairs = [run for run in data.runs if observed(run[0]).any()]
     if len(pairs) < 2:
         raise ValueError(f"runs must be at least 2, so that one can be held out, got {len(pairs)}")
     options = response, covariance, learn_response, shrinkage, noise_order, plan.n_restarts
@@ -92,9 +92,8 @@ def choose_n_states(
     else:
         with cluster(pairs, n_jobs) as workers:
             results = workers.each(_held_out, tasks)
-    if not all(converged for _, converged in results):
-        message = f"some fits did not converge in {plan.max_iter} iterations: raise max_iter or tol"
-        warnings.warn(message, ConvergenceWarning, stacklevel=2)
+    if failure := next((failure for _, failure in results if failure), None):
+        warnings.warn(f"some fits did not converge: {failure}", ConvergenceWarning, stacklevel=2)
 
     frames = np.array([observed(pairs[i][0]).sum() for held in folds for i in held])
     by_run = np.concatenate([scores for scores, _ in results]).reshape(len(counts), -1)

@@ -20,6 +20,13 @@ def sustained_means(model: Parameters) -> FloatArray:
     return means
 
 
+def sustained_covs(model: Parameters) -> FloatArray:
+    """The covariance of a frame after a long stay in each state, with the noise."""
+    H = as_matrices(model.response, len(model.baseline))
+    covs: FloatArray = np.sum([h @ model.covs @ h.T for h in H], axis=0) + model.noise_cov
+    return covs
+
+
 def shifted(array: FloatArray, later: int) -> FloatArray:
     """`array` moved `later` places along its first axis, with zeros in the gap."""
     moved = np.roll(array, later, axis=0)

@@ -7,6 +7,8 @@ from numpy.typing import ArrayLike
 
 from gaussprop import _core
 from gaussprop._arrays import FloatArray
+from gaussprop._names import Names, by_name
+from gaussprop.switching._arguments import stimulus_by_name
 from gaussprop.switching._preparation import Preparation, RunningPreparation
 
 
@@ -22,8 +24,14 @@ class StreamEstimate(NamedTuple):
 class Stream:
     """From `SwitchingModel.stream`. Each frame costs the same time, and memory does not grow."""
 
-    def __init__(self, core: "_core.switching.Stream", preparation: Preparation | None) -> None:
-        self._core = core
+    def __init__(
+        self,
+        core: "_core.switching.Stream",
+        preparation: Preparation | None,
+        feature_names: Names,
+        conditions: Names,
+    ) -> None:
+        self._core, self._feature_names, self._conditions = core, feature_names, conditions
         self._running = None if preparation is None else RunningPreparation.start(preparation)
         self._lock = threading.Lock()
 
@@ -38,7 +46,14 @@ class Stream:
         return self._core.frames
 
     def update(self, y: ArrayLike, stimulus: ArrayLike | None = None) -> StreamEstimate:
-        """Take the next frame, (D,), and its stimulus, (S,). An error changes nothing."""
+        """Take the next frame, (D,), and its stimulus, (S,). An error changes nothing.
+
+        A row of a data frame is matched by name.
+        """
+        y, stimulus = (
+            by_name(y, self._feature_names, "y"),
+            stimulus_by_name(stimulus, self._conditions),
+        )
         with self._lock:
             running = self._running
             if running is not None:

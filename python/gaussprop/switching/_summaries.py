@@ -1,16 +1,17 @@
 """Summaries of states over time, and the correspondence of two models' states."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gaussprop._arrays import FloatArray
+from gaussprop._names import order_of
 from gaussprop.switching._arguments import real_number
 from gaussprop.switching._model import SwitchingModel
 from gaussprop.switching._results import Parameters, Posterior
-from gaussprop.switching._series import as_matrices, sustained_means
+from gaussprop.switching._series import sustained_covs, sustained_means
 
 
 class StateSummary(NamedTuple):
@@ -57,16 +58,14 @@ def summarise_states(posteriors: Posterior | Sequence[Posterior], tr: float = 1.
     return StateSummary(frames / frames.sum(), lifetimes, float(rate), transitions)
 
 
-def _sustained(model: Parameters) -> tuple[FloatArray, FloatArray]:
-    """The mean and covariance of a frame after a long stay in each state."""
-    H = as_matrices(model.response, model.means.shape[1])
-    covs = np.sum([h @ model.covs @ h.T for h in H], axis=0) + model.noise_cov
-    return sustained_means(model), covs
+def state_distances(first: Parameters, second: Parameters, order: Any = slice(None)) -> FloatArray:
+    """The Bhattacharyya distance between the frames of each state of one and each of the other.
 
-
-def state_distances(first: Parameters, second: Parameters) -> FloatArray:
-    """The Bhattacharyya distance between the frames of each state of one and each of the other."""
-    (means, covs), (other_means, other_covs) = _sustained(first), _sustained(second)
+    `order` gives the second's feature for each of the first's.
+    """
+    means, covs = sustained_means(first), sustained_covs(first)
+    other_means = sustained_means(second)[:, order]
+    other_covs = sustained_covs(second)[:, order][:, :, order]
     sizes, other_sizes = np.linalg.slogdet(covs)[1], np.linalg.slogdet(other_covs)[1]
     distances = np.empty((len(means), len(other_means)))
     for k, (mean, cov) in enumerate(zip(means, covs, strict=True)):
@@ -74,6 +73,10 @@ def state_distances(first: Parameters, second: Parameters) -> FloatArray:
         apart = np.sum(gaps * np.linalg.solve(average, gaps), axis=(1, 2)) / 8
         distances[k] = apart + np.linalg.slogdet(average)[1] / 2 - (sizes[k] + other_sizes) / 4
     return distances
+
+
+def _order(first: Sequence[str], second: Sequence[str]) -> Any:
+    return order_of(tuple(second), first, "second") if first and second else slice(None)
 
 
 def _mixing(model: SwitchingModel) -> FloatArray | None:
@@ -84,19 +87,33 @@ def _mixing(model: SwitchingModel) -> FloatArray | None:
     return step.components
 
 
+def _feature_order(first: SwitchingModel, second: SwitchingModel) -> Any:
+    """The second model's feature for each of the first's."""
+    names, other_names = first._activity_names(), second._activity_names()
+    if names and other_names:
+        return _order(names, other_names)
+    own, other = _mixing(first), _mixing(second)
+    same = first.means.shape[1] == second.means.shape[1]
+    if same and own is not None and other is not None:
+        other = other[:, _order(first.feature_names, second.feature_names)]
+        same = own.shape == other.shape and np.allclose(own, other)
+    if not same:
+        raise ValueError("first and second must have the same features: share one preparation")
+    return slice(None)
+
+
 def match_states(first: SwitchingModel, second: SwitchingModel) -> StateMatch:
     """Pair the states of two models of the same features, with the least total distance.
 
     States are compared by the frames that they give, so the models' responses may differ.
+    Features that have names are matched by them.
     """
     from scipy.optimize import linear_sum_assignment
 
     if not (isinstance(first, SwitchingModel) and isinstance(second, SwitchingModel)):
         raise TypeError(f"first and second must be switching models, got {first!r} and {second!r}")
-    own, other = _mixing(first), _mixing(second)
-    differ = own is not None and other is not None and not np.array_equal(own, other)
-    if differ or first.means.shape[1] != second.means.shape[1]:
-        raise ValueError("first and second must have the same features: share one preparation")
-    distances = state_distances(first._parameters, second._parameters)
+    distances = state_distances(
+        first._parameters, second._parameters, _feature_order(first, second)
+    )
     rows, columns = linear_sum_assignment(distances)
     return StateMatch(rows, columns, np.maximum(distances[rows, columns], 0))

@@ -7,16 +7,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gaussprop._arrays import FloatArray
+from gaussprop.switching._preparation import FLAT
 from gaussprop.switching._results import Parameters
 
+# An unknown stimulus costs a table of transitions for each typical one.
 MOST_TYPICAL = 128
+# The next iteration goes on from these steps, so they need not converge.
 NEWTON_STEPS = 2
-# The most that one step may move a logit.
+# The intercepts' ridge only fixes the constant that a softmax ignores.
+INTERCEPT_RIDGE = 1e-9
+# The most that one step may move a logit, as the curvature holds only nearby.
 LONGEST_STEP = 1.5
 
 
 def prior_counts(n_states: int) -> FloatArray:
-    """Each state's imagined visits: once it stayed, and once it went anywhere."""
+    """The Dirichlet prior of (S15): each state stayed once, and once went anywhere."""
     return np.eye(n_states) + 1 / n_states
 
 
@@ -25,7 +30,7 @@ def _softmax(logits: FloatArray) -> Any:
     return weights / weights.sum(axis=-1, keepdims=True)
 
 
-def _explain(parameters: Parameters, row: FloatArray) -> tuple[FloatArray, FloatArray]:
+def _unknown_posterior(parameters: Parameters, row: FloatArray) -> tuple[FloatArray, FloatArray]:
     """What a row with NaN may be, (M, S), and how likely each is given a transition, (M, K, K)."""
     assert parameters.typical_stimuli is not None
     assert parameters.stimulus_weights is not None
@@ -48,7 +53,7 @@ def estimate_stimulus(
     rows, which = _distinct(stimulus)
     estimate = stimulus.copy()
     for number in np.flatnonzero(np.isnan(rows).any(axis=1)):
-        candidates, shares = _explain(parameters, rows[number])
+        candidates, shares = _unknown_posterior(parameters, rows[number])
         frames = np.flatnonzero(which[1:] == number)
         estimate[frames + 1] = np.tensordot(pairs[frames], shares, ((1, 2), (1, 2))) @ candidates
         if which[0] == number:
@@ -57,7 +62,7 @@ def estimate_stimulus(
 
 
 class StimulusRegression:
-    """The multinomial regression of each transition on its stimulus, with a ridge on the weights.
+    """The multinomial regression of each transition on its stimulus, with a ridge (S16).
 
     It works on standardised stimuli, so that their units do not matter.
     """
@@ -67,7 +72,7 @@ class StimulusRegression:
         if (never := np.flatnonzero(np.isnan(every).all(axis=0))).size:
             raise ValueError(f"column {never[0]} of stimulus is NaN in every frame of every run")
         self.mean, spread = np.nanmean(every, axis=0), np.nanstd(every, axis=0)
-        self.scale = np.where(spread > 1e-12 * np.abs(self.mean), spread, np.inf)
+        self.scale = np.where(spread > FLAT * np.abs(self.mean), spread, np.inf)
         self.rows, self.which = _distinct(np.concatenate([s[1:] for s in stimuli]))
         self.unknown: Any = np.isnan(self.rows).any(axis=1)
 
@@ -86,18 +91,20 @@ class StimulusRegression:
         at_mean = parameters.transition_logits + np.tensordot(self.mean, weights, 1)
         standard = weights * np.where(varies, self.scale, 0)[:, None, None]
         theta = np.concatenate([at_mean[None], standard])
-        origins, stimuli, counts = self._tally(parameters, labels)
+        origins, stimuli, counts = self._count_transitions(parameters, labels)
         design = np.column_stack([np.ones(len(origins)), (stimuli - self.mean) / self.scale])
-        free = sum(
-            _climb(design[origins == i], counts[origins == i], theta[:, i], ridge)
+        effective_parameters = sum(
+            _newton_update(design[origins == i], counts[origins == i], theta[:, i], ridge)
             for i in range(len(at_mean))
         )
         weights = theta[1:] / self.scale[:, None, None]
         # MacKay's fixed point.
-        best_ridge = (free + 1) / (np.sum(theta[1:] ** 2) + 1)
+        best_ridge = (effective_parameters + 1) / (np.sum(theta[1:] ** 2) + 1)
         return theta[0] - np.tensordot(self.mean, weights, 1), weights, float(best_ridge)
 
-    def _tally(self, parameters: Parameters, labels: Sequence[NDArray[Any]]) -> list[Any]:
+    def _count_transitions(
+        self, parameters: Parameters, labels: Sequence[NDArray[Any]]
+    ) -> list[Any]:
         """For each state and stimulus that came together: the two, and the next state's counts."""
         K = len(parameters.means)
         before = np.concatenate([x[:, :-1] for x in labels], axis=1)
@@ -112,19 +119,21 @@ class StimulusRegression:
             (origins[known], self.rows[rows[known]], counts[known]),
         ]
         for number in np.flatnonzero(self.unknown):
-            candidates, shares = _explain(parameters, self.rows[number])
+            candidates, shares = _unknown_posterior(parameters, self.rows[number])
             own = rows == number
             for i, seen in zip(origins[own], counts[own], strict=True):
                 parts.append((np.full(len(candidates), i), candidates, shares[:, i] * seen))
         return [np.concatenate(column) for column in zip(*parts, strict=True)]
 
 
-def _climb(design: FloatArray, counts: FloatArray, theta: FloatArray, ridge: float) -> float:
+def _newton_update(
+    design: FloatArray, counts: FloatArray, theta: FloatArray, ridge: float
+) -> float:
     """Moves one origin's coefficients, (1 + S, K), uphill. Returns how many the data determine.
 
     Twice the Hessian's diagonal blocks bound it, so each destination takes half a Newton step.
     """
-    penalty = np.concatenate([[1e-9], np.full(len(theta) - 1, ridge)])
+    penalty = np.concatenate([[INTERCEPT_RIDGE], np.full(len(theta) - 1, ridge)])
     totals = counts.sum(axis=1, keepdims=True)
     probs = _softmax(design @ theta)
     curvature = [design.T @ (w[:, None] * design) for w in (totals * probs * (1 - probs)).T]

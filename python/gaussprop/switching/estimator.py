@@ -1,6 +1,7 @@
 """The switching model as a scikit-learn estimator, with hmmlearn's conventions."""
 
-from typing import Any, Literal
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -11,17 +12,21 @@ from sklearn.utils.validation import check_is_fitted
 
 from gaussprop._arrays import FloatArray, real_array
 from gaussprop._integers import integer
-from gaussprop.switching._arguments import is_list_of_runs, matrix_of
+from gaussprop._names import column_names
+from gaussprop.switching._arguments import each_run, is_list_of_runs
 from gaussprop.switching._fit import fit_switching
-from gaussprop.switching._results import Posterior
+from gaussprop.switching._model import SwitchingModel
+from gaussprop.switching._results import Posterior, Stimulus
+from gaussprop.switching._series import sustained_covs
+from gaussprop.switching._summaries import summarise_states
+from gaussprop.switching._transitions import prior_counts
 
 
-def _split(array: ArrayLike | None, lengths: ArrayLike | None, name: str) -> Any:
-    if array is None:
-        return None
-    if is_list_of_runs(array := matrix_of(array)):
+def _split(table: Any, lengths: ArrayLike | None, name: str) -> list[Any]:
+    """The rows of each run, which keep their columns' names."""
+    if is_list_of_runs(table):
         raise ValueError(f"{name} must stack the runs' frames in one matrix, got a list of runs")
-    frames = real_array(array, name)
+    frames = real_array(table, name)
     if frames.ndim != 2:
         raise ValueError(f"{name} must have shape (n_samples, columns), got {frames.shape}")
     sizes = np.array([len(frames)] if lengths is None else lengths)
@@ -31,7 +36,46 @@ def _split(array: ArrayLike | None, lengths: ArrayLike | None, name: str) -> Any
             f"lengths must be positive integers that sum to the {len(frames)} rows of {name}, "
             f"got {lengths!r}"
         )
-    return np.split(frames, np.cumsum(sizes)[:-1])
+    rows, ends = table if column_names(table, name) else frames, np.cumsum(sizes).tolist()
+    return [
+        getattr(rows, "iloc", rows)[start:end] for start, end in zip([0, *ends], ends, strict=False)
+    ]
+
+
+def _split_stimulus(stimulus: Any, lengths: ArrayLike | None) -> list[Any] | None:
+    """It may be stacked as `X` is, or already have an entry for each run."""
+    if stimulus is None or is_list_of_runs(stimulus):
+        return stimulus if stimulus is None else each_run(stimulus)
+    if not isinstance(stimulus, Stimulus):
+        return _split(stimulus, lengths, "stimulus")
+    return [Stimulus(s, stimulus.conditions) for s in _split(stimulus.matrix, lengths, "stimulus")]
+
+
+class ConvergenceMonitor(NamedTuple):
+    """How the fit went, under hmmlearn's names."""
+
+    converged: bool
+    iter: int
+    history: list[float]
+
+
+def _fitted(read: Callable[[Any], Any]) -> Any:
+    """A read-only attribute that follows from `model_`, so that the two cannot disagree."""
+
+    def get(estimator: Any) -> Any:
+        check_is_fitted(estimator)
+        value = read(estimator)
+        if isinstance(value, np.ndarray):
+            value.flags.writeable = False
+        return value
+
+    def refuse(estimator: Any, value: Any) -> None:
+        raise AttributeError(
+            f"{read.__name__} follows from model_ and cannot be assigned: build a "
+            "gaussprop.SwitchingModel with the parameters that you want, and assign it to model_"
+        )
+
+    return property(get, refuse, doc=read.__doc__)
 
 
 def _seed(random_state: Any) -> int:
@@ -46,10 +90,13 @@ class SwitchingHMM(BaseEstimator):  # type: ignore[misc]
     `X` stacks the runs' frames, and `lengths` gives each run's number. The arguments are those of
     `fit_switching`, under hmmlearn's names. With the default response it is an ordinary HMM.
 
-    Attributes:
-        model_: The fitted `SwitchingModel`.
-        means_, covars_, startprob_, transmat_: Its states, and its transitions without a stimulus.
+    The fitted `SwitchingModel` is `model_`. hmmlearn's attributes follow from it, and are
+    read-only. To use parameters of your own, assign a model to `model_`.
     """
+
+    model_: SwitchingModel
+    # A model with a stimulus, and the transition frequencies in the runs that it was fitted to.
+    _frequencies: tuple[SwitchingModel, FloatArray] | None = None
 
     def __init__(
         self,
@@ -82,11 +129,12 @@ class SwitchingHMM(BaseEstimator):  # type: ignore[misc]
         self, X: ArrayLike, lengths: ArrayLike | None = None, *, stimulus: ArrayLike | None = None
     ) -> "SwitchingHMM":
         """Estimate the model."""
+        runs, stimuli = _split(X, lengths, "X"), _split_stimulus(stimulus, lengths)
         self.model_ = model = fit_switching(
-            _split(X, lengths, "X"),
+            runs,
             integer(self.n_components, "n_components", 1),
             self.response,
-            stimulus=_split(stimulus, lengths, "stimulus"),
+            stimulus=stimuli,
             seed=_seed(self.random_state),
             covariance=self.covariance_type,
             learn_response=self.learn_response,
@@ -97,14 +145,59 @@ class SwitchingHMM(BaseEstimator):  # type: ignore[misc]
             n_jobs=self.n_jobs,
             progress=self.verbose,
         )
-        self.means_, self.covars_, self.startprob_ = model.means, model.covs, model.initial
-        self.transmat_ = softmax(model.transition_logits, axis=1)
-        self.n_features_in_ = model.means.shape[1]
+        self._frequencies = None
+        if model.stimulus_weights is not None:
+            counts = summarise_states(self._infer(X, lengths, stimulus)).transitions
+            counts += prior_counts(len(counts))
+            self._frequencies = model, counts / counts.sum(axis=1, keepdims=True)
         return self
+
+    @_fitted
+    def means_(self) -> FloatArray:
+        """(K, D): the mean of a frame of `X` in each state, once the response has risen."""
+        return self.model_.frame_means
+
+    @_fitted
+    def covars_(self) -> FloatArray:
+        """(K, D, D): the covariance of such a frame, with the noise."""
+        return sustained_covs(self.model_._parameters)
+
+    @_fitted
+    def startprob_(self) -> FloatArray:
+        """(K,): the probabilities of a run's first state."""
+        return self.model_.initial
+
+    @_fitted
+    def transmat_(self) -> FloatArray:
+        """(K, K): the probability of each transition, averaged over the stimuli of the fit."""
+        if self._frequencies is not None and self._frequencies[0] is self.model_:
+            return self._frequencies[1]
+        return softmax(self.model_.transition_logits, axis=1)
+
+    @_fitted
+    def n_features_in_(self) -> int:
+        """The number of columns of `X`."""
+        step = self.model_.preparation
+        return len(self.model_.baseline if step is None else step.scales)
+
+    @_fitted
+    def feature_names_in_(self) -> NDArray[Any]:
+        """The names of the columns of `X`. As in scikit-learn, it exists only if they had names."""
+        if not self.model_.feature_names:
+            raise AttributeError("feature_names_in_ exists only after a fit to named columns")
+        return np.array(self.model_.feature_names, dtype=object)
+
+    @_fitted
+    def monitor_(self) -> ConvergenceMonitor:
+        """Whether the fit `converged`, its iterations, and its log likelihoods."""
+        if (record := self.model_.fit_record) is None:
+            raise AttributeError("monitor_ exists only for a model_ that was fitted here")
+        scores = record.log_likelihoods.tolist()
+        return ConvergenceMonitor(record.converged, int(record.iterations[-1]), scores)
 
     def _runs(self, X: ArrayLike, lengths: Any, stimulus: Any) -> tuple[list[FloatArray], Any]:
         check_is_fitted(self)
-        return _split(X, lengths, "X"), _split(stimulus, lengths, "stimulus")
+        return _split(X, lengths, "X"), _split_stimulus(stimulus, lengths)
 
     def _infer(self, X: ArrayLike, lengths: Any, stimulus: Any) -> list[Posterior]:
         runs, stimuli = self._runs(X, lengths, stimulus)
