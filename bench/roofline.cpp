@@ -64,15 +64,15 @@ void time_loop(Index count, Index dims, int degree, bool diagonal) {
   const auto data = [](const std::vector<Vec>& v) {
     return reinterpret_cast<const double*>(v.data());
   };
-  const double reach = __builtin_sqrt(0.9 * kWholePolynomials[degree - 1].radius);
-  const auto points = filled(count * dims, reach / dims), ones = filled(panel_start(count), 1),
-             reaches = filled(count, reach);
-  const PairSide side{data(points), data(ones), data(reaches), nullptr};
-  const PairLoop loop{PairForm::whole_product,         count, count,   dims,   0, count, side, side,
-                      diagonal ? data(ones) : nullptr, true,  nullptr, nullptr};
+  const double norm = __builtin_sqrt(0.9 * kWholePolynomials[degree - 1].radius);
+  const auto p = filled(count * dims, norm / dims), ones = filled(panel_start(count), 1),
+             norms = filled(count, norm);
+  const double* matrix = diagonal ? data(ones) : nullptr;
+  const PairLoop loop{count, count, 0, count, data(ones), data(ones), matrix, {}, {}, {}};
+  const Products form{dims, data(p), data(p), data(norms), data(norms), 1, true};
   const double terms = diagonal ? panel_start(count) : count * count;
   std::printf("loop %td %td %d %d %g\n", count, dims, degree, diagonal,
-              best_seconds(100, [&] { return sum_terms(loop); }) / terms);
+              best_seconds(100, [&] { return sum_products(loop, form); }) / terms);
 }
 
 }  // namespace

@@ -52,5 +52,5 @@ static void solve(Index rows, Index cols, T* b, const T* l) {
 #ifdef GAUSSPROP_ISA
 #define solve_right solve<false>
 #define solve_right_transposed solve<true>
-#include "gp/kernels/spreads.cpp"
+#include "gp/kernels/scaled_covariance.cpp"
 #endif

@@ -33,7 +33,7 @@ ParameterGradient ParameterChain::operator()(const Adjoint& adjoint) const {
     Vector gamma = factor.triangularView<Eigen::Lower>().solve(adjoint.beta.col(e).head(n));
     factor.triangularView<Eigen::Lower>().transpose().solveInPlace(gamma);
 
-    // The gradient by A is -gamma beta'. The mean depends on signal_std only through A's noise.
+    // The mean depends on signal_std only through A's noise.
     const double signal = parameters.signal_std[e], ratio = parameters.noise_std[e] / signal;
     result.targets.col(e) = gamma / signal;
     result.log_scales(D, e) = 2 * gamma.cwiseProduct(beta).dot(scaled_noise(parameters, e));

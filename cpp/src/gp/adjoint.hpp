@@ -23,7 +23,7 @@ struct ParameterGradient {
   Matrix log_scales;
 };
 
-/// The chain rule through beta = A^-1 y. It factorises A afresh, once.
+/// The chain rule (G25) through beta. It factorises A afresh, once.
 class ParameterChain {
  public:
   /// `model` must outlive this.

@@ -1,196 +1,174 @@
-// The derivatives of a pair's covariance, from the margins of the pair loop's terms.
-#include <algorithm>
-
+// The derivatives of a pair's covariance, from the marginal sums of its terms T.
 #include "base/sizes.hpp"
 #include "gp/pair.hpp"
 #include "gp/variance.hpp"
 
 namespace gaussprop::gp {
+namespace {
 
-using simd::kPanel;
-using simd::PairForm;
-using small::ConstVec;
-using small::Mat;
-using small::Vec;
+using simd::kPanel, simd::locate;
 using Panel = Eigen::Map<Eigen::Matrix<double, kPanel, 1>>;
 using ConstPanel = Eigen::Map<const Eigen::Matrix<double, kPanel, 1>>;
 
-namespace {
+/// The moments under T of [1, nu_a] with itself, of [1, nu_b] with itself, and of the two.
+struct TermMoments {
+  TermMoments(double* data, Index size)
+      : aa(data, size, size),
+        bb(data + size * size, size, size),
+        ab(data + 2 * size * size, size, size) {}
+  Mat aa, bb, ab;
+};
 
-/// The gradient, from the three matrices of moments at the start of `work`, times `share`. D may be
-/// a Size.
+/// Sums (G21) over the terms. D may be a Size.
 template <class Dims>
-void combine_moments(Dims D, const double* own, const double* other, const double* scale,
-                     const double* precision, double share, double* work, GradientView out) {
+void combine_moments(Dims D, const OutputPair& pair, const TermMoments& moments, double* work,
+                     GradientView out) {
   constexpr int kFixed = fixed_size<Dims>(Eigen::Dynamic);
-  using Square = Eigen::Matrix<double, kFixed, kFixed>;
-  using Column = Eigen::Matrix<double, kFixed, 1>;
-  const Index H = 1 + D;
-  const Mat aa(work, H, H), bb(work + H * H, H, H), ab(work + 2 * H * H, H, H);
-  const Eigen::Map<const Square> P(precision, D, D);
+  const auto& [aa, bb, ab] = moments;
+  const ConstVec& h = pair.cov.h;
+  Eigen::Map<Eigen::Matrix<double, kFixed, kFixed>> P(work, D, D), second(work + D * D, D, D),
+      half(work + 2 * D * D, D, D);
+  Eigen::Map<Eigen::Matrix<double, kFixed, 1>> of_a(work + 3 * D * D, D), of_b(of_a.data() + D, D),
+      first(of_b.data() + D, D);
 
-  // The terms' moments of p = (p_a + p_b) / scale. The gradient of a term's log by the mean is
-  // y = scale P p, and by the covariance it is (y y' - scale P scale) / 2.
-  Eigen::Map<Column> u(work + 3 * H * H, D), v(u.data() + D, D), first(v.data() + D, D);
-  Eigen::Map<Square> second(work + 4 * H * H, D, D), half(work, D, D);
-  for (Index a = 0; a < D; ++a) {
-    u[a] = own[a] / scale[a];
-    v[a] = other[a] / scale[a];
-    first[a] = u[a] * aa(1 + a, 0) + v[a] * bb(1 + a, 0);
-    for (Index b = 0; b <= a; ++b) {
-      second(a, b) = second(b, a) = u[a] * (u[b] * aa(1 + b, 1 + a) + v[b] * ab(1 + a, 1 + b)) +
-                                    v[a] * (v[b] * bb(1 + b, 1 + a) + u[b] * ab(1 + b, 1 + a));
+  // The first and second moments of of_a nu_a + of_b nu_b, which diag(h) P maps to y.
+  for (Index d = 0; d < D; ++d) {
+    of_a[d] = pair.i.output.inverse_lengthscales[d] / h[d];
+    of_b[d] = pair.j.output.inverse_lengthscales[d] / h[d];
+    first[d] = of_a[d] * aa(1 + d, 0) + of_b[d] * bb(1 + d, 0);
+    for (Index e = 0; e <= d; ++e) {
+      second(d, e) = second(e, d) =
+          of_a[d] * (of_a[e] * aa(1 + e, 1 + d) + of_b[e] * ab(1 + d, 1 + e)) +
+          of_b[d] * (of_b[e] * bb(1 + e, 1 + d) + of_a[e] * ab(1 + e, 1 + d));
     }
   }
-  const double total = aa(0, 0);
   half = second.lazyProduct(P);
-  half.diagonal().array() -= total;
-  for (Index a = 0; a < D; ++a) {
-    out.mean[a] = share * scale[a] * P.col(a).dot(first);
-    for (Index b = 0; b <= a; ++b) {
-      out.cov[a * D + b] = out.cov[b * D + a] =
-          0.5 * share * scale[a] * scale[b] * P.col(a).dot(half.col(b));
+  half.diagonal().array() -= aa(0, 0);
+  // A loop over a triangle gave half of each sum.
+  const double factor = pair.has_variance() ? 2 : 1;
+  for (Index d = 0; d < D; ++d) {
+    out.mean[d] = factor * h[d] * P.col(d).dot(first);
+    for (Index e = 0; e <= d; ++e) {
+      out.cov[d * D + e] = out.cov[e * D + d] =
+          0.5 * factor * h[d] * h[e] * P.col(d).dot(half.col(e));
     }
   }
 }
 
 }  // namespace
 
-double Pair::differentiate(const PairOf& pair, const PairPart& part, GradientView out) noexcept {
-  const double total = sum_with_margins(prepare(pair, part, true), part.low_rank, false);
-  sum_moments(part.low_rank);
-  gradient_from_moments(out);
+double PairCovariance::differentiate(const OutputPair& pair, const PairPart& part,
+                                     GradientView out) noexcept {
+  const Index D = model_.D;
+  const double total = sum_marginals(pair, part, true);
+  sum_moments(pair, part.low_rank);
+  pair.cov.compute_P({work_, D, D}, work_ + D * D);
+  with_shape(D, D,
+             [&](auto size, auto) { combine_moments(size, pair, {moments_, 1 + D}, work_, out); });
   return total;
 }
 
-void Pair::add_adjoint(const PairOf& pair, double weight, Adjoint& adjoint) noexcept {
-  const Index D = D_, H = 1 + D;
+/// As covariance, and sets the marginal sums (G22). Unless `row_beta`, those of the rows lack their
+/// factor beta_a.
+double PairCovariance::sum_marginals(const OutputPair& pair, const PairPart& part,
+                                     bool row_beta) noexcept {
+  const Index size = 1 + model_.D, count = model_.count;
+  const bool variance = pair.has_variance();
+  choose_form(pair);
+  std::fill_n(row_sums_, count * size, 0.0);
+  std::fill_n(col_sums_, count, 0.0);
+  const double* row_weight = row_beta ? weights_.beta_w[0] : weights_.w[0];
+  const simd::MarginalSums marginals{
+      pair.j.points.nu, size,      variance ? weights_.w[0] : row_weight,
+      row_sums_,        col_sums_, loop_work_};
+  const double total = sum(pair, part, &marginals);
+  if (!part.low_rank) return total;
+
+  // Add the terms w_a w_b that the loop left out. A loop over a triangle gave half of each sum.
+  const double factor = variance ? 0.5 : 1;
+  for (Index d = 0; d < weights_.columns; ++d) {
+    const double col_sum = factor * weights_.sums[1][d];
+    for (Index a = 0; a < count; a += kPanel) {
+      Panel(row_sums_ + a * size + d * kPanel) += col_sum * ConstPanel(row_weight + a);
+    }
+  }
+  Vec(col_sums_, count) += factor * weights_.sums[0][0] * ConstVec(weights_.beta_w[1], count);
+  if (variance) subtract_variance_marginals(pair.i.output);
+  return total;
+}
+
+/// The part of those terms in W, from the solves that (G12) left behind. Their products with nu_b
+/// are not needed here, as gram_ holds their moments.
+void PairCovariance::subtract_variance_marginals(const Output& output) noexcept {
+  const Index count = model_.count;
+  for (Index a = 0; weights_.columns > 1 && a < count; ++a) {
+    solved_[a] = solved_[a * gram_.rows()];
+    if (output.correction.data()) corrected_[a] = corrected_[a * gram_.rows()];
+  }
+  unwhiten(output, count, {solved_, corrected_, 1, 1});
+  Vec(solved_, count).array() *= 0.5 * ConstVec(weights_.w[0], count).array();
+  Vec(col_sums_, count) -= Vec(solved_, count);
+  for (Index a = 0; a < count; a += kPanel) {
+    Panel(row_sums_ + a * (1 + model_.D)) -= ConstPanel(solved_ + a);
+  }
+}
+
+/// Sets the TermMoments from the marginal sums.
+void PairCovariance::sum_moments(const OutputPair& pair, bool low_rank) noexcept {
+  const Index D = model_.D, size = 1 + D, count = model_.count;
+  const auto& kernels = simd::kernels<simd::Points>();
+  auto [aa, bb, ab] = TermMoments(moments_, size);
+  Vec totals(loop_work_, count);
+  for (Index a = 0; a < count; a += kPanel)
+    Panel(loop_work_ + a) = ConstPanel(row_sums_ + a * size);
+  if (pair.diagonal()) totals = 0.5 * (totals + Vec(col_sums_, count));
+  kernels.sum_squares(count, pair.i.points.nu, size, totals.data(), aa.data());
+  if (pair.diagonal()) {
+    bb = aa;
+  } else {
+    kernels.sum_squares(count, pair.j.points.nu, size, col_sums_, bb.data());
+  }
+  kernels.sum_outer(count, pair.i.points.nu, size, row_sums_, size, ab.data());
+  if (pair.has_variance() && low_rank && weights_.columns > 1) {
+    ab.bottomRightCorner(D, D) -= 0.5 * gram_.block(1, 1, D, D);
+  }
+}
+
+void PairCovariance::add_adjoint(const OutputPair& pair, double weight, Adjoint& adjoint) noexcept {
+  const Index D = model_.D, size = 1 + D, count = model_.count;
   const auto& kernels = simd::kernels<simd::Points>();
   const Expectation& i = pair.i;
-  const Vector& beta = i.output().beta;
-  const Vector& own = i.output().inverse_lengthscales;
-  sum_with_margins(prepare(pair, {0, count_, true}, true), true, true);
-  for (Index at = 0; at < count_; ++at) {
-    adjoint.beta(at, i.index()) += weight * row_margins_[simd::locate(at, H)];
-    for (Index d = 0; d < H; ++d) row_margins_[simd::locate(at, H, d)] *= beta[at];
+  sum_marginals(pair, {0, count, true}, false);
+  for (Index a = 0; a < count; ++a) {
+    adjoint.beta(a, i.index) += weight * row_sums_[locate(a, size)];
+    for (Index d = 0; d < size; ++d) row_sums_[locate(a, size, d)] *= i.output.beta[a];
   }
+  sum_moments(pair, true);
+  const auto [aa, bb, ab] = TermMoments(moments_, size);
 
-  // Weighted by a term, (x - x_a) / l_i is Gaussian with mean A nu_a + B nu_b and covariance A + I.
-  Mat a(work_ + 3 * H * H, D, H), b(work_ + 4 * H * H, D, H);
-  a.col(0).setZero();
-  b.col(0).setZero();
-  small::multiply(spread_.map(0).transpose(), spread_.map(0), {a.data() + D, D, D});
-  small::multiply(spread_.map(0).transpose(), spread_.map(1), {b.data() + D, D, D});
-  a.rightCols(D).diagonal().array() -= 1;
-
-  double *from_a = sides_[0].own.a, *from_b = sides_[1].own.a;
-  kernels.transform(count_, a.data(), D, H, i.points().nu, from_a);
-  kernels.transform(count_, b.data(), D, H, row_margins_, from_b);
-  sum_moments(true);
-  const Mat aa(work_, H, H), bb(work_ + H * H, H, H), ab(work_ + 2 * H * H, H, H);
+  // The mean in (G24) is of_a [1, nu_a] + of_b [1, nu_b]. Without W, the solves' room is free.
+  Mat of_a(work_, D, size), of_b(work_ + D * size, D, size);
+  of_a.col(0).setZero();
+  of_b.col(0).setZero();
+  small::multiply(pair.cov.B_i.transpose(), pair.cov.B_i, {of_a.data() + D, D, D});
+  small::multiply(pair.cov.B_i.transpose(), pair.cov.B_j, {of_b.data() + D, D, D});
+  of_a.rightCols(D).diagonal().array() -= 1;
+  double *from_a = solved_, *from_b = corrected_;
+  kernels.transform(count, of_a.data(), D, size, i.points.nu, from_a);
+  kernels.transform(count, of_b.data(), D, size, row_sums_, from_b);
   for (Index d = 0; d < D; ++d) {
-    for (Index at = 0; at < count_; ++at) {
-      const Index place = simd::locate(at, D, d);
-      adjoint.points(at, d) +=
-          weight * own[d] * (from_a[place] * row_margins_[simd::locate(at, H)] + from_b[place]);
+    for (Index a = 0; a < count; ++a) {
+      const Index at = locate(a, D, d);
+      adjoint.points(a, d) += weight * i.output.inverse_lengthscales[d] *
+                              (from_a[at] * row_sums_[locate(a, size)] + from_b[at]);
     }
     const auto form = [&](const Mat& left, const Mat& middle, const Mat& right) {
       return left.row(d).lazyProduct(middle).dot(right.row(d));
     };
-    adjoint.log_lengthscales(d, i.index()) +=
-        weight *
-        (form(a, aa, a) + 2 * form(a, ab, b) + form(b, bb, b) + aa(0, 0) * (a(d, 1 + d) + 1));
+    adjoint.log_lengthscales(d, i.index) +=
+        weight * (form(of_a, aa, of_a) + 2 * form(of_a, ab, of_b) + form(of_b, bb, of_b) +
+                  aa(0, 0) * (of_a(d, 1 + d) + 1));
   }
-}
-
-/// As the end of covariance, and sets the margins of the terms of E[f_i f_j].
-double Pair::sum_with_margins(const simd::PairLoop& loop, bool low_rank,
-                              bool without_beta) noexcept {
-  const double* row_weight = without_beta ? rows().weight : loop.rows.weight;
-  std::fill_n(row_margins_, count_ * (1 + D_), 0.0);
-  std::fill_n(col_margins_, count_, 0.0);
-  double total =
-      (has_variance_ ? 2 : 1) * simd::kernels<simd::Pairs>().sum_with_margins(
-                                    loop, {cols().source->points().nu, 1 + D_, row_weight,
-                                           row_margins_, col_margins_, margin_work_});
-  if (!low_rank) return total;
-  total = total + low_rank_mean() + low_rank_variance();
-  add_low_rank_margins(without_beta ? rows().weight : rows().beta_weight);
-  return total;
-}
-
-/// Adds the margins of the terms with exp(x) replaced by 1, where the loop leaves them out.
-void Pair::add_low_rank_margins(const double* row_weight) noexcept {
-  const Index H = 1 + D_;
-  const Side &a = rows(), &b = cols();
-  const bool whole = form_ == PairForm::whole_product;
-  for (Side* side = &rows(); whole && side <= &cols(); ++side) {
-    side->sums[0] = side->source->mean() + side->tilted.gain;
-  }
-  // The loop over a triangle gave half of each sum.
-  const double share = has_variance_ ? 0.5 : 1;
-  for (Index d = 0; d < (whole ? 1 : H); ++d) {
-    const double sum = share * b.sums[d];
-    for (Index first = 0; first < count_; first += kPanel) {
-      Panel(row_margins_ + first * H + d * kPanel) += sum * ConstPanel(row_weight + first);
-    }
-  }
-  Vec(col_margins_, count_) += share * a.sums[0] * ConstVec(b.beta_weight, count_);
-  if (has_variance_) subtract_variance_margins();
-}
-
-/// The part of those margins that W gives, after low_rank_variance.
-void Pair::subtract_variance_margins() noexcept {
-  const Index H = 1 + D_;
-  const Output& output = rows().source->output();
-  for (Index at = 0; !one_column_ && at < count_; ++at) {
-    solved_[at] = solved_[at * simd::padded(H)];
-    if (output.correction.data()) corrected_[at] = corrected_[at * simd::padded(H)];
-  }
-  unwhiten(output, count_, {solved_, corrected_, 1, 1});
-  Vec margins(solved_, count_);
-  margins.array() *= 0.5 * ConstVec(rows().weight, count_).array();
-  Vec(col_margins_, count_) -= margins;
-  for (Index first = 0; first < count_; first += kPanel) {
-    Panel(row_margins_ + first * H) -= ConstPanel(solved_ + first);
-  }
-}
-
-/// Leaves three matrices at the start of work_: the terms' moments of [1, nu_a] with itself, of
-/// [1, nu_b] with itself, and of one with the other.
-void Pair::sum_moments(bool low_rank) noexcept {
-  const Index D = D_, H = 1 + D;
-  const auto& kernels = simd::kernels<simd::Points>();
-  const Expectation &i = *rows().source, &j = *cols().source;
-  Mat aa(work_, H, H), bb(work_ + H * H, H, H), ab(work_ + 2 * H * H, H, H);
-  double* row_sums = margin_work_;
-  for (Index first = 0; first < count_; first += kPanel) {
-    Panel(row_sums + first) = ConstPanel(row_margins_ + first * H);
-  }
-  if (diagonal_) {
-    Vec(row_sums, count_) = 0.5 * (Vec(row_sums, count_) + Vec(col_margins_, count_));
-  }
-  kernels.sum_squares(count_, i.points().nu, H, row_sums, aa.data());
-  if (diagonal_) {
-    bb = aa;
-  } else {
-    kernels.sum_squares(count_, j.points().nu, H, col_margins_, bb.data());
-  }
-  kernels.sum_outer(count_, i.points().nu, H, row_margins_, H, ab.data());
-  if (has_variance_ && low_rank && !one_column_) {
-    ab.bottomRightCorner(D, D) -= 0.5 * Mat(gram_, simd::padded(H), H).block(1, 1, D, D);
-  }
-}
-
-void Pair::gradient_from_moments(GradientView out) noexcept {
-  const Index H = 1 + D_;
-  spread_.precision({root_, D_, D_}, work_ + 3 * H * H);
-  const double *own = rows().source->output().inverse_lengthscales.data(),
-               *other = cols().source->output().inverse_lengthscales.data();
-  with_shape(D_, D_, [&](auto D, auto) {
-    combine_moments(D, own, other, spread_.scale().data(), root_, has_variance_ ? 2 : 1, work_,
-                    out);
-  });
 }
 
 }  // namespace gaussprop::gp

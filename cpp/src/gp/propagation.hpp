@@ -1,17 +1,16 @@
 #pragma once
 
-#include <vector>
+#include <optional>
 
-#include "gp/pair.hpp"
+#include "gp/pair_numbering.hpp"
+#include "gp/schedule.hpp"
 #include "gp/series.hpp"
-#include "platform/signal.hpp"
 
 namespace gaussprop::gp {
 
-/// Roughly the multiply-adds in one propagation.
-double propagation_work(const Model& model) noexcept;
-
-/// The moments of all outputs at one Gaussian input. The calls are those of Workspace.
+/// The moments of all outputs at one Gaussian input. Here and in the files that this includes,
+/// symbols and equation numbers are those of docs/gp-mathematics.md. Only the constructor
+/// allocates.
 class Propagation {
  public:
   /// `derivatives` makes room for jacobians and vjp.
@@ -25,58 +24,58 @@ class Propagation {
   Status vjp(const double* mean, const double* cov, MomentOptions options, Cotangents cotangents,
              MomentsView out, GradientView gradient, Adjoint* adjoint = nullptr) noexcept;
 
-  /// The steps of those calls. After a start that succeeds, sum_output may be called for each
-  /// output in turn, and then comes one finish. Only sum_output reads the large caches, so several
-  /// inputs that take turns at it fetch them from memory once. If the call is `interruptible`, a
-  /// finish may throw as check_interrupt does.
+  /// The stages of those calls. After a start that succeeds, sum_output may be called for every
+  /// output in turn, and then comes one finish. Only sum_output reads an output's n x n matrices,
+  /// so several inputs that call it one after another fetch those from memory once. If the call is
+  /// `interruptible`, a finish may throw as check_interrupt does.
   Status start(const double* mean, const double* cov, MomentOptions options, bool derivatives,
                bool interruptible = false) noexcept;
-  void sum_output(Index output) noexcept;
+  void sum_output(Index i) noexcept { schedule_.sum_output(*this, i); }
   void finish(MomentsView out);
   void finish_jacobians(MomentsView out, JacobiansView jacobians);
 
   /// After a finish with derivatives: the gradient of vjp, for any number of cotangents in turn.
   void pull_back(Cotangents cotangents, GradientView gradient, Adjoint* adjoint = nullptr) noexcept;
 
-  int threads() const noexcept { return threads_; }
-
   /// The degree of the series in the last call, or zero if that used the pair loop throughout.
-  int series_degree() const noexcept { return series_degree_; }
+  int series_degree() const noexcept { return series_->degree(); }
 
  private:
-  template <class Run>
-  void share_out(Index tasks, double work, const Run& run) const;
-  void sum_pairs();
-  void sum_series() noexcept;
-  void expect(Index output, int thread) noexcept;
-  void sum_part(Index i, Index j, Index which, int thread) noexcept;
-  PairOf pair_of(Index i, Index j, int thread) noexcept;
-  void keep_semidefinite(small::Mat cov) noexcept;
-  int threads_for(double work) const noexcept;
+  /// What each thread has to itself.
+  struct alignas(kCacheLineBytes) Scratch {
+    ScaledCovariances covariances;
+    PairCovariance pair;
+    double* series;
+  };
 
-  /// The record of a part of pair (i, j), j <= i: its covariance, then the gradient of E[f_i f_j].
-  double* record(Index i, Index j, Index which = 0) const noexcept {
-    return records_ + ((i * (i + 1) / 2 + j) * parts_ + which) * record_size_;
+  // The steps that the schedule puts in order, each with the number of a Scratch.
+  friend class Schedule;
+  void expect(Index i, int scratch) noexcept;
+  void sum_pair(Index i, Index j, Index k, const PairPart& part, int scratch) noexcept;
+  void sum_series() noexcept;
+  void differentiate_series(Index i, Index j, int scratch) noexcept;
+  void differentiate_output(Index i, JacobiansView jacobians) noexcept;
+
+  OutputPair output_pair(Index i, Index j, int scratch) noexcept;
+  void keep_semidefinite(Mat S) noexcept;
+
+  /// Part k of a pair's S_ij, followed by that of the gradients of E[f_i f_j] by m and by s.
+  double* result(Index i, Index j, Index k = 0) const noexcept {
+    return results_ + (pair_number(i, j, model_.E) * schedule_.parts() + k) * result_size_;
   }
 
   const Model& model_;
-  int threads_;
-  Index parts_, record_size_;
+  Schedule schedule_;
+  Index result_size_;
   /// Of the call in progress.
   MomentOptions options_;
-  bool derivatives_, interruptible_, outputs_summed_;
-  int series_degree_ = 0;
-  std::uint64_t calls_ = 0;
+  bool derivatives_;
   Buffer memory_;
   GaussianInput input_;
   std::vector<Expectation> expectations_;
-  /// For each output, and then for the series.
-  std::vector<Signal> ready_;
-  /// For each thread.
-  std::vector<Pair> pairs_;
-  std::vector<Spreads> spreads_;
-  Series series_;
-  double *records_, *work_;
+  std::optional<Series> series_;
+  std::vector<Scratch> scratch_;
+  double *results_, *work_;
 };
 
 }  // namespace gaussprop::gp

@@ -4,13 +4,13 @@
 
 #include "gp/model.hpp"
 
-// Products with an output's W, by way of its triangular factors.
+// Products with an output's W, by way of its triangular factors: see (G1).
 namespace gaussprop::gp {
 
-/// Right-hand sides k, as simd::Triangles takes them. `spare` is as large as `values`, and only a
-/// sparse model needs it.
+/// Right-hand sides k, as simd::Triangles takes them. `corrected` is as much room again, for the
+/// solve with M that only a sparse model has.
 struct Columns {
-  double *values, *spare;
+  double *values, *corrected;
   Index used, stride;
 };
 
@@ -21,9 +21,9 @@ void whiten(const Output& output, Index count, const Columns& k, Use use) noexce
   kernels.solve(output.factor.data(), count, k.values, k.used, k.stride);
   use(1.0, k.values);
   if (!output.correction.data()) return;
-  std::copy_n(k.values, count * k.stride, k.spare);
-  kernels.solve(output.correction.data(), count, k.spare, k.used, k.stride);
-  use(-1.0, k.spare);
+  std::copy_n(k.values, count * k.stride, k.corrected);
+  kernels.solve(output.correction.data(), count, k.corrected, k.used, k.stride);
+  use(-1.0, k.corrected);
 }
 
 /// k' W k for a single right-hand side, by whiten.
@@ -39,8 +39,8 @@ inline double whitened_square(const Output& output, Index count, const Columns& 
 inline void unwhiten(const Output& output, Index count, const Columns& k) noexcept {
   const auto& kernels = simd::kernels<simd::Triangles>();
   if (output.correction.data()) {
-    kernels.solve_transposed(output.correction.data(), count, k.spare, k.used, k.stride);
-    for (Index at = 0; at < count * k.stride; ++at) k.values[at] -= k.spare[at];
+    kernels.solve_transposed(output.correction.data(), count, k.corrected, k.used, k.stride);
+    for (Index at = 0; at < count * k.stride; ++at) k.values[at] -= k.corrected[at];
   }
   kernels.solve_transposed(output.factor.data(), count, k.values, k.used, k.stride);
 }

@@ -4,54 +4,52 @@
 
 namespace gaussprop::simd {
 
-/// How the exponent x of two points is formed, and which part g(x) of exp(x) the loop sums.
-enum class PairForm {
-  product,        ///< x = a'b and g = exp(x) - 1 - x.
-  whole_product,  ///< x = a'b and g = exp(x) - 1.
-  distance,       ///< x = offset_a + offset_b - |a - b|^2 and g = exp(x) - 1.
+/// The marginal sums (G22) of the terms weight_a weight_b matrix_ab g_1(r_ab). For products of
+/// order 1, the sums with nu have exp(r_ab) in place of g_1, and so lack no low-rank terms.
+struct MarginalSums {
+  const double* nu;  ///< The columns' [1, nu], a panel array of `dims`.
+  Index dims;
+  const double* row_weight;  ///< Takes the place of weight_a in `rows`.
+  double* rows;              ///< Panel array of `dims`. The sums over b are added to it.
+  double* cols;              ///< The sums over a are added to this.
+  double* work;              ///< 8 count doubles, from the start of a cache line.
 };
 
-struct PairSide {
-  const double* coordinates;  ///< Panel array of `dims`.
-  const double* weight;
-  const double* reach;   ///< Product form: for each panel, the longest of its coordinates.
-  const double* offset;  ///< Distance form.
-};
-
-/// The sum of weight_a weight_b matrix_ab g(x_ab) over some rows a and all columns b.
+/// The pair loop (G10): the sum of weight_a weight_b matrix_ab g(r_ab) over some rows a and all
+/// columns b. This is the part that does not depend on the form of r.
 struct PairLoop {
-  PairForm form;
   /// The points with their padding and without it. Terms of the padding must be zero.
   Index count, filled;
-  Index dims;
   Index first_row, last_row;  ///< Multiples of the panel size, as `count` is.
-  PairSide rows, cols;
-  /// A panel triangle (gp/kernels/triangles.hpp), whose columns are then the only ones; or null for
-  /// ones.
+  const double *row_weight, *col_weight;
+  /// A panel triangle (triangles.hpp), whose columns are then the only ones, or null for all ones.
   const double* matrix;
-  /// Whether a bound on x may pick a short polynomial.
-  bool shortcuts;
-  /// With `matrix` and all rows, a Cholesky factor L to read along with it, or null. The loop then
-  /// replaces `solved` by L^-1 times it, in the time that either would wait for memory.
+  /// Optional, with `matrix` and all rows: a Cholesky factor L. The loop then replaces `solved` by
+  /// L^-1 times it, in the time that either job alone would spend waiting for memory.
   const double* factor;
   double* solved;
+  const MarginalSums* marginals;  ///< Optional.
 };
 
-/// The margins of the terms t_ab = weight_a weight_b matrix_ab (exp(x_ab) - 1), from which all
-/// derivatives follow. For a whole product, the sums with features have exp(x_ab) in that bracket.
-struct PairMargins {
-  const double* features;  ///< Panel array of `dims`, for the columns. The first is one.
+/// The product form (G7): r_ab = p_a' p_b.
+struct Products {
   Index dims;
-  /// Takes the place of weight_a in `rows`.
-  const double* row_weight;
-  double* rows;  ///< Panel array of `dims`, for the sum over b of t_ab features_b. It is added.
-  double* cols;  ///< The sum over a of t_ab is added to this.
-  double* work;  ///< 8 count doubles, from the start of a cache line.
+  const double *p_a, *p_b;                  ///< Panel arrays of `dims`.
+  const double *max_norms_a, *max_norms_b;  ///< For each panel, the largest |p|.
+  int order;                                ///< Of the remainder g, in (G9).
+  bool short_polynomials;                   ///< Whether a bound on r may pick one.
+};
+
+/// The distance form (G8): r_ab = offset_a + offset_b - |d_a - d_b|^2, and g = g_1.
+struct Distances {
+  Index dims;
+  const double *d_a, *d_b;  ///< Panel arrays of `dims`.
+  const double *offset_a, *offset_b;
 };
 
 struct Pairs {
-  double (*sum)(const PairLoop& loop);
-  double (*sum_with_margins)(const PairLoop& loop, const PairMargins& margins);
+  double (*sum_products)(const PairLoop& loop, const Products& form);
+  double (*sum_distances)(const PairLoop& loop, const Distances& form);
 };
 
 }  // namespace gaussprop::simd

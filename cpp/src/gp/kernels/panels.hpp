@@ -10,6 +10,12 @@ namespace gaussprop::simd::GAUSSPROP_ISA {
 /// Vectors to a panel.
 constexpr Index kVectors = kPanel / kLanes;
 
+/// A tile of sums is kLanes vectors by this many. That fills three quarters of the registers, and
+/// leaves the rest for the factors.
+constexpr int kTileCols = 3;
+/// This many independent sums hide the latency of a multiply-add.
+constexpr int kGroupSize = 4;
+
 /// Covers [0, count) by calls use(Size<n>, first) with n <= 4, so that each call can keep a
 /// fixed number of sums in registers.
 template <class Use>
@@ -24,7 +30,8 @@ template <class Use>
   if (count - first == 1) use(Size<1>{}, first);
 }
 
-/// Covers [0, count) by as few calls use(Size<n>, first) with n <= kMost as it can, of like sizes.
+/// Covers [0, count) by as few calls use(Size<n>, first) with n <= kMost as it can, of like sizes,
+/// so that each call can keep a fixed number of sums in registers.
 template <int kMost, class Use>
 [[gnu::always_inline]] inline void in_even_groups(Index count, Use use) {
   for (Index first = 0, size; first < count; first += size) {

@@ -8,89 +8,79 @@ namespace gaussprop::simd {
 namespace GAUSSPROP_ISA {
 namespace {
 
-template <class Dims, class Rank>
-[[gnu::noinline]] void place(Index count, Dims dims, Rank rank, const double* x, const double* mean,
-                             const double* inverse_lengthscales, const double* g, const double* z,
-                             double log_det, const Sighting out) {
-  for (Index at = 0; at < count; at += kLanes) {
-    double* nu = out.nu + locate(at, 1 + dims) + kPanel;
-    double* whitened = out.z + locate(at, rank);
-    store(nu - kPanel, splat(1));
-    for (Index d = 0; d < dims; ++d) {
-      store(nu + d * kPanel, (load(x + d * count + at) - mean[d]) * inverse_lengthscales[d]);
-    }
-    // nu' (I + G G')^-1 nu as a sum of squares, which keeps its digits for a wide input.
-    Vec distance{}, kappa{};
-    multiply(z, rank, dims, nu, [&](Index k, Vec value) {
-      store(whitened + k * kPanel, value);
-      distance += value * value;
-    });
-    multiply(g, dims, rank, whitened, [&](Index d, Vec value) {
-      const Vec own = load(nu + d * kPanel);
-      distance += (own - value) * (own - value);
-      kappa += own * value;
-    });
-    const Vec log_q = -0.5 * (distance + log_det);
-    const auto kept = log_q > -kNegligible;
-    for (Index d = 0; d < dims; ++d) store(nu + d * kPanel, kept ? load(nu + d * kPanel) : Vec{});
-    for (Index k = 0; k < rank * kPanel; k += kPanel) {
-      store(whitened + k, kept ? load(whitened + k) : Vec{});
-    }
-    store(out.log_q + at, kept ? log_q : Vec{});
-    store(out.kappa + at, kept ? kappa : Vec{});
-    store(out.q + at, log_q);
-  }
-}
+// The next two have code for each small size, from which their exponentials are kept apart.
 
-void sight(Index count, Index dims, Index rank, const double* x, const double* beta,
-           const double* mean, const double* inverse_lengthscales, const double* g, const double* z,
-           double log_det, const Sighting& out) {
-  with_shape(dims, rank, [&](auto rows, auto cols) {
-    place(count, rows, cols, x, mean, inverse_lengthscales, g, z, log_det, out);
+void centre(Index count, Index rows, Index cols, const double* x, const double* beta,
+            const double* m, const double* h, const double* G, const double* Z, double delta,
+            const CentredPoints& out) {
+  with_shape(rows, cols, [=, &out](auto dims, auto rank) __attribute__((noinline)) {
+    for (Index at = 0; at < count; at += kLanes) {
+      double *nu = out.nu + locate(at, 1 + dims) + kPanel, *z = out.z + locate(at, rank);
+      store(nu - kPanel, splat(1));
+      for (Index d = 0; d < dims; ++d) {
+        store(nu + d * kPanel, (load(x + d * count + at) - m[d]) * h[d]);
+      }
+      Vec squares{}, nu_G_z{};
+      multiply(Z, rank, dims, nu, [&](Index k, Vec z_k) {
+        store(z + k * kPanel, z_k);
+        squares += z_k * z_k;
+      });
+      multiply(G, dims, rank, z, [&](Index d, Vec G_z) {
+        const Vec nu_d = load(nu + d * kPanel);
+        squares += (nu_d - G_z) * (nu_d - G_z);
+        nu_G_z += nu_d * G_z;
+      });
+      const Vec log_q = -0.5 * (squares + delta);
+      const auto kept = log_q > -kMaxExponent;
+      for (Index d = 0; d < dims; ++d) store(nu + d * kPanel, kept ? load(nu + d * kPanel) : Vec{});
+      for (Index k = 0; k < rank; ++k) store(z + k * kPanel, kept ? load(z + k * kPanel) : Vec{});
+      store(out.log_q + at, kept ? log_q : Vec{});
+      store(out.nu_G_z + at, kept ? nu_G_z : Vec{});
+      store(out.q + at, log_q);
+    }
   });
   for (Index at = 0; at < count; at += kLanes) {
-    const Vec q = exp_above(load(out.q + at), -kNegligible);
+    const Vec q = exp_above(load(out.q + at), -kMaxExponent);
     store(out.q + at, q);
     store(out.beta_q + at, q * load(beta + at));
   }
 }
 
-/// Leaves u in w, and |a|^2 in beta_w.
-template <class Dims, class Rank>
-[[gnu::noinline]] void project(Index count, Dims dims, Rank rank, const Sighting in,
-                               const double* b, double shift, const ProductSide out) {
-  for (Index panel = 0; panel < count; panel += kPanel) {
-    Vec longest{};
-    for (Index at = panel; at < panel + kPanel; at += kLanes) {
-      double* a = out.a + locate(at, rank);
-      Vec square{};
-      multiply(b, rank, dims, in.nu + locate(at, 1 + dims) + kPanel, [&](Index k, Vec value) {
-        store(a + k * kPanel, value);
-        square += value * value;
-      });
-      longest = max(longest, square);
-      store(out.beta_w + at, square);
-      store(out.w + at, 0.5 * (square - load(in.kappa + at)) + shift);
+void factorise(Index count, Index rows, Index cols, const CentredPoints& in, const double* beta,
+               const double* B, double constant, ProductFactors& out) {
+  // These are overwritten by the results.
+  double *u = out.w, *p_squared = out.beta_w;
+  with_shape(rows, cols, [=, &in, &out](auto dims, auto rank) __attribute__((noinline)) {
+    for (Index panel = 0; panel < count; panel += kPanel) {
+      Vec longest{};
+      for (Index at = panel; at < panel + kPanel; at += kLanes) {
+        double* p = out.p + locate(at, rank);
+        Vec square{};
+        multiply(B, rank, dims, in.nu + locate(at, 1 + dims) + kPanel, [&](Index k, Vec p_k) {
+          store(p + k * kPanel, p_k);
+          square += p_k * p_k;
+        });
+        longest = max(longest, square);
+        store(p_squared + at, square);
+        store(u + at, 0.5 * (square - load(in.nu_G_z + at)) + constant);
+      }
+      out.max_norms[panel / kPanel] = __builtin_sqrt(largest(longest));
     }
-    out.reach[panel / kPanel] = __builtin_sqrt(largest(longest));
-  }
-}
-
-Tilted tilt(Index count, Index dims, Index rank, const Sighting& in, const double* beta,
-            const double* b, double shift, const ProductSide& out) {
-  with_shape(dims, rank,
-             [&](auto rows, auto cols) { project(count, rows, cols, in, b, shift, out); });
-  Vec gain{}, heaviest{};
+  });
+  Vec Delta{}, max_p{}, max_wp{};
   for (Index at = 0; at < count; at += kLanes) {
     // w <= 1, so only a dropped point can meet this bound.
-    const Exponential e(min(load(out.w + at), splat(2 * kNegligible)));
+    const Exponential e(min(load(u + at), splat(2 * kMaxExponent)));
     const Vec w = load(in.q + at) * e.exp();
-    heaviest = max(heaviest, w * w * load(out.beta_w + at));
+    max_p = max(max_p, load(p_squared + at));
+    max_wp = max(max_wp, w * w * load(p_squared + at));
     store(out.w + at, w);
     store(out.beta_w + at, w * load(beta + at));
-    gain += load(in.beta_q + at) * e.expm1();
+    Delta += load(in.beta_q + at) * e.expm1();
   }
-  return {sum(gain), largest(heaviest)};
+  out.Delta = sum(Delta);
+  out.max_p_squared = largest(max_p);
+  out.max_wp_squared = largest(max_wp);
 }
 
 void transform(Index count, const double* matrix, Index rows, Index cols, const double* in,
@@ -151,7 +141,7 @@ template <int kRows, int kCols, bool kWeighted>
 template <bool kSquares>
 void sum_blocks(Index count, const double* x, Index x_dims, const double* y, Index y_dims,
                 const double* weight, double* out) {
-  in_even_groups<3>(y_dims, [&](auto cols, Index col) {
+  in_even_groups<kTileCols>(y_dims, [&](auto cols, Index col) {
     in_even_groups<kLanes>(kSquares ? col + cols : x_dims, [&](auto rows, Index row) {
       sum_block<decltype(rows)::value, decltype(cols)::value, kSquares>(
           count, x + row * kPanel, x_dims, y + col * kPanel, y_dims, weight,
@@ -178,7 +168,8 @@ void sum_squares(Index count, const double* x, Index dims, const double* weight,
 template <>
 const Points& table<Points, Isa::GAUSSPROP_ISA>() noexcept {
   using namespace GAUSSPROP_ISA;
-  static constexpr Points kTable{sight, tilt, transform, weighted_rows, sum_outer, sum_squares};
+  static constexpr Points kTable{centre,        factorise, transform,
+                                 weighted_rows, sum_outer, sum_squares};
   return kTable;
 }
 

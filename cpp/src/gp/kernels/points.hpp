@@ -10,45 +10,38 @@ namespace gaussprop::simd {
   return (point & -kPanel) * dims + dim * kPanel + (point & (kPanel - 1));
 }
 
-/// Points whose expected kernel q is below exp(-kNegligible) are dropped. That bounds every
-/// exponent in the pair loop by kNegligible, so that no product is zero times infinity.
-constexpr double kNegligible = 300;
+/// Kernels and expected kernels below exp(-kMaxExponent) are taken as zero. Then no exponent in the
+/// pair loop exceeds this, and a product of two exponentials stays within a double's e^709.
+constexpr double kMaxExponent = 300;
 
-/// One output's points as a Gaussian input sees them. Dropped points are all zero, but for the 1.
-struct Sighting {
-  double* nu;  ///< Panel array of 1 + D: a one, then nu = (x - m) / lengthscales.
-  double* z;   ///< Panel array of `rank`: Z nu.
-  double* q;   ///< The expected kernel.
-  double* log_q;
-  double* kappa;  ///< nu' G Z nu.
-  double* beta_q;
+/// One output's points, centred on the input's mean, with their expected kernels: (G3). A point
+/// that was dropped is all zero, but for the one in `nu`.
+struct CentredPoints {
+  double* nu;  ///< Panel array of 1 + D: a one, then nu.
+  double* z;   ///< Panel array of `rank`.
+  double *q, *log_q, *beta_q;
+  double* nu_G_z;  ///< nu' G z, for (G7).
 };
 
-/// One side of a pair of outputs in the product form.
-struct ProductSide {
-  double* a;      ///< Panel array of `rank`.
-  double* reach;  ///< For each panel, the largest |a|.
-  double* w;      ///< q exp(u).
-  double* beta_w;
+/// One output's half of the product form: (G7).
+struct ProductFactors {
+  double* p;          ///< Panel array of `rank`.
+  double* max_norms;  ///< For each panel, the largest |p|.
+  double *w, *beta_w;
+  /// Delta of (G11), and the largest |p|^2 and |w p|^2.
+  double Delta = 0, max_p_squared = 0, max_wp_squared = 0;
 };
 
-/// What tilting one side gives, over all its points.
-struct Tilted {
-  double gain;      ///< The sum of beta (w - q).
-  double heaviest;  ///< The largest |w a|^2.
-};
-
-/// Work that is linear in the number of points. `count` is padded. Small matrices are
-/// column-major.
+/// Work that is linear in the number of points. `count` is padded. Matrices are column-major.
 struct Points {
-  /// `x` is count x D, `g` is D x rank and `z` is rank x D.
-  void (*sight)(Index count, Index dims, Index rank, const double* x, const double* beta,
-                const double* mean, const double* inverse_lengthscales, const double* g,
-                const double* z, double log_det, const Sighting& out);
+  /// `x` is count x dims.
+  void (*centre)(Index count, Index dims, Index rank, const double* x, const double* beta,
+                 const double* m, const double* h, const double* G, const double* Z, double delta,
+                 const CentredPoints& out);
 
-  /// a = b nu and u = (|a|^2 - kappa) / 2 + shift, for `b` of rank x D.
-  Tilted (*tilt)(Index count, Index dims, Index rank, const Sighting& in, const double* beta,
-                 const double* b, double shift, const ProductSide& out);
+  /// `constant` is the part of u that is the same for every point.
+  void (*factorise)(Index count, Index dims, Index rank, const CentredPoints& in,
+                    const double* beta, const double* B, double constant, ProductFactors& out);
 
   /// out = matrix in, for each point of the panel arrays.
   void (*transform)(Index count, const double* matrix, Index rows, Index cols, const double* in,

@@ -1,7 +1,6 @@
 #include "gp/kernels/rbf.hpp"
 
 #include "gp/kernels/panels.hpp"
-#include "gp/kernels/points.hpp"
 #include "simd/exp.hpp"
 
 namespace gaussprop::simd {
@@ -12,7 +11,7 @@ namespace {
 template <class Combine>
 void for_each_kernel(ConstBlock a, ConstBlock b, const double* inverse_lengthscales, Block out,
                      Combine combine) {
-  in_groups(b.rows, [&](auto size, Index first) {
+  in_even_groups<kGroupSize>(b.rows, [&](auto size, Index first) {
     constexpr int kSize = decltype(size)::value;
     for (Index row = 0; row < a.rows; row += kLanes) {
       Vec distance[kSize] = {};
@@ -26,7 +25,7 @@ void for_each_kernel(ConstBlock a, ConstBlock b, const double* inverse_lengthsca
       }
       for (int k = 0; k < kSize; ++k) {
         double* to = out.data + (first + k) * out.stride + row;
-        store(to, combine(to, exp_above(-0.5 * distance[k], -kNegligible)));
+        store(to, combine(to, exp_above(-0.5 * distance[k], -kMaxExponent)));
       }
     }
   });
@@ -46,7 +45,7 @@ void add_difference_moments(ConstBlock a, ConstBlock b, const double* inverse_le
   }
   for_each_kernel(a, b, inverse_lengthscales, weights,
                   [](const double* weight, Vec k) { return load(weight) * k; });
-  in_groups(a.cols, [&](auto size, Index first) {
+  in_even_groups<kGroupSize>(a.cols, [&](auto size, Index first) {
     constexpr int kSize = decltype(size)::value;
     Vec second[kSize] = {};
     for (Index j = 0; j < b.rows; ++j) {
@@ -71,7 +70,7 @@ void add_difference_moments(ConstBlock a, ConstBlock b, const double* inverse_le
 void sum_differences(ConstBlock a, ConstBlock b, ConstBlock weights, Block out) {
   const FlushDenormals flush;
   for (Index row = 0; row < a.rows; row += kLanes) {
-    in_groups(a.cols, [&](auto size, Index first) {
+    in_even_groups<kGroupSize>(a.cols, [&](auto size, Index first) {
       constexpr int kSize = decltype(size)::value;
       Vec own[kSize], sums[kSize] = {};
       for (int k = 0; k < kSize; ++k) own[k] = load(a.data + (first + k) * a.stride + row);

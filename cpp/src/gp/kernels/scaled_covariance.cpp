@@ -1,0 +1,96 @@
+#include "gp/kernels/scaled_covariance.hpp"
+
+#include "base/sizes.hpp"
+#include "linalg/householder.hpp"
+#include "simd/shuffles.hpp"
+
+namespace gaussprop::simd {
+namespace GAUSSPROP_ISA {
+namespace {
+
+/// Fills a CovarianceLayout of numbers or of vectors, all but delta. read(scales, d) gives entry d
+/// of the group's scales.
+template <class T, class Dims, class Rank, class Read>
+void fill(Dims dims, Rank rank, const CovarianceGroup& group, T* __restrict out, T* __restrict work,
+          Read read) {
+  const CovarianceLayout at{dims, rank};
+  const double* F = group.F;
+  T *h = out + at.h, *G = out + at.G, *Z = out + at.Z, *C = work + dims * rank;
+  for (Index d = 0; d < dims; ++d) {
+    const T scale_i = read(group.scales_i, d), scale_j = read(group.scales_j, d);
+    h[d] = householder::square_root(scale_i * scale_i + scale_j * scale_j);
+    for (Index k = 0; k < rank; ++k) work[k * dims + d] = G[k * dims + d] = h[d] * F[k * dims + d];
+  }
+  out[at.trace] = householder::dot(dims * rank, G, G);
+  householder::factor_identity_plus(dims, rank, work, C,
+                                    [&](Index k, T pivot) { out[at.pivots + k] = pivot; });
+
+  // `work` becomes F C'^-1, and then F (C C')^-1.
+  for (Index entry = 0; entry < dims * rank; ++entry) work[entry] = F[entry] - T{};
+  householder::solve_right_transposed(dims, rank, work, C);
+  for (Index d = 0; d < dims; ++d) {
+    const T scale_i = read(group.scales_i, d), scale_j = read(group.scales_j, d);
+    for (Index k = 0; k < rank; ++k) {
+      out[at.B_i + d * rank + k] = scale_i * work[k * dims + d];
+      out[at.B_j + d * rank + k] = scale_j * work[k * dims + d];
+    }
+  }
+  householder::solve_right(dims, rank, work, C);
+  for (Index d = 0; d < dims; ++d) {
+    for (Index k = 0; k < rank; ++k) Z[d * rank + k] = h[d] * work[k * dims + d];
+  }
+  for (Index d = 0; group.with_P && d < dims; ++d) {
+    T* column = out + at.P + d * dims;
+    for (Index e = 0; e < dims; ++e) column[e] = T{} + (e == d ? 1.0 : 0.0);
+    for (Index k = 0; k < rank; ++k) {
+      householder::subtract_multiple(dims, Z[d * rank + k], G + k * dims, column);
+    }
+  }
+}
+
+void set_delta(Index rank, double* out) {
+  householder::LogProduct determinant{0, 0};
+  for (Index k = 0; k < rank; ++k) determinant.include(out[CovarianceLayout::pivots + k]);
+  out[CovarianceLayout::delta] = determinant.value();
+}
+
+void scale_group(const CovarianceGroup& group) {
+  const CovarianceLayout at{group.dims, group.rank};
+  Vec* lanes = reinterpret_cast<Vec*>(group.work);
+  const auto gather = [&](const double* const* scales, Index d) {
+    Vec value{};
+#pragma GCC unroll 8
+    for (Index k = 0; k < kLanes; ++k) value[k] = scales[k][d];
+    return value;
+  };
+  with_shape(group.dims, group.rank, [&](auto dims, auto rank) {
+    fill(dims, rank, group, lanes, lanes + at.size, gather);
+  });
+  for (Index first = 0; first < (group.with_P ? at.size : at.P); first += kLanes) {
+    Vec square[kLanes];
+#pragma GCC unroll 8
+    for (Index k = 0; k < kLanes; ++k) square[k] = lanes[first + k];
+    transpose(square);
+#pragma GCC unroll 8
+    for (Index k = 0; k < kLanes; ++k) store(group.out + k * at.size + first, square[k]);
+  }
+  for (Index k = 0; k < group.count; ++k) set_delta(group.rank, group.out + k * at.size);
+}
+
+void scale_one(const CovarianceGroup& group) {
+  fill(group.dims, group.rank, group, group.out, group.work,
+       [](const double* const* scales, Index d) { return scales[0][d]; });
+  set_delta(group.rank, group.out);
+}
+
+}  // namespace
+}  // namespace GAUSSPROP_ISA
+
+template <>
+const CovarianceScaling& table<CovarianceScaling, Isa::GAUSSPROP_ISA>() noexcept {
+  using namespace GAUSSPROP_ISA;
+  static constexpr CovarianceScaling kTable{kLanes, scale_group, scale_one};
+  return kTable;
+}
+
+}  // namespace gaussprop::simd

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <cstdint>
+
+#include "simd/dispatch.hpp"
+
+namespace gaussprop::simd {
+
+/// A numbering of the monomials t^alpha in `dims` variables, up to `max_degree`.
+///
+/// They go by degree, then by their last variable, and so on inwards. So within a degree, those in
+/// the first v variables come first, and one numbering serves every v.
+struct MonomialTables {
+  Index dims = 0;
+  int max_degree = 0;
+  const Index* counts = nullptr;
+  const std::int32_t *times_linear = nullptr, *times_quadratic = nullptr;
+  const double *factorials = nullptr, *inverse_factorials = nullptr;  ///< alpha! and 1 / alpha!.
+
+  /// How many monomials of degree k use only the first v variables, for k >= -1 and v <= dims + 1.
+  [[gnu::always_inline]] Index count(int k, Index v) const {
+    return counts[(k + 1) * (dims + 2) + v];
+  }
+  /// How many of degree at most k do.
+  [[gnu::always_inline]] Index total(int k, Index v) const { return count(k, v + 1); }
+  /// The number of the first monomial of degree k.
+  [[gnu::always_inline]] Index start(int k) const { return total(k - 1, dims); }
+  /// For each monomial below the highest degree, the number of its product with t_d.
+  [[gnu::always_inline]] const std::int32_t* times(Index d) const {
+    return times_linear + d * start(max_degree);
+  }
+};
+
+/// The monomials that a series keeps: those in the first `variables`, up to a degree of 2 or more.
+struct Truncation : MonomialTables {
+  Index variables = 0;
+  int degree = 0;
+};
+
+/// The power sums tabulate this many points at a time. It is the first multiple of the panel size
+/// that takes a model of 100 points in one block.
+constexpr Index kPowerBlock = 104;
+/// The outputs whose series share a vector. Few models have enough outputs to fill a wider one.
+constexpr Index kSeriesLanes = 4;
+
+/// The coefficients c of one output's series.
+struct Coefficients {
+  double* c;
+  /// For each monomial alpha, a row of padded(dims): c[alpha + e_d], then zeros.
+  double* shifted;
+  double* J;  ///< Of (G17), column-major.
+};
+
+struct SeriesSums {
+  /// Adds the power sums of (G17) to `out`, whose degrees go from the highest down. `zeta` is a
+  /// panel array. With total(k) monomials up to degree k, `work` holds kPowerBlock times
+  /// (variables + 1 + total(degree / 2) + total((degree - 1) / 2)) doubles, and `places` holds
+  /// total((degree + 1) / 2) indices.
+  void (*add_power_sums)(const Truncation& terms, Index count, const double* zeta,
+                         const double* beta_q, double* work, Index* places, double* out);
+
+  /// Turns the power sums of kSeriesLanes outputs, which need not differ, into their c of (G17).
+  /// `work` holds kSeriesLanes (start(degree + 1) + variables^2) doubles, from a cache line.
+  void (*multiply_by_gaussian)(Truncation terms, const Coefficients* outputs, double* work);
+
+  /// The expected gradient and Hessian of f_i f_j by t, for `weights` of v^alpha / alpha!. Rows
+  /// have padded(dims) entries, and the Hessian is still to be averaged with its transpose.
+  void (*differentiate_product)(const Truncation& terms, const double* weights, Coefficients i,
+                                Coefficients j, double* gradient, double* hessian);
+};
+
+}  // namespace gaussprop::simd
