@@ -1,4 +1,4 @@
-"""The ways to spare work, against the plain loop over all pairs of points."""
+"""The shortcuts, against the plain loop over all pairs of points and the 113-bit truth."""
 
 from pathlib import Path
 
@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from threadpoolctl import threadpool_limits
 
 from gaussprop import GaussianProcess, _core, get_config
+from reference import gp_truth
 from reference.gp_problems import errors, problem, queries
 
 CONFIG = get_config()
@@ -86,19 +87,20 @@ def test_every_short_polynomial_agrees_with_the_full_exponential():
         assert fast[1] == pytest.approx(plain[1], rel=1e-13, abs=0)
 
 
-@pytest.mark.parametrize("snr", [3, 30, 100, 300, 1000])
-@pytest.mark.parametrize("slope", [0, 1e-3, 0.03, 1])
+@pytest.mark.parametrize("snr", gp_truth.SNRS)
+@pytest.mark.parametrize("slope", gp_truth.SLOPES)
 def test_linear_terms_go_through_the_weights_only_where_they_keep_their_digits(snr, slope):
     # The flatter the function and the lower its noise, the less variance there is to hide in.
-    inputs = problem(100, 2, 1)[0]
-    gp = GaussianProcess(inputs, 1 + slope * np.sin(inputs[:, 0]), 2.0, 1.0, 1 / snr)
-    for mean, cov in zip(*queries(inputs, np.geomspace(1e-9, 1e-1, 17)), strict=True):
-        fast, plain = run(gp, mean, cov)[1], run(gp, mean, cov, shortcuts=False)[1]
-        # Both round what they take from one, and the terms of second order in the weights. The
-        # plain loop shows how much, by its scatter as the last bits of cov change.
-        nudged = [run(gp, mean, cov * (1 + k * 2.0**-52), shortcuts=False)[1][1] for k in range(16)]
-        floor = 1e-14 + 2 * np.ptp(nudged)
-        assert fast[1] == pytest.approx(plain[1], rel=2e-11, abs=floor)
+    case, at = np.load(gp_truth.FILE), (gp_truth.SNRS.index(snr), gp_truth.SLOPES.index(slope))
+    gp = GaussianProcess(case["inputs"], case["targets"][at[1]], gp_truth.LENGTHSCALE, 1.0, 1 / snr)
+    truth = case["true_variance"][at]
+    # Either method must round the one in (G12) and the terms of second order, each a few times.
+    # The shortcut may add a fifth of the 1e-10 that (G14) estimates.
+    rounding = 16 * np.finfo(float).eps * (1 + case["second_order_terms"][at])
+    for shortcuts, tolerance in (False, rounding), (True, rounding + 2e-11 * truth):
+        inputs = zip(case["mean"], case["cov"], strict=True)
+        variances = [run(gp, mean, cov, shortcuts)[1][1].item() for mean, cov in inputs]
+        np.testing.assert_array_less(np.abs(variances - truth), tolerance)
 
 
 @pytest.mark.parametrize("snr", [1e2, 1e3, 1e4])
@@ -114,7 +116,7 @@ def test_derivatives_keep_their_digits_along_a_known_flat_input(snr, variance):
 
 
 @pytest.mark.parametrize("threads", [1, 2])
-def test_inputs_that_take_turns_at_a_large_model_get_their_own_results(threads):
+def test_inputs_grouped_at_a_large_model_get_their_own_results(threads):
     rng = np.random.default_rng(0)
     inputs, targets = rng.standard_normal((720, 2)), rng.standard_normal((720, 6))
     gp = GaussianProcess(inputs, targets, rng.uniform(1, 2, (6, 2)), 1.0, 0.5)
