@@ -37,11 +37,8 @@ class CostTerm {
 
   /// Adds to both outputs.
   Status add(const double* in, double& cost, double* gradient) noexcept {
-    if (Status status = evaluator_->forward(in, tape_.data()); !status.ok()) return status;
-    if (Status status = evaluator_->backward(in, tape_.data(), cotangent_.data(), gradient_.data());
-        !status.ok()) {
-      return status;
-    }
+    RETURN_IF_ERROR(evaluator_->forward(in, tape_.data()));
+    RETURN_IF_ERROR(evaluator_->backward(in, tape_.data(), cotangent_.data(), gradient_.data()));
     cost += tape_[0];
     Values(gradient, gradient_.size()) += gradient_;
     return std::isfinite(cost) ? Status() : Status::invalid("the cost diverged: it overflows");
@@ -70,16 +67,12 @@ struct Objective {
                   Between between) {
     const Index E = sweeps.E, H = sweeps.steps;
     const TrajectoryView states{sweeps.trajectory.means.data(), sweeps.trajectory.covs.data()};
-    if (Status status = sweeps.forward(mean, cov, controls, states, between); !status.ok()) {
-      return status;
-    }
+    RETURN_IF_ERROR(sweeps.forward(mean, cov, controls, states, between));
     cost = 0;
     sweeps.by_state.setZero();
     if (terminal) {
       last << Values(states.means + H * E, E), Values(states.covs + H * E * E, E * E);
-      if (Status status = terminal->add(last.data(), cost, sweeps.by_state.data()); !status.ok()) {
-        return at_step(H - 1, status);
-      }
+      RETURN_IF_ERROR(at_step(H - 1, terminal->add(last.data(), cost, sweeps.by_state.data())));
     }
     const auto add = [&](Index, const double* result, double* by_result) {
       return running.add(result, cost, by_result);
@@ -114,9 +107,7 @@ Status CostWorkspace::evaluate(const double* mean, const double* cov, const doub
 
 Status CostWorkspace::evaluate(const double* mean, const double* cov, const double* controls,
                                double& cost, CostGradientView gradient, void (*between)()) {
-  if (Status status = state_->evaluate(mean, cov, controls, cost, between); !status.ok()) {
-    return status;
-  }
+  RETURN_IF_ERROR(state_->evaluate(mean, cov, controls, cost, between));
   const Sweeps& sweeps = state_->sweeps;
   const Index E = sweeps.E;
   if (gradient.controls) Values(gradient.controls, sweeps.by_controls.size()) = sweeps.by_controls;

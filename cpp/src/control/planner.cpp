@@ -1,8 +1,8 @@
 #include <limits>
 
-#include "control/box_search.hpp"
-#include "control/chance.hpp"
+#include "control/chance_penalty.hpp"
 #include "control/expected_cost.hpp"
+#include "control/projected_lbfgs.hpp"
 #include "dynamics/step.hpp"
 #include "platform/interrupt.hpp"
 
@@ -17,7 +17,11 @@ namespace {
 /// also stalls where a gradient is wrong or the problem is ill-conditioned, with far more left.
 constexpr double kOptimalityGap = 1e-3;
 
-Costs with_penalty(const Costs& costs, const std::optional<Chance>& chance) {
+/// At its first slope, a unit step of a control would change the cost by this many times itself.
+/// That is a long step, which is what the search takes a unit to be.
+constexpr double kCostsPerUnit = 20;
+
+Costs with_penalty(const Costs& costs, const std::optional<ChancePenalty>& chance) {
   if (!chance) return costs;
   return {sum({costs.step, chance->penalty(costs.step.inputs())}), costs.terminal};
 }
@@ -33,7 +37,7 @@ Vector repeated(const char* name, const ArrayView& bound, Index H, Index U) {
 
 struct Planner::State {
   State(const System& system, const Costs& costs, const PlannerSettings& settings,
-        std::optional<Chance> constraints, int threads)
+        std::optional<ChancePenalty> constraints, int threads)
       : H(settings.horizon),
         E(system.model.outputs()),
         U(system.model.inputs() - E),
@@ -63,12 +67,12 @@ struct Planner::State {
     return work.evaluate(mean, cov, controls.data(), cost, {gradient.data()}, between);
   }
 
-  /// Starts the search at the controls just evaluated. It moves each in units that would use up the
-  /// cost many times over at its present slope, or of its span if that is less: a loose bound says
-  /// nothing of a control's size.
+  /// Starts the search at the controls just evaluated. A control's unit is its span, or less if its
+  /// gradient is steep: a loose bound says nothing of a control's size.
   void start_search(double cost) noexcept {
     for (Index u = 0; u < U; ++u) {
-      const double move = 20 * std::abs(cost) / ConstRows(gradient.data(), H, U).col(u).lpNorm<1>();
+      const double move =
+          kCostsPerUnit * std::abs(cost) / ConstRows(gradient.data(), H, U).col(u).lpNorm<1>();
       const double size = move > 0 ? std::min(move, span[u]) : span[u];
       Rows(unit.data(), H, U).col(u).setConstant(size > 0 ? size : 1);
     }
@@ -122,10 +126,10 @@ struct Planner::State {
   }
 
   Index H, E, U, budget;
-  std::optional<Chance> chance;
+  std::optional<ChancePenalty> chance;
   CostWorkspace work;
   Vector lower, upper, span, unit, origin, guess, controls, gradient, best_gradient;
-  BoxSearch search;
+  ProjectedLbfgs search;
   Plan plan;
 };
 
@@ -140,7 +144,7 @@ Planner::Planner(const System& system, const Costs& costs, const PlannerSettings
   require_costs(system, costs);
   require_count("horizon", settings.horizon, 1);
   require_count("iterations", settings.iterations, 1);
-  std::optional<Chance> chance;
+  std::optional<ChancePenalty> chance;
   if (settings.constraints) chance.emplace(*settings.constraints, system.model.outputs());
   state_ = std::make_unique<State>(system, costs, settings, std::move(chance), threads);
   reset();
@@ -151,10 +155,10 @@ Planner::~Planner() = default;
 
 Status Planner::search(const double* mean, const double* cov, void (*between)()) {
   State& s = *state_;
-  const BoxSearch& search = s.search;
+  const ProjectedLbfgs& search = s.search;
   s.controls = s.guess.cwiseMax(s.lower).cwiseMin(s.upper);
   double cost = 0;
-  if (Status status = s.evaluate(mean, cov, cost, between); !status.ok()) return status;
+  RETURN_IF_ERROR(s.evaluate(mean, cov, cost, between));
   s.keep(cost);
   s.start_search(cost);
   Plan& plan = s.plan;

@@ -1,6 +1,6 @@
 #include "gaussprop/filter.hpp"
 
-#include "dynamics/root_filter.hpp"
+#include "dynamics/square_root_filter.hpp"
 #include "dynamics/step.hpp"
 #include "pieces/angles.hpp"
 
@@ -107,7 +107,7 @@ struct Filter::State {
     turned.head(next.size()) = next;
     turned[angle] += periods[angle];
     double* moments = &turned[next.size()];
-    if (Status status = observer->forward(turned.data(), moments); !status.ok()) return status;
+    RETURN_IF_ERROR(observer->forward(turned.data(), moments));
     const double exact_turn = moments[i] - seen.mean[i];
     if (std::abs(exact_turn - turn) < kAngleNonlinearity * std::abs(turn)) {
       innovation = std::remainder(innovation, exact_turn);
@@ -123,7 +123,7 @@ struct Filter::State {
       return Status::invalid(
           "measurements must be finite, or NaN where missing, but one is infinite");
     }
-    if (Status status = observer->forward(next.data(), tape.data()); !status.ok()) return status;
+    RETURN_IF_ERROR(observer->forward(next.data(), tape.data()));
     const Packed seen(tape.data(), M, E);
     if (!seen.cov.allFinite()) return Status::invalid("the observation's moments overflow");
     observer->unexplained(next.data(), tape.data(), {unexplained.data(), M, M});
@@ -131,7 +131,7 @@ struct Filter::State {
     for (Index i = 0; i < M; ++i) {
       if (std::isnan(y[i])) continue;
       double innovation = y[i] - seen.mean[i];
-      if (Status status = unwrap(seen, i, innovation); !status.ok()) return status;
+      RETURN_IF_ERROR(unwrap(seen, i, innovation));
       const double conflict = kalman.measure(i, innovation, total);
       const double size = std::abs(y[i]) + std::sqrt(std::abs(seen.cov(i, i))) +
                           seen.slope.col(i).cwiseAbs().dot(next.head(E).cwiseAbs());
@@ -151,7 +151,7 @@ struct Filter::State {
   EvaluatorPointer observer;
   /// A whole turn of each entry of the state that is an angle, and otherwise zero.
   Vector periods;
-  RootFilter kalman;
+  SquareRootFilter kalman;
   Covariance covariance;
   RowMatrix root;
   Vector current, next, step_tape, tape, turned, unexplained;
@@ -169,9 +169,7 @@ Filter::~Filter() = default;
 
 Status Filter::reset(const double* mean, const double* cov) noexcept {
   State& s = *state_;
-  if (Status status = s.step.start(mean, cov, &s.current[0], &s.current[s.E]); !status.ok()) {
-    return status;
-  }
+  RETURN_IF_ERROR(s.step.start(mean, cov, &s.current[0], &s.current[s.E]));
   const small::ConstMat root = s.covariance.factor(&s.current[s.E]);
   s.root.setZero();
   s.root.leftCols(root.cols()) = root;
@@ -183,19 +181,14 @@ Status Filter::reset(const double* mean, const double* cov) noexcept {
 Status Filter::step(const double* measurement, const double* control) noexcept {
   State& s = *state_;
   double* tape = s.step_tape.data();
-  if (Status status = s.step.forward(s.steps, &s.current[0], &s.current[s.E], control, tape);
-      !status.ok()) {
-    return status;
-  }
-  if (Status status = s.step.finish(s.steps, tape, &s.next[0], &s.next[s.E]); !status.ok()) {
-    return status;
-  }
+  RETURN_IF_ERROR(s.step.forward(s.steps, &s.current[0], &s.current[s.E], control, tape));
+  RETURN_IF_ERROR(s.step.finish(s.steps, tape, &s.next[0], &s.next[s.E]));
   const double* moments = s.step.result(tape);
   s.step.evaluator().unexplained(tape, moments, {s.unexplained.data(), s.E, s.E});
   s.kalman.predict(s.root, moments + gaussian_size(s.E), s.unexplained.data());
   double total = s.log_likelihood;
   if (measurement) {
-    if (Status status = s.update(measurement, total); !status.ok()) return at_step(s.steps, status);
+    RETURN_IF_ERROR(at_step(s.steps, s.update(measurement, total)));
   }
   s.kalman.finish();
   Packed next(s.next.data(), s.E);
@@ -238,7 +231,7 @@ StateEstimates filter_states(const StateSpace& model, const ArrayView& mean, con
 StateEstimates smooth_states(const StateSpace& model, const ArrayView& mean, const ArrayView& cov,
                              const ArrayView& measurements, const ArrayView& controls) {
   Filter filter(model, mean, cov, max_threads());
-  const RootFilter& kalman = filter.state_->kalman;
+  const SquareRootFilter& kalman = filter.state_->kalman;
   const Index E = filter.state_->E, size = gaussian_size(E) + 2 * E * E;
 
   // For each step: the old u given the new one, as a mean, covariance and gain; then the new F.
@@ -247,7 +240,7 @@ StateEstimates smooth_states(const StateSpace& model, const ArrayView& mean, con
     records.resize(records.size() + size);
     Packed record(&records[records.size() - size], E, 2 * E);
     record.mean = kalman.past_shift();
-    record.cov = kalman.past_rest().lazyProduct(kalman.past_rest().transpose());
+    record.cov = kalman.past_noise().lazyProduct(kalman.past_noise().transpose());
     record.slope << kalman.past_gain(), kalman.root();
   });
 

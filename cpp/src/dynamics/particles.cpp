@@ -35,11 +35,8 @@ class ParticleBlock final : public Sampler {
     random_.seed(seed);
     normal_.reset();
     for (ErrorPaths& paths : processes_) paths.clear();
-    if (Status status =
-            step_.start(batch_.mean(item), batch_.cov(item), &start_[0], &start_[E], tolerance_);
-        !status.ok()) {
-      return status;
-    }
+    RETURN_IF_ERROR(
+        step_.start(batch_.mean(item), batch_.cov(item), &start_[0], &start_[E], tolerance_));
     states_.rowwise() = start_.head(E).transpose();
     for (Index k = 0; k < kBlock; ++k) add_noise(&start_[E], E, &states_(k, 0));
     for (Index t = 0;; ++t) {
@@ -47,14 +44,12 @@ class ParticleBlock final : public Sampler {
       if (t == batch_.steps) return {};
       check_interrupt();
       const double* control = batch_.controls(item) + t * U;
-      if (Status status = check_controls(t, control, U); !status.ok()) return status;
+      RETURN_IF_ERROR(check_controls(t, control, U));
       in_.leftCols(E) = states_;
       in_.rightCols(U).rowwise() = ConstValues(control, U).transpose();
       next_process_ = 0;
-      if (Status status = step_.evaluator().sample(in_.data(), states_.data(), tape_.data(), *this);
-          !status.ok()) {
-        return at_step(t, status);
-      }
+      RETURN_IF_ERROR(
+          at_step(t, step_.evaluator().sample(in_.data(), states_.data(), tape_.data(), *this)));
       if (!states_.allFinite()) return at_step(t, Status::invalid("a particle diverged"));
     }
   }

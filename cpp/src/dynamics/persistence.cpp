@@ -35,8 +35,8 @@ Persistence::Persistence(const Step& step, Index steps, const Mode& mode)
       noise_(mode.noise),
       sources_(step.piece().node().processes.size()),
       sensitivity_(step.evaluator().errors, step.E),
-      moved_(std::min(steps, ErrorPath::kMemory) + 1, step.E),
-      shared_(step.E) {
+      propagated_(std::min(steps, ErrorPath::kMemory) + 1, step.E),
+      cross_cov_(step.E) {
   if (mode.derivatives && steps > ErrorPath::kMemory) {
     Status::invalid(
         "with model_error \"persistent\", a rollout has a gradient for up to %td steps, got %td: "
@@ -70,29 +70,26 @@ Status Persistence::correct(const Step& step, Index t, double* tape) noexcept {
     for (Index e = 0; e < model.E; ++e, ++index) {
       Error& error = errors_[index];
       double mean = 0, of_mean = 0;
-      if (Status status = error.propagation.propagate(source.in, source.in + model.D, {false},
-                                                      {&mean, &of_mean, error.slope.data()});
-          !status.ok()) {
-        return status;
-      }
+      RETURN_IF_ERROR(error.propagation.propagate(source.in, source.in + model.D, {false},
+                                                  {&mean, &of_mean, error.slope.data()}));
       const double noise = noise_ ? model.parameters.noise_std[e] : 0;
       const double variance = Packed(source.out, model.E).cov(e, e) - noise * noise - of_mean;
       const double std = std::sqrt(std::max(variance, 0.0));
       auto effect = sensitivity_.row(index);
       effect *= std;
 
-      // A path carries each variable's covariance with the state.
+      // A path carries each variable's covariance with the state: the rows of G' in (R1) and (R2).
       ErrorPath& path = processes_[k](0, e);
       if (!error.visits.empty()) {
         error.visits[t].std = std;
         error.visits[t].size = path.size();
         error.visits[t].carried.topRows(path.size() + 1) = path.carried();
       }
-      auto moved = moved_.topRows(path.size() + 1);
-      moved = path.carried().lazyProduct(next.slope.topRows(step.E));
-      shared_ = moved.transpose().lazyProduct(path.weights());
-      next.cov += 2 * shared_.lazyProduct(effect);
-      path.carried() = moved + path.weights().lazyProduct(effect);
+      auto propagated = propagated_.topRows(path.size() + 1);
+      propagated = path.carried().lazyProduct(next.slope.topRows(step.E));
+      cross_cov_ = propagated.transpose().lazyProduct(path.weights());
+      next.cov += 2 * cross_cov_.lazyProduct(effect);
+      path.carried() = propagated + path.weights().lazyProduct(effect);
       path.leave();
     }
   }
@@ -126,16 +123,18 @@ Status Persistence::reverse(const Step& step, Index t, const double* tape, doubl
       const auto carried = all_carried.topRows(size + 1);
       auto by_carried = error.by_carried.topRows(size + 1);
       const Vector effect = std * sensitivity_.row(first + e), weights = path.weights();
-      const RowMatrix moved = carried.lazyProduct(slope);
-      shared_ = moved.transpose().lazyProduct(weights);
+      const RowMatrix propagated = carried.lazyProduct(slope);
+      cross_cov_ = propagated.transpose().lazyProduct(weights);
 
-      const Vector by_shared = 2 * by_next.cov.lazyProduct(effect);
+      // The reverse of (R1) and (R2).
+      const Vector by_cross_cov = 2 * by_next.cov.lazyProduct(effect);
       const Vector by_effect =
-          2 * by_next.cov.lazyProduct(shared_) + by_carried.transpose().lazyProduct(weights);
-      path.reverse(by_carried.lazyProduct(effect) + moved.lazyProduct(by_shared), source.by_in);
-      const RowMatrix by_moved = by_carried + weights.lazyProduct(by_shared.transpose());
-      by_next.slope.topRows(E) += carried.transpose().lazyProduct(by_moved);
-      by_carried = by_moved.lazyProduct(slope.transpose());
+          2 * by_next.cov.lazyProduct(cross_cov_) + by_carried.transpose().lazyProduct(weights);
+      path.reverse(by_carried.lazyProduct(effect) + propagated.lazyProduct(by_cross_cov),
+                   source.by_in);
+      const RowMatrix by_propagated = by_carried + weights.lazyProduct(by_cross_cov.transpose());
+      by_next.slope.topRows(E) += carried.transpose().lazyProduct(by_propagated);
+      by_carried = by_propagated.lazyProduct(slope.transpose());
       by_carried.row(size).setZero();
 
       // The error's variance is the output's, less that of the posterior mean.
@@ -145,12 +144,9 @@ Status Persistence::reverse(const Step& step, Index t, const double* tape, doubl
       sensitivity_.row(first + e) = std * by_effect;
       const Vector unit = Vector::Unit(moments_size(model.D, 1), 1);
       Vector moments(unit.size()), gradient(by_in.size());
-      if (Status status = error.propagation.vjp(source.in, source.in + model.D, {false},
-                                                unpack(unit.data(), 1), unpack(moments.data(), 1),
-                                                {gradient.data(), gradient.data() + model.D});
-          !status.ok()) {
-        return status;
-      }
+      RETURN_IF_ERROR(error.propagation.vjp(source.in, source.in + model.D, {false},
+                                            unpack(unit.data(), 1), unpack(moments.data(), 1),
+                                            {gradient.data(), gradient.data() + model.D}));
       by_in -= by_variance * gradient;
     }
   }

@@ -13,7 +13,7 @@ namespace gaussprop::loops {
 /// An error keeps its size, the posterior variance averaged over the input, and is correlated with
 /// earlier ones as the posterior is at their mean inputs. The state covaries with those, so the
 /// step's covariance gains a cross term. It stays that of a sum of random variables, and so
-/// positive semi-definite.
+/// positive semi-definite. The equations are those of docs/dynamics-mathematics.md.
 class Persistence {
  public:
   /// The step's piece must outlive this.
@@ -55,8 +55,8 @@ class Persistence {
   std::vector<ErrorPaths> processes_;
   std::deque<Error> errors_;
   std::vector<pieces::ErrorSource> sources_;
-  RowMatrix sensitivity_, moved_;
-  Vector shared_;
+  RowMatrix sensitivity_, propagated_;
+  Vector cross_cov_;
 };
 
 }  // namespace gaussprop::loops

@@ -7,6 +7,15 @@ namespace gaussprop {
 using namespace loops;
 using namespace pieces;
 
+namespace {
+
+void require_trajectory_memory(const RolloutBatch& batch) {
+  require_memory(8.0 * batch.shape.size() * (batch.steps + 1) * gaussian_size(batch.E),
+                 "this rollout", "take fewer steps, or split the batch");
+}
+
+}  // namespace
+
 struct Rollout::State : Sweeps {
   using Sweeps::Sweeps;
 };
@@ -32,8 +41,7 @@ Trajectory rollout(const System& system, const RolloutArguments& arguments,
                    ModelError model_error) {
   const RolloutBatch batch(system, arguments);
   const Index E = batch.E, rows = batch.steps + 1;
-  require_memory(8.0 * batch.shape.size() * rows * gaussian_size(E), "this rollout",
-                 "take fewer steps, or split the batch");
+  require_trajectory_memory(batch);
   Trajectory out{Array(batch.shape + Shape{rows, E}), Array(batch.shape + Shape{rows, E, E})};
   const Load load = load_of(batch.piece, batch.steps);
   for_each_item(
@@ -55,8 +63,7 @@ RolloutGradient rollout_vjp(const System& system, const RolloutArguments& argume
                             ModelError model_error, const TrajectoryCotangents& given) {
   const RolloutBatch batch(system, arguments);
   const Index E = batch.E, rows = batch.steps + 1;
-  require_memory(8.0 * batch.shape.size() * rows * gaussian_size(E), "this rollout",
-                 "take fewer steps, or split the batch");
+  require_trajectory_memory(batch);
   const bool finite = given.require_finite;
   const FullCotangent means("means_cotangent", given.means, batch.shape + Shape{rows, E}, finite),
       covs("covs_cotangent", given.covs, batch.shape + Shape{rows, E, E}, finite);

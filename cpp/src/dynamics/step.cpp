@@ -54,8 +54,7 @@ Step::Step(const Piece& piece, Index states, const Mode& mode)
 
 Status Step::start(const double* mean, const double* cov, double* mean_out, double* cov_out,
                    CovarianceTolerance tolerance) noexcept {
-  if (Status status = of_state_.check(mean, cov, checked_.data(), tolerance); !status.ok())
-    return status;
+  RETURN_IF_ERROR(of_state_.check(mean, cov, checked_.data(), tolerance));
   std::copy_n(checked_.data(), E, mean_out);
   std::copy_n(checked_.data() + E, E * E, cov_out);
   return {};
@@ -63,7 +62,7 @@ Status Step::start(const double* mean, const double* cov, double* mean_out, doub
 
 Status Step::forward(Index index, const double* mean, const double* cov, const double* control,
                      double* tape) noexcept {
-  if (Status status = check_controls(index, control, U); !status.ok()) return status;
+  RETURN_IF_ERROR(check_controls(index, control, U));
   Packed in(tape, E + U);
   for (Index i = 0; i < E + U; ++i) {
     in.mean[i] = i < E ? mean[i] : control[i - E];

@@ -29,13 +29,9 @@ Sweeps::Sweeps(const System& system, const Piece& piece, Index count, ModelError
 }
 
 Status Sweeps::forward_step(Index t, TrajectoryView from, const double* control) noexcept {
-  if (Status status = step_.forward(t, from.means, from.covs, control, tape(t)); !status.ok()) {
-    return status;
-  }
+  RETURN_IF_ERROR(step_.forward(t, from.means, from.covs, control, tape(t)));
   if (persistence_) {
-    if (Status status = persistence_->correct(step_, t, tape(t)); !status.ok()) {
-      return at_step(t, status);
-    }
+    RETURN_IF_ERROR(at_step(t, persistence_->correct(step_, t, tape(t))));
   }
   return step_.finish(t, tape(t), from.means + E, from.covs + E * E);
 }
@@ -50,15 +46,10 @@ double* Sweeps::start_reverse_step() noexcept {
 
 Status Sweeps::finish_reverse_step(Index t) {
   if (persistence_) {
-    if (Status status = persistence_->reverse(step_, t, tape(t), by_result_.data()); !status.ok()) {
-      return status;
-    }
+    RETURN_IF_ERROR(persistence_->reverse(step_, t, tape(t), by_result_.data()));
   }
-  if (Status status = step_.evaluator().backward(tape(t), step_.result(tape(t)), by_result_.data(),
-                                                 by_input_.data());
-      !status.ok()) {
-    return status;
-  }
+  RETURN_IF_ERROR(step_.evaluator().backward(tape(t), step_.result(tape(t)), by_result_.data(),
+                                             by_input_.data()));
   if (!by_input_.allFinite()) return Status::invalid("the gradient diverged: it overflows");
   Packed by_x(by_state.data(), E);
   by_x.mean = by_input_.head(E);

@@ -15,13 +15,11 @@ class Sweeps {
   template <class Between>
   Status forward(const double* mean, const double* cov, const double* controls, TrajectoryView out,
                  Between between) {
-    if (Status status = step_.start(mean, cov, out.means, out.covs, tolerance_); !status.ok()) {
-      return status;
-    }
+    RETURN_IF_ERROR(step_.start(mean, cov, out.means, out.covs, tolerance_));
     if (persistence_) persistence_->clear();
     for (Index t = 0; t < steps; ++t) {
       const TrajectoryView from{out.means + t * E, out.covs + t * E * E};
-      if (Status status = forward_step(t, from, controls + t * U); !status.ok()) return status;
+      RETURN_IF_ERROR(forward_step(t, from, controls + t * U));
       between();
     }
     return {};
@@ -33,9 +31,8 @@ class Sweeps {
   Status reverse(Add add, Between between) {
     step_.evaluator().clear_gradient();
     for (Index t = steps - 1; t >= 0; --t) {
-      Status status = add(t, step_.result(tape(t)), start_reverse_step());
-      if (status.ok()) status = finish_reverse_step(t);
-      if (!status.ok()) return at_step(t, status);
+      RETURN_IF_ERROR(at_step(t, add(t, step_.result(tape(t)), start_reverse_step())));
+      RETURN_IF_ERROR(at_step(t, finish_reverse_step(t)));
       between();
     }
     return {};

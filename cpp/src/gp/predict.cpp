@@ -25,9 +25,12 @@ constexpr Index kBlock = 32;
 /// From this many of the model's points, threads share the solve for a lone point and output.
 constexpr Index kSharedSolve = 768;
 
+/// In multiply-adds: the least work that is worth waking a thread, and that of two exponentials.
+constexpr double kThreadWork = 5e5, kExpWork = 40;
+
 /// One thread's scratch. Matrices have a row for each point of a block.
 struct Scratch {
-  double *x, *kernel, *solved, *spare, *sums;
+  double *x, *kernel, *solved, *corrected, *sums;
 };
 
 struct Task {
@@ -82,7 +85,7 @@ void predict_block(const Task& task, bool noise, const Scratch& scratch, Predict
   Eigen::Matrix<double, Eigen::Dynamic, 1, 0, kBlock> mean(stride), variance(stride);
   mean.noalias() = kernel * output.beta.head(count);
   variance.setConstant(output.factor.data() ? 1 : 0);
-  const gp::Columns columns{scratch.solved, scratch.spare, used, stride};
+  const gp::Columns columns{scratch.solved, scratch.corrected, used, stride};
   if (output.factor.data()) {
     solved = kernel;
     gp::whiten(output, count, columns, [&](double sign, const double* z) {
@@ -130,7 +133,7 @@ void predict_point(const Task& task, bool noise, const Scratch& scratch, Predict
   const Index count = model.count, D = model.D;
   const small::ConstMat points(output.points->data(), count, D);
   const auto beta = output.beta.head(count);
-  const gp::Columns column{scratch.solved, scratch.spare, 1, 1};
+  const gp::Columns column{scratch.solved, scratch.corrected, 1, 1};
   Vec kernel(scratch.kernel, count), solved(scratch.solved, count);
   simd::kernels<simd::Rbf>().matrix({points.data(), count, D, count}, {task.x, 1, D, 1},
                                     output.inverse_lengthscales.data(),
@@ -172,8 +175,10 @@ void predict(const GaussianProcess& process, const ArrayView& x, bool noise, Pre
   require_finite("x", x);
   const Index blocks = (points + kBlock - 1) / kBlock;
   const Index stride = points == 1 ? 1 : std::min(simd::padded(points), kBlock);
-  const double work = 0.5 * simd::padded(points) * E * model.count * (model.count + 4 * D + 40);
-  const int threads = work < 5e5 ? 1 : static_cast<int>(std::min<Index>(max_threads(), blocks * E));
+  const double work =
+      0.5 * simd::padded(points) * E * model.count * (model.count + 4 * D + kExpWork);
+  const int threads =
+      work < kThreadWork ? 1 : static_cast<int>(std::min<Index>(max_threads(), blocks * E));
 
   std::vector<Scratch> scratches(threads);
   const Buffer memory = Arena::allocate([&](Arena& arena) {

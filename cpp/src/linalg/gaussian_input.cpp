@@ -49,22 +49,31 @@ GaussianInput::GaussianInput(Index dims, Arena& arena)
 
 Status GaussianInput::set(const double* mean, const double* cov, const double* unit,
                           const double* magnitude, CovarianceTolerance tolerance) noexcept {
-  const Index D = dims_;
-  const auto s = small::ConstMat(cov, D, D).transpose();
   mean_ = mean;
-  double widest = 0;
-  for (Index i = 0; i < D; ++i) {
+  for (Index i = 0; i < dims_; ++i) {
     if (!std::isfinite(mean[i])) {
       return Status::invalid("mean must be finite, but entry %td is %s", i, describe(mean[i]));
     }
+    const double variance = cov[i * dims_ + i];
+    if (variance > kWidestVariance * unit[i] * unit[i] && std::isfinite(variance)) {
+      return Status::invalid(
+          "cov is too wide: variance %td is %g, over 1e100 squared length scales", i, variance);
+    }
+  }
+  if (Status status = check_symmetry("cov", cov, magnitude, tolerance); !status.ok()) return status;
+  return factorise("cov", cov, unit);
+}
+
+Status GaussianInput::check_symmetry(const char* name, const double* cov, const double* magnitude,
+                                     CovarianceTolerance tolerance) noexcept {
+  const Index D = dims_;
+  const auto s = small::ConstMat(cov, D, D).transpose();
+  double widest = 0;
+  for (Index i = 0; i < D; ++i) {
     for (Index j = 0; j < D; ++j) {
       if (std::isfinite(s(i, j))) continue;
-      return Status::invalid("cov must be finite, but entry (%td, %td) is %s", i, j,
+      return Status::invalid("%s must be finite, but entry (%td, %td) is %s", name, i, j,
                              describe(s(i, j)));
-    }
-    if (s(i, i) > kWidestVariance * unit[i] * unit[i]) {
-      return Status::invalid(
-          "cov is too wide: variance %td is %g, over 1e100 squared length scales", i, s(i, i));
     }
     widest = std::max(widest, std::abs(s(i, i)) / magnitude[i] / magnitude[i]);
   }
@@ -86,24 +95,31 @@ Status GaussianInput::set(const double* mean, const double* cov, const double* u
     for (Index j = 0; j <= i; ++j) {
       if (!tolerance.symmetric_part && std::abs(s(i, j) - s(j, i)) > slack[i] * slack[j]) {
         return Status::invalid(
-            "cov must be symmetric, but entry (%td, %td) is %.10g and entry (%td, %td) is %.10g", i,
-            j, s(i, j), j, i, s(j, i));
+            "%s must be symmetric, but entry (%td, %td) is %.10g and entry (%td, %td) is %.10g",
+            name, i, j, s(i, j), j, i, s(j, i));
       }
       residual(i, j) = residual(j, i) = 0.5 * s(i, j) + 0.5 * s(j, i);
     }
   }
+  return {};
+}
+
+Status GaussianInput::factorise(const char* name, const double* cov, const double* unit) noexcept {
+  const Index D = dims_;
+  const small::ConstMat s(cov, D, D);
+  const small::Mat residual(residual_, D, D);
   rank_ = small::factor_semidefinite(residual, unit, {factor_, D, D}, work_, pivots_);
   for (Index i = 0; i < D; ++i) {
     for (Index j = 0; j <= i; ++j) {
-      if (std::abs(residual(i, j)) <= slack[i] * slack[j]) continue;
+      if (std::abs(residual(i, j)) <= slack_[i] * slack_[j]) continue;
       if (i == j && s(i, i) < 0) {
-        return Status::invalid("cov must be positive semi-definite, but variance %td is %g", i,
+        return Status::invalid("%s must be positive semi-definite, but variance %td is %g", name, i,
                                s(i, i));
       }
       return Status::invalid(
-          "cov must be positive semi-definite, but it has a negative eigenvalue: input %td is more "
+          "%s must be positive semi-definite, but it has a negative eigenvalue: entry %td is more "
           "than perfectly correlated with the others",
-          i);
+          name, i);
     }
   }
   return {};

@@ -20,6 +20,12 @@ class GaussianInput {
   Status set(const double* mean, const double* cov, const double* unit, const double* magnitude,
              CovarianceTolerance tolerance = {}) noexcept;
 
+  /// The two halves of that rule, for a matrix called `name`. The first leaves its symmetric part
+  /// in `residual`, and takes O(D^2) time. The second takes O(D^3).
+  Status check_symmetry(const char* name, const double* cov, const double* magnitude,
+                        CovarianceTolerance tolerance) noexcept;
+  Status factorise(const char* name, const double* cov, const double* unit) noexcept;
+
   const double* mean() const noexcept { return mean_; }
   Index rank() const noexcept { return rank_; }
   small::ConstMat factor() const noexcept { return {factor_, dims_, rank_}; }

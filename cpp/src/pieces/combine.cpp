@@ -1,4 +1,5 @@
-// The two ways to combine pieces, in series and side by side. All of the chain rule is here.
+// The two ways to combine pieces, in series and side by side. All of the chain rule is here:
+// equations (C1) and (C2) of docs/dynamics-mathematics.md.
 
 #include "pieces/node.hpp"
 
@@ -58,13 +59,13 @@ class Sequential final : public Composite {
   Sequential(EvaluatorPointer& a, EvaluatorPointer& b)
       : Composite(a, b, b->E),
         sensitivity_(first_->errors, first_->E),
-        passed_(first_->E, E),
+        product_(first_->E, E),
         by_slope_(RowMatrix::Zero(first_->E, E)) {}
 
   Status forward(const double* in, double* tape) noexcept override {
     double *a = tape + at_first_, *b = tape + at_second_;
-    if (Status status = first_->forward(in, a); !status.ok()) return status;
-    if (Status status = second_->forward(a, b); !status.ok()) return status;
+    RETURN_IF_ERROR(first_->forward(in, a));
+    RETURN_IF_ERROR(second_->forward(a, b));
     std::copy_n(b, gaussian_size(E), tape);
     Packed(tape, E, D).slope = first(a).slope.lazyProduct(second(b).slope);
     return {};
@@ -78,18 +79,15 @@ class Sequential final : public Composite {
     second(by_second_.data()).slope =
         first(a).slope.transpose().lazyProduct(by_y.slope) + by_slope_;
     first(by_first_.data()).slope = by_y.slope.lazyProduct(second(b).slope.transpose());
-    if (Status status = second_->backward(a, b, by_second_.data(), by_first_.data());
-        !status.ok()) {
-      return status;
-    }
+    RETURN_IF_ERROR(second_->backward(a, b, by_second_.data(), by_first_.data()));
     return first_->backward(in, a, by_first_.data(), gradient);
   }
 
   void unexplained(const double* in, const double* tape, Rows out) noexcept override {
     find_residuals(in, tape + at_first_, tape);
     const Packed b = second(tape + at_second_);
-    passed_ = residual_first_.lazyProduct(b.slope);
-    out = residual_second_ + b.slope.transpose().lazyProduct(passed_);
+    product_ = residual_first_.lazyProduct(b.slope);
+    out = residual_second_ + b.slope.transpose().lazyProduct(product_);
     symmetrise(out);
   }
 
@@ -111,15 +109,13 @@ class Sequential final : public Composite {
 
   Status sample(const double* x, double* y, double* tape, Sampler& sampler) override {
     RowMatrix between(Sampler::kBlock, first_->E);
-    if (Status status = first_->sample(x, between.data(), tape, sampler); !status.ok()) {
-      return status;
-    }
+    RETURN_IF_ERROR(first_->sample(x, between.data(), tape, sampler));
     return second_->sample(between.data(), y, tape, sampler);
   }
 
  private:
   /// That of the first's outputs, and then its cotangent.
-  RowMatrix sensitivity_, passed_;
+  RowMatrix sensitivity_, product_;
   /// The cotangent of the second's slope, by way of the sensitivity.
   RowMatrix by_slope_;
 };
@@ -134,11 +130,11 @@ class Parallel final : public Composite {
         by_input_(gaussian_size(D)),
         through_a_(D, B_),
         through_b_(D, A_),
-        between_(A_, B_) {}
+        by_cross_cov_(A_, B_) {}
 
   Status forward(const double* in, double* tape) noexcept override {
-    if (Status status = first_->forward(in, tape + at_first_); !status.ok()) return status;
-    if (Status status = second_->forward(in, tape + at_second_); !status.ok()) return status;
+    RETURN_IF_ERROR(first_->forward(in, tape + at_first_));
+    RETURN_IF_ERROR(second_->forward(in, tape + at_second_));
     const double* parts = tape;
     const Packed x(in, D), a = first(parts + at_first_), b = second(parts + at_second_);
     Packed y(tape, E, D);
@@ -179,24 +175,17 @@ class Parallel final : public Composite {
     const Packed x(in, D), by_y(cotangent, E, D);
     const Packed a = first(tape + at_first_), b = second(tape + at_second_);
     Packed by_a = first(by_first_.data()), by_b = second(by_second_.data());
-    between_ = 2 * by_y.cov.topRightCorner(A_, B_);
-    through_a_ = a.slope.lazyProduct(between_);
-    through_b_ = b.slope.lazyProduct(between_.transpose());
+    by_cross_cov_ = 2 * by_y.cov.topRightCorner(A_, B_);
+    through_a_ = a.slope.lazyProduct(by_cross_cov_);
+    through_b_ = b.slope.lazyProduct(by_cross_cov_.transpose());
     by_a.mean = by_y.mean.head(A_);
     by_b.mean = by_y.mean.tail(B_);
     by_a.cov = by_y.cov.topLeftCorner(A_, A_);
     by_b.cov = by_y.cov.bottomRightCorner(B_, B_);
     by_a.slope = by_y.slope.leftCols(A_) + x.cov.lazyProduct(through_b_);
     by_b.slope = by_y.slope.rightCols(B_) + x.cov.lazyProduct(through_a_);
-    if (Status status = first_->backward(in, tape + at_first_, by_first_.data(), gradient);
-        !status.ok()) {
-      return status;
-    }
-    if (Status status =
-            second_->backward(in, tape + at_second_, by_second_.data(), by_input_.data());
-        !status.ok()) {
-      return status;
-    }
+    RETURN_IF_ERROR(first_->backward(in, tape + at_first_, by_first_.data(), gradient));
+    RETURN_IF_ERROR(second_->backward(in, tape + at_second_, by_second_.data(), by_input_.data()));
     Values(gradient, gaussian_size(D)) += by_input_;
     Packed by_x(gradient, D);
     by_x.cov += through_a_.lazyProduct(b.slope.transpose());
@@ -228,8 +217,8 @@ class Parallel final : public Composite {
 
   Status sample(const double* x, double* y, double* tape, Sampler& sampler) override {
     RowMatrix a(Sampler::kBlock, A_), b(Sampler::kBlock, B_);
-    if (Status status = first_->sample(x, a.data(), tape, sampler); !status.ok()) return status;
-    if (Status status = second_->sample(x, b.data(), tape, sampler); !status.ok()) return status;
+    RETURN_IF_ERROR(first_->sample(x, a.data(), tape, sampler));
+    RETURN_IF_ERROR(second_->sample(x, b.data(), tape, sampler));
     Rows out(y, Sampler::kBlock, E);
     out.setZero();
     out.leftCols(A_) = a;
@@ -240,7 +229,7 @@ class Parallel final : public Composite {
  private:
   Index A_, B_;
   Vector by_input_;
-  RowMatrix through_a_, through_b_, between_;
+  RowMatrix through_a_, through_b_, by_cross_cov_;
 };
 
 enum class Join { chain, stack, sum };

@@ -18,18 +18,19 @@ class Quadratic final : public Evaluator {
   explicit Quadratic(const Distance& distance)
       : Evaluator(distance.target.size(), 1),
         distance_(distance),
-        gap_(D),
-        pull_(D),
-        spread_(D),
-        ws_(D, D) {}
+        offset_(D),
+        weighted_offset_(D),
+        product_(D),
+        weighted_cov_(D, D) {}
 
   Status forward(const double* in, double* tape) noexcept override {
     const Packed x(in, D);
     Packed y(tape, 1, D);
     prepare(x);
-    y.mean[0] = ws_.trace() + gap_.dot(pull_);
-    y.cov(0, 0) = 2 * ws_.cwiseProduct(ws_.transpose()).sum() + 4 * pull_.dot(spread_);
-    y.slope = 2 * pull_;
+    y.mean[0] = weighted_cov_.trace() + offset_.dot(weighted_offset_);
+    y.cov(0, 0) = 2 * weighted_cov_.cwiseProduct(weighted_cov_.transpose()).sum() +
+                  4 * weighted_offset_.dot(product_);
+    y.slope = 2 * weighted_offset_;
     return {};
   }
 
@@ -40,24 +41,25 @@ class Quadratic final : public Evaluator {
     const double by_mean = by_y.mean[0], by_variance = by_y.cov(0, 0);
     Packed by_x(gradient, D);
     prepare(x);
-    spread_ = 2 * by_mean * gap_ + 8 * by_variance * spread_ + 2 * by_y.slope.col(0);
-    by_x.mean = w.lazyProduct(spread_);
-    by_x.cov =
-        by_mean * w + 4 * by_variance * (ws_.lazyProduct(w) + pull_.lazyProduct(pull_.transpose()));
+    product_ = 2 * by_mean * offset_ + 8 * by_variance * product_ + 2 * by_y.slope.col(0);
+    by_x.mean = w.lazyProduct(product_);
+    by_x.cov = by_mean * w + 4 * by_variance *
+                                 (weighted_cov_.lazyProduct(w) +
+                                  weighted_offset_.lazyProduct(weighted_offset_.transpose()));
     return {};
   }
 
  private:
   void prepare(const Packed<const double>& x) noexcept {
-    gap_ = x.mean - distance_.target;
-    pull_ = distance_.weights.lazyProduct(gap_);
-    spread_ = x.cov.lazyProduct(pull_);
-    ws_ = distance_.weights.lazyProduct(x.cov);
+    offset_ = x.mean - distance_.target;
+    weighted_offset_ = distance_.weights.lazyProduct(offset_);
+    product_ = x.cov.lazyProduct(weighted_offset_);
+    weighted_cov_ = distance_.weights.lazyProduct(x.cov);
   }
 
   const Distance& distance_;
-  Vector gap_, pull_, spread_;
-  RowMatrix ws_;
+  Vector offset_, weighted_offset_, product_;
+  RowMatrix weighted_cov_;
 };
 
 /// With q_k the expectation of exp(-k distance / 2), the mean is 1 - q_1 and the variance is
@@ -69,27 +71,27 @@ class Saturating final : public Evaluator {
         distance_(distance),
         r_(distance.root.cols()),
         covariance_(r_),
-        gap_(D),
-        turned_(D),
+        offset_(D),
+        product_(D),
         whitened_(r_),
-        half_(D, r_),
-        inner_(r_, r_),
+        scaled_root_(D, r_),
+        projected_cov_(r_, r_),
         g_(r_, r_),
         l_(r_, r_) {
-    for (Power& power : powers_) power = {0, 0, Vector(D), RowMatrix(D, D)};
+    for (Term& term : terms_) term = {0, 0, Vector(D), RowMatrix(D, D)};
   }
 
   Status forward(const double* in, double* tape) noexcept override {
     const Packed x(in, D);
     Packed y(tape, 1, D);
     prepare(x);
-    const auto& [one, two] = powers_;
+    const auto& [one, two] = terms_;
     // log q_2 - 2 log q_1, with the two squared distances subtracted in closed form.
-    turned_ = x.cov.lazyProduct(two.pull);
-    const double excess = one.log_det - 0.5 * two.log_det + 0.5 * one.pull.dot(turned_);
+    product_ = x.cov.lazyProduct(two.weighted_offset);
+    const double excess = one.log_det - 0.5 * two.log_det + 0.5 * one.weighted_offset.dot(product_);
     y.mean[0] = -std::expm1(one.log_q);
     y.cov(0, 0) = -std::exp(two.log_q) * std::expm1(-std::max(excess, 0.0));
-    y.slope = std::exp(one.log_q) * one.pull;
+    y.slope = std::exp(one.log_q) * one.weighted_offset;
     return {};
   }
 
@@ -98,55 +100,57 @@ class Saturating final : public Evaluator {
     const Packed x(in, D), by_y(cotangent, 1, D);
     Packed by_x(gradient, D);
     prepare(x);
-    const auto& [one, two] = powers_;
+    const auto& [one, two] = terms_;
     const double q = std::exp(one.log_q), by_variance = by_y.cov(0, 0);
-    turned_ = q * one.precision.lazyProduct(by_y.slope.col(0));
-    by_x.mean = turned_;
-    by_x.cov = -turned_.lazyProduct(one.pull.transpose());
-    const auto add = [&](const Power& power, double by_log_q) {
-      by_x.mean -= by_log_q * power.pull;
+    product_ = q * one.precision.lazyProduct(by_y.slope.col(0));
+    by_x.mean = product_;
+    by_x.cov = -product_.lazyProduct(one.weighted_offset.transpose());
+    const auto add = [&](const Term& term, double by_log_q) {
+      by_x.mean -= by_log_q * term.weighted_offset;
       by_x.cov +=
-          0.5 * by_log_q * (power.pull.lazyProduct(power.pull.transpose()) - power.precision);
+          0.5 * by_log_q *
+          (term.weighted_offset.lazyProduct(term.weighted_offset.transpose()) - term.precision);
     };
-    add(one, q * (one.pull.dot(by_y.slope.col(0)) - by_y.mean[0] - 2 * q * by_variance));
+    add(one, q * (one.weighted_offset.dot(by_y.slope.col(0)) - by_y.mean[0] - 2 * q * by_variance));
     add(two, std::exp(two.log_q) * by_variance);
     symmetrise(by_x.cov);
     return {};
   }
 
  private:
-  struct Power {
+  /// The parts of q_k.
+  struct Term {
     double log_det, log_q;
-    Vector pull;          ///< precision (mean - target).
-    RowMatrix precision;  ///< (cov + (k W)^-1)^-1.
+    Vector weighted_offset;  ///< precision (mean - target).
+    RowMatrix precision;     ///< (cov + (k W)^-1)^-1.
   };
 
   void prepare(const Packed<const double>& x) noexcept {
     const RowMatrix& root = distance_.root;
-    gap_ = x.mean - distance_.target;
-    half_ = x.cov.lazyProduct(root);
-    inner_ = root.transpose().lazyProduct(half_);
-    const small::ConstMat f = covariance_.factor(inner_.data());
+    offset_ = x.mean - distance_.target;
+    scaled_root_ = x.cov.lazyProduct(root);
+    projected_cov_ = root.transpose().lazyProduct(scaled_root_);
+    const small::ConstMat f = covariance_.factor(projected_cov_.data());
     small::Mat g(g_.data(), f.cols(), r_), l(l_.data(), r_, r_);
     for (int k = 1; k <= 2; ++k) {
-      Power& power = powers_[k - 1];
+      Term& term = terms_[k - 1];
       g = std::sqrt(k) * f.transpose();
-      power.log_det = small::factor_identity_plus(g, l);
-      half_ = std::sqrt(k) * root;
-      small::solve_right_transposed({half_.data(), D, r_}, l);
-      whitened_ = half_.transpose().lazyProduct(gap_);
-      power.log_q = -0.5 * (power.log_det + whitened_.squaredNorm());
-      power.pull = half_.lazyProduct(whitened_);
-      power.precision = half_.lazyProduct(half_.transpose());
+      term.log_det = small::factor_identity_plus(g, l);
+      scaled_root_ = std::sqrt(k) * root;
+      small::solve_right_transposed({scaled_root_.data(), D, r_}, l);
+      whitened_ = scaled_root_.transpose().lazyProduct(offset_);
+      term.log_q = -0.5 * (term.log_det + whitened_.squaredNorm());
+      term.weighted_offset = scaled_root_.lazyProduct(whitened_);
+      term.precision = scaled_root_.lazyProduct(scaled_root_.transpose());
     }
   }
 
   const Distance& distance_;
   Index r_;
   Covariance covariance_;
-  Vector gap_, turned_, whitened_;
-  Matrix half_, inner_, g_, l_;
-  Power powers_[2];
+  Vector offset_, product_, whitened_;
+  Matrix scaled_root_, projected_cov_, g_, l_;
+  Term terms_[2];
 };
 
 template <class Cost>

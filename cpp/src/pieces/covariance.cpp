@@ -13,7 +13,7 @@ constexpr double kLeastMagnitude = 1e-3;
 /// A factor that reproduces every correlation this closely differs only by its own rounding.
 constexpr double kFactorRounding = 1e-13;
 
-/// A pivot above this share of its variance is far beyond the reach of rounding.
+/// A pivot above this share of its variance is far too large to be rounding.
 constexpr double kClearPivot = 1e-6;
 
 }  // namespace
@@ -24,7 +24,7 @@ Covariance::Covariance(Index dims, const std::vector<InputScale>& scales)
       magnitude_(dims),
       std_(dims),
       work_(dims),
-      rest_(dims, dims),
+      residual_(dims, dims),
       factor_(dims, dims) {
   memory_ = Arena::allocate([&](Arena& arena) { input_ = GaussianInput(dims, arena); });
   for (Index d = 0; has_scales_ && d < dims; ++d) magnitude_[d] = scales[d].magnitude;
@@ -43,10 +43,7 @@ Status Covariance::check(const double* mean, const double* cov, double* out,
   }
   // In these units no variance is too wide, and the narrowest are factored last.
   work_ = magnitude_.cwiseMax(std_);
-  if (Status status = input_.set(mean, cov, work_.data(), magnitude_.data(), tolerance);
-      !status.ok()) {
-    return status;
-  }
+  RETURN_IF_ERROR(input_.set(mean, cov, work_.data(), magnitude_.data(), tolerance));
   Packed checked(out, dims_);
   checked.mean = ConstValues(mean, dims_);
   const auto rounding = kFactorRounding * std_.lazyProduct(std_.transpose()).array();
@@ -61,8 +58,8 @@ Status Covariance::check(const double* mean, const double* cov, double* out,
 
 small::ConstMat Covariance::factor(const double* cov) noexcept {
   measure(cov);
-  rest_ = small::ConstMat(cov, dims_, dims_);
-  const Index rank = small::factor_semidefinite({rest_.data(), dims_, dims_}, std_.data(),
+  residual_ = small::ConstMat(cov, dims_, dims_);
+  const Index rank = small::factor_semidefinite({residual_.data(), dims_, dims_}, std_.data(),
                                                 {factor_.data(), dims_, dims_}, work_.data());
   return {factor_.data(), dims_, rank};
 }
@@ -73,11 +70,11 @@ bool Covariance::is_clearly_definite(const double* cov) noexcept {
   for (Index i = 0; i < dims_; ++i) {
     for (Index j = 0; j <= i; ++j) {
       double entry = s(i, j);
-      for (Index k = 0; k < j; ++k) entry -= rest_(k, i) * work_[k] * rest_(k, j);
-      rest_(j, i) = entry;
+      for (Index k = 0; k < j; ++k) entry -= residual_(k, i) * work_[k] * residual_(k, j);
+      residual_(j, i) = entry;
     }
-    if (!(rest_(i, i) > kClearPivot * std::abs(s(i, i)) + kLeastVariance)) return false;
-    work_[i] = 1 / rest_(i, i);
+    if (!(residual_(i, i) > kClearPivot * std::abs(s(i, i)) + kLeastVariance)) return false;
+    work_[i] = 1 / residual_(i, i);
   }
   return true;
 }

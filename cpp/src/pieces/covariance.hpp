@@ -33,7 +33,7 @@ class Covariance {
   GaussianInput input_;
   bool has_scales_;
   Vector magnitude_, std_, work_;
-  Matrix rest_, factor_;
+  Matrix residual_, factor_;
 };
 
 }  // namespace gaussprop::pieces

@@ -12,7 +12,7 @@ class Custom final : public Evaluator {
 
   Status forward(const double* in, double* tape) noexcept override {
     const MomentsView out = unpack(tape, E);
-    if (Status status = piece_.propagate(in, in + D, noise_, out); !status.ok()) return status;
+    RETURN_IF_ERROR(piece_.propagate(in, in + D, noise_, out));
     if (Status status = covariance_.check(out.mean, out.cov, tape); !status.ok()) {
       return Status::invalid("a custom piece gave invalid moments: %s", status.message());
     }

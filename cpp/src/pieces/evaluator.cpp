@@ -15,7 +15,7 @@ Status Evaluator::sample(const double* x, double* y, double* tape, Sampler& samp
   Vector point = Vector::Zero(gaussian_size(D));
   for (Index k = 0; k < Sampler::kBlock; ++k) {
     point.head(D) = ConstValues(x + k * D, D);
-    if (Status status = forward(point.data(), tape); !status.ok()) return status;
+    RETURN_IF_ERROR(forward(point.data(), tape));
     std::copy_n(tape, E, y + k * E);
     sampler.add_noise(tape + E, E, y + k * E);
   }

@@ -5,6 +5,10 @@
 #include "gaussprop/status.hpp"
 #include "pieces/packed.hpp"
 
+/// Leaves the enclosing function with a Status that is not ok. Real-time calls cannot throw.
+#define RETURN_IF_ERROR(...) \
+  if (Status outcome = (__VA_ARGS__); !outcome.ok()) return outcome
+
 namespace gaussprop::pieces {
 
 /// What an evaluator makes room for.

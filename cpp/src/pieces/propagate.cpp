@@ -4,7 +4,7 @@
 #include <tuple>
 
 #include "base/workspace_cache.hpp"
-#include "gp/model.hpp"
+#include "gp/propagation.hpp"
 #include "pieces/batch.hpp"
 #include "pieces/propagator.hpp"
 
@@ -89,7 +89,10 @@ template <class Finish>
 void Batch::for_each(MomentOptions options, Index reverse_passes, Finish finish) const {
   const bool derivatives = reverse_passes > 0;
   const Index per_fetch = inputs_per_fetch(piece_);
-  const Load load = load_of(piece_, piece_.recipe().process ? 1.0 : 1.0 + reverse_passes);
+  // A process has all its derivatives from one pass, and an online one may have grown.
+  const auto& process = piece_.recipe().process;
+  const Load load = process ? Load{gp::propagation_work(process->model()), 1, true}
+                            : load_of(piece_, 1.0 + reverse_passes);
   struct Group {
     Group() {}
     std::array<std::optional<CachedPropagator>, kInputsPerFetch> members;

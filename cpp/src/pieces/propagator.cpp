@@ -62,7 +62,7 @@ class EvaluatorPropagator final : public Propagator {
   }
 
   Status finish(MomentsView out) override {
-    if (Status status = evaluator_->forward(in_.data(), tape_.data()); !status.ok()) return status;
+    RETURN_IF_ERROR(evaluator_->forward(in_.data(), tape_.data()));
     if (!tape_.head(moments_size(D, E)).allFinite()) {
       return Status::invalid("the moments overflow: mean or cov is too large for this piece");
     }
@@ -74,7 +74,7 @@ class EvaluatorPropagator final : public Propagator {
   }
 
   Status finish_jacobians(MomentsView out, JacobiansView jacobians) override {
-    if (Status status = finish(out); !status.ok()) return status;
+    RETURN_IF_ERROR(finish(out));
     InterruptCheck check(interruptible_ ? work_ + unit_.size() + in_.size() : 0);
     Index entry = 0;
     for (const auto& [all, size] :
@@ -104,11 +104,7 @@ class EvaluatorPropagator final : public Propagator {
     by_y.cov = ConstRows(cotangents.cov, E, E);
     symmetrise(by_y.cov);
     convert_cross(cotangents.cross, by_y.slope.data());
-    if (Status status =
-            evaluator_->backward(in_.data(), tape_.data(), by_out_.data(), by_in_.data());
-        !status.ok()) {
-      return status;
-    }
+    RETURN_IF_ERROR(evaluator_->backward(in_.data(), tape_.data(), by_out_.data(), by_in_.data()));
     if (options_.cross == Cross::covariance) {
       by_x.cov += ConstRows(cotangents.cross, D, E)
                       .lazyProduct(Packed(tape_.data(), E, D).slope.transpose());

@@ -44,7 +44,8 @@ class Reader {
 
  private:
   static Index whole(const char* name, double value) {
-    if (!(std::abs(value) < 1e15) || value != std::floor(value)) {
+    constexpr double kLargestExact = 0x1p53;  // Doubles hold every integer below this.
+    if (!(std::abs(value) < kLargestExact) || value != std::floor(value)) {
       Status::invalid("%s must hold whole numbers, got %g", name, value).raise();
     }
     return static_cast<Index>(value);

@@ -11,8 +11,8 @@ namespace {
 
 /// For two phases with covariance c and average variance v: exp(-v) sinh c and exp(-v) (cosh c -
 /// 1), in a form that neither cancels for a narrow input nor overflows for a wide one.
-struct Coupling {
-  Coupling(double c, double v) {
+struct Hyperbolics {
+  Hyperbolics(double c, double v) {
     const double scale = 0.5 * std::exp(std::min(std::abs(c) - v, 0.0));
     const double q = -std::expm1(-std::abs(c));
     odd = std::copysign(scale * q * (2 - q), c);
@@ -40,7 +40,7 @@ class Sines final : public Evaluator {
       y.mean[k] = decay_[k] * value_[k];
       y.slope(sinusoids_[k].input, k) = sinusoids_[k].frequency * decay_[k] * derivative_[k];
       for (Index l = 0; l <= k; ++l) {
-        const Coupling c = coupling(x, k, l);
+        const Hyperbolics c = hyperbolics(x, k, l);
         y.cov(k, l) = y.cov(l, k) =
             derivative_[k] * derivative_[l] * c.odd + value_[k] * value_[l] * c.even;
       }
@@ -63,7 +63,7 @@ class Sines final : public Evaluator {
         const double weight = by_y.cov(k, l);
         // For a Jacobian, nearly all are zero.
         if (weight == 0) continue;
-        const Coupling c = coupling(x, k, l);
+        const Hyperbolics c = hyperbolics(x, k, l);
         by_phase +=
             2 * weight * (derivative_[k] * value_[l] * c.even - value_[k] * derivative_[l] * c.odd);
         by_variance -= weight * y.cov(k, l);
@@ -92,7 +92,7 @@ class Sines final : public Evaluator {
     }
   }
 
-  Coupling coupling(const Packed<const double>& x, Index k, Index l) const noexcept {
+  Hyperbolics hyperbolics(const Packed<const double>& x, Index k, Index l) const noexcept {
     const Sinusoid &a = sinusoids_[k], &b = sinusoids_[l];
     return {a.frequency * b.frequency * x.cov(a.input, b.input),
             0.5 * (variance_[k] + variance_[l])};

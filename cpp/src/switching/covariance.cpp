@@ -5,31 +5,14 @@
 #include <limits>
 #include <optional>
 
-#include "gaussprop/status.hpp"
+#include "linalg/gaussian_input.hpp"
 #include "switching/stack.hpp"
 
 namespace gaussprop::switching {
 namespace {
 
-/// What counts as rounding in a correlation. It admits matrices that were kept in single precision.
-constexpr double kRounding = 1e-6;
 /// A pivot's rounding error is a few epsilons for each row, so a smaller pivot may be zero.
 constexpr double kPivotRoundings = 8;
-
-Matrix symmetrised(const std::string& name, const dense::ConstRef& matrix) {
-  const Vector sd = matrix.diagonal().cwiseAbs().cwiseSqrt();
-  for (Index i = 0; i < sd.size(); ++i) {
-    for (Index j = 0; j < i; ++j) {
-      const double gap = std::abs(matrix(i, j) - matrix(j, i));
-      if (gap <= kRounding * sd[i] * sd[j]) continue;
-      Status::invalid(
-          "%s must be symmetric, but its entries (%td, %td) and (%td, %td) differ by %g",
-          name.c_str(), j, i, i, j, gap)
-          .raise();
-    }
-  }
-  return 0.5 * matrix + 0.5 * matrix.transpose();
-}
 
 /// The Cholesky factor, unless a pivot is lost in rounding.
 std::optional<Matrix> sound_cholesky(const Matrix& matrix) {
@@ -43,33 +26,36 @@ std::optional<Matrix> sound_cholesky(const Matrix& matrix) {
   return std::nullopt;
 }
 
-Matrix root_by_spectrum(const std::string& name, const Matrix& matrix, const char* quality) {
-  const Vector sd = matrix.diagonal().cwiseAbs().cwiseSqrt();
-  // A feature of no variance may covary with nothing.
-  const Matrix correlation =
-      (matrix.array() == 0).select(0, matrix.array() / (sd * sd.transpose()).array());
-  if (correlation.allFinite()) {
-    const Eigendecomposition spectrum(correlation);
-    if (spectrum.values[0] >= -kRounding) {
-      return sd.asDiagonal() * spectrum.axes * spectrum.values.cwiseMax(0).cwiseSqrt().asDiagonal();
-    }
+/// Applies the library's rule for covariances, with each feature in units of its own standard
+/// deviation. Parameters may have been kept in single precision. Returns a square F with F F' =
+/// `cov`, which is the Cholesky factor if there is one.
+Matrix checked_root(const char* name, const Matrix& cov, bool must_be_definite) {
+  const Index D = cov.rows();
+  const Vector sd =
+      cov.diagonal().cwiseAbs().cwiseMax(std::numeric_limits<double>::min()).cwiseSqrt();
+  GaussianInput input;
+  const Buffer memory = Arena::allocate([&](Arena& arena) { input = GaussianInput(D, arena); });
+  input.check_symmetry(name, cov.data(), sd.data(), {Precision::float32}).require();
+  if (auto root = sound_cholesky(input.residual())) return *root;
+  const Status status = input.factorise(name, cov.data(), sd.data());
+  if (must_be_definite) {
+    const char* fault = status.ok() ? "is singular" : "has a negative eigenvalue";
+    Status::invalid("%s must be positive definite, but %s", name, fault).raise();
   }
-  Status::invalid("%s must be %s, but has a negative eigenvalue", name.c_str(), quality).raise();
+  status.require();
+  Matrix root = Matrix::Zero(D, D);
+  root.leftCols(input.rank()) = input.factor();
+  return root;
 }
 
 }  // namespace
 
 Matrix definite_root(const std::string& name, const dense::ConstRef& matrix) {
-  const Matrix symmetric = symmetrised(name, matrix);
-  if (auto root = sound_cholesky(symmetric)) return *root;
-  root_by_spectrum(name, symmetric, "positive definite");
-  Status::invalid("%s must be positive definite, but is singular", name.c_str()).raise();
+  return checked_root(name.c_str(), matrix, true);
 }
 
 Matrix semidefinite_root(const std::string& name, const dense::ConstRef& matrix) {
-  const Matrix symmetric = symmetrised(name, matrix);
-  if (auto root = sound_cholesky(symmetric)) return *root;
-  return root_by_spectrum(name, symmetric, "positive semi-definite");
+  return checked_root(name.c_str(), matrix, false);
 }
 
 Matrix cholesky_factor(Matrix matrix) {

@@ -7,9 +7,9 @@ namespace gaussprop::loops {
 
 /// Checked chance constraints. For a Gaussian state, a' x <= b holds with probability p where
 /// a' mean + z sqrt(a' cov a) <= b, with z the normal quantile of p.
-class Chance {
+class ChancePenalty {
  public:
-  Chance(const ChanceConstraints& constraints, Index states);
+  ChancePenalty(const ChanceConstraints& constraints, Index states);
 
   /// A cost whose "mean" is the penalty. Its inputs start with the state.
   Piece penalty(Index inputs) const;
@@ -18,7 +18,7 @@ class Chance {
   double violation(const Trajectory& trajectory) const noexcept;
 
  private:
-  class Penalty;
+  class PenaltyEvaluator;
   struct Excess {
     double amount, std;
   };

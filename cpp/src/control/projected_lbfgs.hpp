@@ -4,11 +4,11 @@
 
 namespace gaussprop::loops {
 
-/// Minimises over a box by projected L-BFGS with backtracking, in units where one is a long move.
+/// Minimises over a box by projected L-BFGS with backtracking, in units where one is a long step.
 /// The caller evaluates each trial, and so holds the budget. Nothing allocates after set-up.
-class BoxSearch {
+class ProjectedLbfgs {
  public:
-  explicit BoxSearch(Index size);
+  explicit ProjectedLbfgs(Index size);
 
   /// The point to evaluate next. Set it and the box before `start`.
   Vector trial, lower, upper;
@@ -26,15 +26,16 @@ class BoxSearch {
   void choose_direction() noexcept;
   void propose() noexcept;
 
+  /// The pairs in the history. They cost little beside a rollout.
   static constexpr Index kMemory = 20;
 
   Vector best_, gradient_, free_, direction_, alpha_, curvature_;
   /// The latest changes of the point and of the gradient, as columns of a ring.
-  Matrix moves_, turns_;
+  Matrix delta_x_history_, delta_gradient_history_;
   Index pairs_ = 0;
-  double value_ = 0, length_ = 1;
-  /// The length of the next move that has no curvature to go by.
-  double reach_ = 0;
+  double value_ = 0, step_size_ = 1;
+  /// The length of the next step that has no curvature to go by.
+  double gradient_step_ = 0;
   bool converged_ = false;
 };
 

@@ -1,4 +1,4 @@
-#include "control/chance.hpp"
+#include "control/chance_penalty.hpp"
 
 #include <cmath>
 
@@ -13,8 +13,11 @@ namespace {
 
 /// By bisection, for a probability from a half up to one.
 double normal_quantile(double probability) {
-  double low = 0, high = 10;
-  for (int k = 0; k < 60; ++k) {
+  // No probability below one has a larger quantile, and this many halvings exhaust a double.
+  constexpr double kLargest = 10;
+  constexpr int kHalvings = 60;
+  double low = 0, high = kLargest;
+  for (int k = 0; k < kHalvings; ++k) {
     const double middle = 0.5 * (low + high);
     (0.5 * std::erfc(middle / std::sqrt(2.0)) > 1 - probability ? low : high) = middle;
   }
@@ -23,9 +26,10 @@ double normal_quantile(double probability) {
 
 }  // namespace
 
-class Chance::Penalty final : public Evaluator {
+class ChancePenalty::PenaltyEvaluator final : public Evaluator {
  public:
-  Penalty(const Chance& chance, Index inputs) : Evaluator(inputs, 1), chance_(chance) {}
+  PenaltyEvaluator(const ChancePenalty& chance, Index inputs)
+      : Evaluator(inputs, 1), chance_(chance) {}
 
   Status forward(const double* in, double* tape) noexcept override {
     std::fill_n(tape, tape_size, 0.0);
@@ -43,20 +47,20 @@ class Chance::Penalty final : public Evaluator {
     for (Index c = 0; c < chance_.matrix_.rows(); ++c) {
       const auto a = chance_.matrix_.row(c);
       const Excess excess = chance_.excess(c, in, in + D, D);
-      const double pull = cotangent[0] * chance_.weights_[c] * excess.amount;
-      by_x.mean.head(a.size()) += 2 * pull * a.transpose();
+      const double weighted_excess = cotangent[0] * chance_.weights_[c] * excess.amount;
+      by_x.mean.head(a.size()) += 2 * weighted_excess * a.transpose();
       if (excess.std == 0) continue;
       by_x.cov.topLeftCorner(a.size(), a.size()) +=
-          pull * chance_.quantiles_[c] / excess.std * a.transpose().lazyProduct(a);
+          weighted_excess * chance_.quantiles_[c] / excess.std * a.transpose().lazyProduct(a);
     }
     return {};
   }
 
  private:
-  const Chance& chance_;
+  const ChancePenalty& chance_;
 };
 
-Chance::Chance(const ChanceConstraints& given, Index states) {
+ChancePenalty::ChancePenalty(const ChanceConstraints& given, Index states) {
   const Index rows = given.matrix.shape.rank() == 2 ? given.matrix.shape[0] : 1;
   if (given.matrix.shape != Shape{states}) {
     require_shape("the constraints' matrix", given.matrix, {rows, states}, "to match the state");
@@ -80,25 +84,25 @@ Chance::Chance(const ChanceConstraints& given, Index states) {
   }
 }
 
-Chance::Excess Chance::excess(Index row, const double* mean, const double* cov,
-                              Index stride) const noexcept {
+ChancePenalty::Excess ChancePenalty::excess(Index row, const double* mean, const double* cov,
+                                            Index stride) const noexcept {
   const auto a = matrix_.row(row);
   double variance = 0;
   for (Index i = 0; i < a.size(); ++i) {
     variance += a[i] * a.dot(ConstValues(cov + i * stride, a.size()));
   }
-  const double spread = std::sqrt(std::max(variance, 0.0));
-  const double quantile = a.dot(ConstValues(mean, a.size())) + quantiles_[row] * spread;
-  return {std::max(quantile - bounds_[row], 0.0), spread};
+  const double std = std::sqrt(std::max(variance, 0.0));
+  const double quantile = a.dot(ConstValues(mean, a.size())) + quantiles_[row] * std;
+  return {std::max(quantile - bounds_[row], 0.0), std};
 }
 
-Piece Chance::penalty(Index inputs) const {
+Piece ChancePenalty::penalty(Index inputs) const {
   return finish({{"chance_penalty"}, inputs, 1, [chance = *this, inputs](const Mode&) {
-                   return std::make_unique<Penalty>(chance, inputs);
+                   return std::make_unique<PenaltyEvaluator>(chance, inputs);
                  }});
 }
 
-double Chance::violation(const Trajectory& trajectory) const noexcept {
+double ChancePenalty::violation(const Trajectory& trajectory) const noexcept {
   const Index E = matrix_.cols();
   const double *means = trajectory.means.data(), *covs = trajectory.covs.data();
   double worst = 0;
