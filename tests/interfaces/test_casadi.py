@@ -1,6 +1,7 @@
 import gc
+import pickle
 import runpy
-import sys
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -70,21 +71,21 @@ def test_threads_share_a_function(gp):
     assert_allclose(found.full().T, gp.propagate(mean, cov).mean, rtol=1e-12)
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-def test_the_model_lives_exactly_as_long_as_casadi_needs_it():
-    def copies():
+def test_a_piece_lives_as_long_as_casadi_needs_it(gp, square):
+    def collect():
         gc.collect()
-        return Path("/proc/self/maps").read_text().count("_core_casadi")
+        propagate_function(gp)
+        gc.collect()
 
-    before = copies()
-    gp = gaussprop.GaussianProcess(*problem(20, 3, 2))
-    gradient = derivatives(propagate_function(gp), ca.gradient)
-    expected = derivatives(EXAMPLE["symbolic_moments"](gp), ca.gradient)(0.2).full()
-    del gp
-    assert copies() > before
-    assert_allclose(gradient(0.2).full(), expected, atol=1e-8)
-    del gradient
-    assert copies() == before
+    piece, mean = square(), ca.MX.sym("mean")
+    variance = propagate_function(piece)(mean, 0.5)[1]
+    slope, alive = ca.Function("slope", [mean], [ca.gradient(variance, mean)]), weakref.ref(piece)
+    del piece, variance
+    collect()
+    assert float(slope(3.0)) == pytest.approx(12.0)
+    del slope
+    collect()
+    assert alive() is None
 
 
 def test_a_bad_input_raises_the_cores_message_and_harms_nothing(gp):
@@ -93,3 +94,69 @@ def test_a_bad_input_raises_the_cores_message_and_harms_nothing(gp):
         function(np.zeros(3), -np.eye(3))
     expected = gp.propagate(np.zeros(3), np.zeros((3, 3))).cov
     assert_allclose(function()["out_cov"].full(), expected, rtol=1e-12)
+
+
+def test_a_dynamics_gives_the_cores_moments_and_derivatives(dynamics, differences):
+    mean, cov = np.array([3.0, -0.5, 0.7]), 0.05 * (np.eye(3) + 0.3)
+    function, m, s = propagate_function(dynamics), ca.MX.sym("m", 3), ca.MX.sym("s", 3, 3)
+    moments = [ca.vec(each.T) for each in function(m, s)]
+    jacobians = [ca.jacobian(each, by) for each in moments for by in (m, s)]
+    found = ca.Function("all", [m, s], moments + jacobians)(mean, cov)
+    expected = dynamics.jacobians(mean, cov)
+    for ours, theirs in zip(found, [*expected.moments, *expected[1:]], strict=True):
+        assert_allclose(ours.full().reshape(theirs.shape), theirs, atol=1e-12)
+
+    x = 0.4 * np.random.default_rng(1).normal(size=12)
+    gradient = derivatives(function, ca.gradient)
+    rows = [differences(lambda x, k=k: float(gradient(x)[k]), x)[0] for k in range(12)]
+    hessian = derivatives(function, lambda f, x: ca.hessian(f, x)[0])(x).full()
+    assert np.abs(hessian - rows).max() < 1e-4 * np.abs(rows).max()
+
+
+@pytest.mark.parametrize("unit", [1.0, 0.01])
+@pytest.mark.parametrize("wrap", [lambda gp: gp, gaussprop.pieces.Append])
+def test_ipopt_converges_where_variances_end_at_their_bound_of_zero(wrap, unit):
+    inputs = np.random.default_rng(0).uniform(-2, 2, (40, 2))
+    gp = gaussprop.GaussianProcess(unit * inputs, np.sin(inputs).sum(1), 1.5 * unit, 1.0, 0.05)
+    x = ca.MX.sym("x", 4)
+    mean, cov, _ = propagate_function(wrap(gp))(unit * x[:2], ca.diag(x[2:]))
+    task = {"x": x, "f": (mean[-1] - 1) ** 2 + cov[-1, -1] + 0.01 * ca.sumsqr(x[:2])}
+    options = {"print_time": False, "ipopt": {"print_level": 0, "sb": "yes"}}
+    solver = ca.nlpsol("solver", "ipopt", task, options)
+    found = solver(x0=[0, 0, 0.1 * unit**2, 0.1 * unit**2], lbx=[-2, -2, 0, 0], ubx=[2, 2, 1, 1])
+    assert solver.stats()["return_status"] == "Solve_Succeeded"
+    assert_allclose(found["x"].full()[2:], 0, atol=2e-8)
+    assert gp.predict(unit * found["x"].full()[:2, 0]).mean[0] == pytest.approx(1, abs=0.02)
+
+
+def test_pickles_work_in_a_process_that_has_no_model(dynamics, run_python, tmp_path):
+    function = propagate_function(dynamics)
+    gradient = derivatives(function, ca.gradient)
+    (tmp_path / "pickle").write_bytes(pickle.dumps([function, gradient]))
+    script = f"""
+import pickle, casadi as ca
+function, gradient = pickle.load(open({str(tmp_path / "pickle")!r}, "rb"))
+print(*function(0.2, 0.1)[0].elements(), *gradient.jacobian()(0.2, 0).elements())"""
+    expected = [*function(0.2, 0.1)[0].elements(), *gradient.jacobian()(0.2, 0).elements()]
+    assert_allclose(np.array(run_python("-c", script).split(), float), expected, rtol=1e-12)
+
+
+def test_generating_code_is_refused_wherever_the_function_is_used(gp, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    function = propagate_function(gp)
+    gradient = derivatives(function, ca.gradient)
+    assert_allclose(gradient.expand()(0.2).full(), gradient(0.2).full(), rtol=1e-12)
+    for each in function, function.jacobian(), gradient, gradient.expand():
+        with pytest.raises(RuntimeError, match="cannot_be_turned_into_C"):
+            each.generate("code.c")
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_piece_written_in_python_runs_on_threads_but_is_not_serialised(square):
+    function = propagate_function(square())
+    with pytest.raises(RuntimeError, match="too far out"):
+        function(200.0, 0.5)
+    means = np.arange(8.0)[None]
+    assert_allclose(function.map(8, "thread", 2)(means, 0.5)[0].full(), means**2 + 0.5)
+    with pytest.raises(TypeError, match="cannot be serialised"):
+        pickle.dumps(function)

@@ -1,98 +1,125 @@
-// CasADi's interface for external functions: `moments`, its Jacobian, and the forward derivative of
-// that, which gives Hessians. The interface passes nothing that tells one model from another, so
-// each model loads its own copy of this small library.
+// CasADi's interface for external functions, which python/gaussprop/casadi.py puts together. The
+// interface passes nothing that tells one function from another, so these keep no piece: each call
+// is given a key, which is a piece's digest (hosts/registry.hpp) and then the flag for noise.
 //
 // CasADi is C++, and calls these directly. An exception therefore reaches its user with the
 // message, and makes a solver shorten its step.
-#include <atomic>
-#include <vector>
+#include <algorithm>
+#include <iterator>
+#include <sstream>
 
-#include "target.hpp"
+#include "../hosts/registry.hpp"
+#include "../python/gil.hpp"
+#include "../python/interrupts.hpp"
+#include "gaussprop/flat_moments.hpp"
 
 namespace {
 
-using gaussprop::casadi::Target;
+using namespace gaussprop;
 using Integer = long long;
 
-std::shared_ptr<Target> target;
-std::atomic<Integer> references{0};
-std::vector<double> zeros;
+/// IPOPT relaxes each bound by 1e-8, so a variance that is bounded by zero goes negative. This
+/// leaves room for a variable that is scaled by up to 100.
+constexpr double kRelaxedBound = 1e-6;
 
-/// In CasADi's compressed form, where a third entry of 1 marks a dense matrix.
-struct Patterns {
-  Integer input[3], output[3], jacobian[3];
-  /// For arguments that are not read: they have no entries.
-  std::vector<Integer> no_output, no_jacobian;
-} patterns;
+/// The patterns of the function that CasADi is making on this thread: its inputs, then its outputs.
+thread_local std::vector<std::vector<Integer>> patterns;
+thread_local Integer input_count = 0;
 
-std::vector<Integer> empty_pattern(Integer rows, Integer columns) {
-  std::vector<Integer> pattern(3 + columns, 0);
-  pattern[0] = rows;
-  pattern[1] = columns;
-  return pattern;
+/// Takes the library's path, the number of inputs, and each pattern in CasADi's compressed form.
+/// A function that is being loaded knows its patterns, and passes the path alone.
+int configure(Integer count, const char** texts) {
+  patterns.clear();
+  input_count = count > 1 ? std::stoll(texts[1]) : 0;
+  for (Integer k = 2; k < count; ++k) {
+    std::istringstream text(texts[k]);
+    patterns.emplace_back(std::istream_iterator<Integer>(text), std::istream_iterator<Integer>());
+  }
+  return 0;
 }
 
-/// CasADi passes null for an input of zeros.
-const double* or_zeros(const double* input) { return input ? input : zeros.data(); }
+/// CasADi has only doubles, so each holds one of these from a message.
+using Word = std::uint32_t;
+constexpr std::size_t kDigestWords = hosts::kDigestSize / sizeof(Word);
 
-void release() {
-  if (--references == 0) target.reset();
+/// Null if the digest that `numbers` start with is not registered.
+hosts::SharedPiece piece_of(const double* numbers) {
+  Word digest[kDigestWords];
+  std::copy_n(numbers, kDigestWords, digest);
+  return hosts::registered_piece({reinterpret_cast<const char*>(digest), sizeof digest});
+}
+
+/// Calls use(moments, input), where input(k) is the function's input k. The key is input 1.
+template <class Use>
+int with_moments(const double** in, double** out, Use use) {
+  if (!out[0]) return 0;
+  const python::Uninterrupted no_signals;
+  const hosts::SharedPiece piece = piece_of(in[1]);
+  if (!piece) throw std::invalid_argument("the function's model is not in this process");
+  MomentOptions options{in[1][kDigestWords] != 0};
+  options.tolerance.absolute = kRelaxedBound;
+  const FlatMoments moments(*piece, options);
+  // CasADi passes null for an input of zeros.
+  std::vector<double> zeros;
+  const auto input = [&](int k) {
+    if (!in[k]) zeros.resize(moments.inputs());
+    return in[k] ? in[k] : zeros.data();
+  };
+  try {
+    use(moments, input);
+  } catch (const std::invalid_argument&) {
+    if (!piece->holds_custom()) throw;
+    const python::GilHeld locked;
+    if (PyErr_Occurred()) throw std::invalid_argument(pybind11::error_already_set().what());
+    throw;
+  }
+  return 0;
 }
 
 }  // namespace
 
+// CasADi looks up each of these by name, and wants a reference count wherever there is a `config`.
+#define GAUSSPROP_SIGNATURE(name)                                                          \
+  int name##_config(Integer count, const char** texts) { return configure(count, texts); } \
+  void name##_incref() {}                                                                  \
+  void name##_decref() {}                                                                  \
+  Integer name##_n_in() { return input_count; }                                            \
+  Integer name##_n_out() { return static_cast<Integer>(patterns.size()) - input_count; }   \
+  const Integer* name##_sparsity_in(Integer k) { return patterns.at(k).data(); }           \
+  const Integer* name##_sparsity_out(Integer k) { return patterns.at(input_count + k).data(); }
+
 #pragma GCC visibility push(default)
 extern "C" {
 
-void gaussprop_bind(std::shared_ptr<Target> chosen) {
-  target = std::move(chosen);
-  const Integer inputs = target->inputs(), outputs = target->outputs();
-  patterns = {{inputs, 1, 1},
-              {outputs, 1, 1},
-              {outputs, inputs, 1},
-              empty_pattern(outputs, 1),
-              empty_pattern(outputs, inputs)};
-  zeros.assign(inputs, 0.0);
-}
-
-// x -> y.
-int moments(const double** in, double** out, Integer*, double*, int) {
-  if (out[0]) target->evaluate(or_zeros(in[0]), out[0]);
+// The number of words in a message, and then those -> whether its piece is there. The piece is
+// built if the message is more than a digest.
+GAUSSPROP_SIGNATURE(gaussprop_find)
+int gaussprop_find(const double** in, double** out, Integer*, double*, int) {
+  const python::Uninterrupted no_signals;
+  if (const auto count = static_cast<std::size_t>(in[0][0]); count > kDigestWords) {
+    const std::vector<Word> words(in[0] + 1, in[0] + 1 + count);
+    hosts::find_piece({reinterpret_cast<const char*>(words.data()), count * sizeof(Word)});
+  }
+  if (out[0]) *out[0] = piece_of(in[0] + 1) != nullptr;
   return 0;
 }
-void moments_incref() { ++references; }
-void moments_decref() { release(); }
-Integer moments_n_in() { return 1; }
-Integer moments_n_out() { return 1; }
-const Integer* moments_sparsity_in(Integer) { return patterns.input; }
-const Integer* moments_sparsity_out(Integer) { return patterns.output; }
 
-// (x, y) -> J.
-int jac_moments(const double** in, double** out, Integer*, double*, int) {
-  if (out[0]) target->jacobian(or_zeros(in[0]), out[0]);
-  return 0;
+// (x, key) -> y.
+GAUSSPROP_SIGNATURE(gaussprop_moments)
+int gaussprop_moments(const double** in, double** out, Integer*, double*, int) {
+  return with_moments(in, out, [&](auto& f, auto input) { f.evaluate(input(0), out[0]); });
 }
-void jac_moments_incref() { ++references; }
-void jac_moments_decref() { release(); }
-Integer jac_moments_n_in() { return 2; }
-Integer jac_moments_n_out() { return 1; }
-const Integer* jac_moments_sparsity_in(Integer which) {
-  return which == 0 ? patterns.input : patterns.no_output.data();
-}
-const Integer* jac_moments_sparsity_out(Integer) { return patterns.jacobian; }
 
-// (x, y, J, dx, dy) -> dJ.
-int fwd1_jac_moments(const double** in, double** out, Integer*, double*, int) {
-  if (out[0]) target->jacobian_change(or_zeros(in[0]), or_zeros(in[3]), out[0]);
-  return 0;
+// (x, key, y) -> the Jacobians by x and by the key. CasADi knows the patterns of this one.
+int jac_gaussprop_moments(const double** in, double** out, Integer*, double*, int) {
+  return with_moments(in, out, [&](auto& f, auto input) { f.jacobian(input(0), out[0]); });
 }
-void fwd1_jac_moments_incref() { ++references; }
-void fwd1_jac_moments_decref() { release(); }
-Integer fwd1_jac_moments_n_in() { return 5; }
-Integer fwd1_jac_moments_n_out() { return 1; }
-const Integer* fwd1_jac_moments_sparsity_in(Integer which) {
-  return which == 2 ? patterns.no_jacobian.data() : jac_moments_sparsity_in(which % 3);
+
+// (x, key, y, both Jacobians, dx, dkey, dy) -> the changes of both Jacobians, which give Hessians.
+GAUSSPROP_SIGNATURE(fwd1_jac_gaussprop_moments)
+int fwd1_jac_gaussprop_moments(const double** in, double** out, Integer*, double*, int) {
+  return with_moments(in, out,
+                      [&](auto& f, auto input) { f.jacobian_change(input(0), input(5), out[0]); });
 }
-const Integer* fwd1_jac_moments_sparsity_out(Integer) { return patterns.jacobian; }
 }
 #pragma GCC visibility pop

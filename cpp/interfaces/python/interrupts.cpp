@@ -1,3 +1,5 @@
+#include "interrupts.hpp"
+
 #include <atomic>
 #include <memory>
 
@@ -18,6 +20,7 @@ struct Cancellation {
 thread_local std::shared_ptr<std::atomic<bool>> watched;
 
 bool should_stop() {
+  if (Uninterrupted::active) return false;
   if (watched) return *watched;
   const GilHeld locked;
   if (PyErr_CheckSignals() != 0) throw py::error_already_set();

@@ -115,8 +115,13 @@ py::tuple step_planner(Planner& planner, py::handle mean, py::handle cov) {
 
 void bind_loops(py::module_ module) {
   using namespace pybind11::literals;
-  py::class_<System>(module, "System").def(py::init<Piece, std::optional<Piece>, bool, bool>());
-  py::class_<Costs>(module, "Costs").def(py::init<Piece, std::optional<Piece>>());
+  py::class_<System>(module, "System")
+      .def(py::init<Piece, std::optional<Piece>, bool, bool>())
+      .def_readonly("policy", &System::policy);
+  py::class_<Costs>(module, "Costs")
+      .def(py::init<Piece, std::optional<Piece>>())
+      .def_readonly("step", &Costs::step)
+      .def_readonly("terminal", &Costs::terminal);
   py::class_<StateSpace>(module, "StateSpace").def(py::init<Piece, Piece, bool>());
   py::class_<Start>(module, "Start")
       .def(

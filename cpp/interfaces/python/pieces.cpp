@@ -20,7 +20,6 @@ Piece build(std::string kind, const std::map<std::string, py::object>& arrays,
 void bind_pieces(py::module_ module) {
   py::class_<Piece>(module, "Piece")
       .def(py::init(&build))
-      .def_static("of_process", [](const GaussianProcess& process) { return Piece(process); })
       .def_static("of_custom",
                   [](py::object owner, Index inputs, Index outputs) {
                     return Piece(std::make_shared<PythonPiece>(std::move(owner), inputs, outputs));

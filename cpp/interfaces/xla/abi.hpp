@@ -10,7 +10,8 @@ namespace gaussprop::xla {
 
 constexpr int kMajorVersion = 0;
 constexpr int kMetadataExtension = 1;
-constexpr int kBytes = 6, kFloat32 = 11, kFloat64 = 12;
+constexpr int kBytes = 6, kUint32 = 8, kFloat32 = 11, kFloat64 = 12;
+constexpr int kText = 4;
 constexpr int kInvalidArgument = 3, kInternal = 13;
 
 struct Error;
@@ -71,12 +72,26 @@ struct Buffers {
   Buffer* const* items;
 };
 
+struct Text {
+  const char* data;
+  std::size_t size;
+};
+
+struct Attributes {
+  Header header;
+  std::int64_t count;
+  const int* kinds;
+  const Text* const* names;
+  const void* const* items;
+};
+
 struct CallFrame {
   Header header;
   const Api* api;
   void* context;
   int stage;
   Buffers arguments, results;
+  Attributes attributes;
 };
 
 }  // namespace gaussprop::xla

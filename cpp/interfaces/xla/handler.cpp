@@ -1,71 +1,73 @@
 #include "handler.hpp"
 
 #include <algorithm>
+#include <cstring>
+#include <list>
 #include <stdexcept>
 
-#include "gaussprop/propagate.hpp"
-#include "models.hpp"
+#include "../hosts/operation.hpp"
+#include "../hosts/registry.hpp"
+#include "../python/interrupts.hpp"
 
 namespace gaussprop::xla {
 namespace {
 
 void require_signature(bool holds) {
-  if (!holds) throw std::invalid_argument("the call's buffers do not fit its Gaussian process");
+  if (!holds) throw std::invalid_argument("the call's buffers do not fit its operation");
 }
 
-/// A buffer as doubles, which are a copy only if it holds float32.
-class Doubles : public ArrayView {
- public:
-  Doubles() = default;
-  explicit Doubles(const Buffer& buffer) : buffer_(&buffer) {
-    require_signature(buffer.type == kFloat32 || buffer.type == kFloat64);
-    for (int axis = 0; axis < buffer.rank; ++axis) shape.append(buffer.lengths[axis]);
-    if (narrow()) copy_.resize(shape.size());
-    data = values();
+Shape shape_of(const Buffer& buffer) { return {buffer.lengths, buffer.lengths + buffer.rank}; }
+
+/// `copies` keeps the doubles of a buffer that holds them in another form.
+ArrayView read(const Buffer& buffer, std::list<Array>& copies) {
+  const Shape shape = shape_of(buffer);
+  if (buffer.type == kFloat64) return {static_cast<const double*>(buffer.data), shape};
+  require_signature((buffer.type == kFloat32 || buffer.type == kUint32) && shape.rank() > 0);
+  const Index last = shape[shape.rank() - 1] / (buffer.type == kUint32 ? 2 : 1);
+  Array& copy = copies.emplace_back(Shape(shape.begin(), shape.end() - 1) + Shape{last});
+  if (buffer.type == kFloat32) {
+    std::copy_n(static_cast<const float*>(buffer.data), copy.values.size(), copy.data());
+  } else if (!copy.values.empty()) {
+    std::memcpy(copy.data(), buffer.data, copy.values.size() * sizeof(double));
+  }
+  return copy;
+}
+
+void execute(const CallFrame& frame) {
+  const python::Uninterrupted no_signals;
+  const Buffers &operands = frame.arguments, &results = frame.results;
+  require_signature(frame.attributes.count == 1 && frame.attributes.kinds[0] == kText);
+  const Text& words = *static_cast<const Text*>(frame.attributes.items[0]);
+  std::vector<Piece> pieces;
+  std::vector<ArrayView> arguments;
+  std::list<Array> copies;
+  arguments.reserve(operands.count);
+  for (int k = 0; k < operands.count; ++k) {
+    const Buffer& buffer = *operands.items[k];
+    if (buffer.type == kBytes) {
+      const std::size_t size = shape_of(buffer).size();
+      pieces.push_back(*hosts::find_piece({static_cast<const char*>(buffer.data), size}));
+    } else {
+      arguments.push_back(read(buffer, copies));
+    }
   }
 
-  bool narrow() const { return buffer_->type == kFloat32; }
-  double* values() { return narrow() ? copy_.data() : static_cast<double*>(buffer_->data); }
-  void load() { std::copy_n(floats(), copy_.size(), copy_.begin()); }
-  void store() const { std::copy(copy_.begin(), copy_.end(), floats()); }
-
- private:
-  float* floats() const { return static_cast<float*>(buffer_->data); }
-
-  const Buffer* buffer_ = nullptr;
-  std::vector<double> copy_;
-};
-
-std::string_view message_in(const Buffer& buffer) {
-  require_signature(buffer.type == kBytes && buffer.rank == 1);
-  return {static_cast<const char*>(buffer.data), static_cast<std::size_t>(buffer.lengths[0])};
-}
-
-void execute(const Buffers& arguments, const Buffers& results, MomentOptions options) {
-  require_signature(arguments.count == 3 && (results.count == 3 || results.count == 9));
-  const SharedModel model = find_model(message_in(*arguments.items[0]));
-  Doubles mean(*arguments.items[1]), given(*arguments.items[2]);
-  mean.load();
-  given.load();
-  options.tolerance = {given.narrow() ? Precision::float32 : Precision::float64, true};
-  const Batch batch(*model, mean, given);
-
-  const Index D = model->inputs(), E = model->outputs();
-  const Index sizes[] = {E, E * E, D * E};
-  Doubles out[9];
+  std::vector<std::vector<double>> unrounded(results.count);
+  int given = 0;
+  hosts::run({words.data, words.size}, pieces, arguments, [&](const Shape& shape) {
+    require_signature(given < results.count && shape_of(*results.items[given]) == shape);
+    const Buffer& buffer = *results.items[given];
+    std::vector<double>& doubles = unrounded[given++];
+    if (buffer.type == kFloat64) return static_cast<double*>(buffer.data);
+    require_signature(buffer.type == kFloat32);
+    doubles.resize(shape.size());
+    return doubles.data();
+  });
+  require_signature(given == results.count);
   for (int k = 0; k < results.count; ++k) {
-    out[k] = Doubles(*results.items[k]);
-    const Index size = k < 3 ? sizes[k] : sizes[(k - 3) / 2] * (k % 2 == 1 ? D : D * D);
-    require_signature(out[k].shape.size() == batch.shape().size() * size);
+    std::copy(unrounded[k].begin(), unrounded[k].end(),
+              static_cast<float*>(results.items[k]->data));
   }
-  const MomentsView moments{out[0].values(), out[1].values(), out[2].values()};
-  const auto from = [&](int k) { return GradientView{out[k].values(), out[k + 1].values()}; };
-  if (results.count == 3) {
-    batch.propagate(options, moments);
-  } else {
-    batch.jacobians(options, moments, {from(3), from(5), from(7)});
-  }
-  for (int k = 0; k < results.count; ++k) out[k].store();
 }
 
 /// The records in abi.hpp are those of every minor version, so the handler claims XLA's own.
@@ -77,15 +79,14 @@ void describe(const Api* api, Metadata& metadata) {
 
 }  // namespace
 
-template <bool noise>
-Error* propagate(CallFrame* frame) noexcept {
+Error* handle(CallFrame* frame) noexcept {
   if (Extension* extension = frame->header.extension;
       extension && extension->type == kMetadataExtension) {
     describe(frame->api, *reinterpret_cast<MetadataExtension*>(extension)->metadata);
     return nullptr;
   }
   try {
-    execute(frame->arguments, frame->results, {noise});
+    execute(*frame);
     return nullptr;
   } catch (const std::exception& error) {
     const bool invalid = dynamic_cast<const std::invalid_argument*>(&error);
@@ -95,8 +96,5 @@ Error* propagate(CallFrame* frame) noexcept {
     return frame->api->create_error(&arguments);
   }
 }
-
-template Error* propagate<false>(CallFrame*) noexcept;
-template Error* propagate<true>(CallFrame*) noexcept;
 
 }  // namespace gaussprop::xla

@@ -4,9 +4,9 @@
 
 namespace gaussprop::xla {
 
-/// Takes a model's message (see models.hpp), means and covariances. Gives the three moments and, if
-/// there are nine results, their Jacobians. Numbers are float32 or float64.
-template <bool noise>
-Error* propagate(CallFrame* frame) noexcept;
+/// Runs the operation (hosts/operation.hpp) whose words are the call's one attribute. The operands
+/// are the pieces' messages (hosts/registry.hpp), and then its arguments. Numbers are float32 or
+/// float64, and an argument may also hold each float64 as two uint32. It never takes the GIL.
+Error* handle(CallFrame* frame) noexcept;
 
 }  // namespace gaussprop::xla

@@ -8,11 +8,14 @@ from gaussprop._core import CovarianceTolerance
 from .pieces import Piece
 
 class System:
+    policy: Piece | None
     def __init__(
         self, model: Piece, policy: Piece | None, differences: bool, noise: bool, /
     ) -> None: ...
 
 class Costs:
+    step: Piece
+    terminal: Piece | None
     def __init__(self, step: Piece, terminal: Piece | None, /) -> None: ...
 
 class StateSpace:

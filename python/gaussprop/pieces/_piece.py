@@ -120,7 +120,7 @@ def core_of(piece: PieceLike, name: str) -> Core:
     if isinstance(piece, OnlineGaussianProcess):
         piece = piece.snapshot()
     if isinstance(piece, GaussianProcess):
-        return Core.of_process(piece._core)
+        return piece._core.piece
     if not isinstance(piece, Piece):
         raise TypeError(
             f"{name} must be a GaussianProcess, a Linear or another piece, got "
