@@ -12,6 +12,9 @@ namespace {
 
 constexpr const char *kFixed = "gaussian_process", *kOnline = "online_gaussian_process";
 
+/// Far past what any memory holds, and small enough that its square does not overflow an Index.
+constexpr double kLargestCapacity = 1e9;
+
 /// In the order of their codes in the file.
 constexpr GpKind kKinds[] = {GpKind::exact, GpKind::mean_only, GpKind::variational, GpKind::fitc};
 
@@ -146,7 +149,7 @@ OnlineGaussianProcess restore_online_gaussian_process(const Record& record) {
   const Array &factor = get_checked(record, "cholesky", {E, packed(n)}),
               &inverse = get_checked(record, "inverse", {E, packed(n)});
   auto window = std::make_unique<gp::Window>(
-      std::move(parameters), get_integer(record, "capacity", 1e9),
+      std::move(parameters), get_integer(record, "capacity", kLargestCapacity),
       [&](const gp::Model&, Index e, gp::Window::State& state) {
         for (Index row = 0; row < n; ++row) {
           for (Index col = 0; col <= row; ++col) {

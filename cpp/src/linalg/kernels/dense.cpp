@@ -9,6 +9,8 @@
 // Eigen's shortcut for tiny products rounds differently as their alignment varies, and so as the
 // thread that owns the memory does.
 #define EIGEN_GEMM_TO_COEFFBASED_THRESHOLD 0
+// By default a product takes up to 256 kB of stack, which is more than some hosts' threads have.
+#define EIGEN_STACK_ALLOCATION_LIMIT 32768
 #include <Eigen/Cholesky>
 
 #include "platform/denormals.hpp"
