@@ -4,7 +4,8 @@
 
 Each source in bench/alternatives redefines some routines. It is compiled once as the core is, and
 once as a kernel for this CPU, and linked ahead of the objects that scripts/install left in build/.
-A figure is the time with the replacement over the time without.
+A figure is the time with the replacement over the time without. The last replacement is not Eigen's:
+it removes the back-off from parallel_for.
 """
 
 import argparse
@@ -71,6 +72,13 @@ def propagating() -> Calls:
         yield f"propagate {size}", partial(gp.propagate, mean, cov)
 
 
+def propagating_without_noise() -> Calls:
+    for size in (20, 1, 1), (40, 2, 3), (100, 2, 1), (300, 3, 2):
+        gp = gaussprop.GaussianProcess(*problem(*size, snr=1e4))
+        (mean,), (cov,) = queries(gp.inputs, [0.01])
+        yield f"propagate {size}, little noise", partial(gp.propagate, mean, cov)
+
+
 def predicting() -> Calls:
     x = np.random.default_rng(0).standard_normal((200, 6))
     for size in (100, 6, 4), (300, 6, 4):
@@ -87,6 +95,7 @@ CALLS = {
     "cholesky": (building_large, 2),
     "inverse": (building, 1),
     "packed_triangles": (predicting, 1),
+    "gram": (propagating_without_noise, 1),
     "householder": (propagating, 1),
     "backoff": (beside_numpy, 2),
 }
@@ -114,7 +123,10 @@ def build(name: str, folder: Path) -> None:
     for output, flags in kinds.items():
         source = SOURCES / f"{name}.cpp"
         run([compiler, *common, "-DEIGEN_DONT_PARALLELIZE", *flags, "-c", source, "-o", output])
-    objects = [*kinds, *built.glob("CMakeFiles/_core.dir/**/*.o"), built / "libgaussprop.a"]
+    # Going by the sources leaves out the objects of files that have since been deleted.
+    sources = (path.relative_to(HERE.parent) for path in HERE.parent.glob("cpp/**/*.cpp"))
+    bindings = filter(Path.exists, (built / f"CMakeFiles/_core.dir/{path}.o" for path in sources))
+    objects = [*kinds, *bindings, built / "libgaussprop.a"]
     linking = ["-shared", "-fopenmp", "-Wl,--allow-multiple-definition,--exclude-libs,ALL"]
     run([compiler, *linking, *objects, "-o", f"gaussprop/{Path(gaussprop._core.__file__).name}"])
 

@@ -1,5 +1,6 @@
 # The shared library exports the C interface, and the classes and functions that the public headers
-# declare at namespace scope. Those are the declarations that start in the first column.
+# declare at namespace scope. Those are the declarations that start in the first column. Exporting the
+# whole namespace instead would triple the symbols, and expose functions that take Eigen's types.
 file(GLOB public_headers CONFIGURE_DEPENDS cpp/include/gaussprop/*.hpp)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${public_headers})
 

@@ -11,6 +11,7 @@ namespace gaussprop::small {
 
 namespace {
 
+/// Eigen's LDLT cannot stand in: it pivots on the original diagonal, and so misses the rank.
 template <class Count>
 Index factor_pivoted(Count size, double* __restrict entries, const double* unit,
                      double* __restrict f, double* __restrict floor, Index* pivots) noexcept {

@@ -3,6 +3,7 @@
 #include "gp/kernels/substitution.hpp"
 #include "simd/shuffles.hpp"
 
+// Eigen has no packed storage, and its solves on a full matrix are slower (bench/alternatives.py).
 namespace gaussprop::simd {
 namespace GAUSSPROP_ISA {
 namespace {
