@@ -64,7 +64,7 @@ void time_loop(Index count, Index dims, int degree, bool diagonal) {
   const auto data = [](const std::vector<Vec>& v) {
     return reinterpret_cast<const double*>(v.data());
   };
-  const double norm = __builtin_sqrt(0.9 * kWholePolynomials[degree - 1].radius);
+  const double norm = __builtin_sqrt(0.9 * kExpm1Polynomials[degree - 1].radius);
   const auto p = filled(count * dims, norm / dims), ones = filled(panel_start(count), 1),
              norms = filled(count, norm);
   const double* matrix = diagonal ? data(ones) : nullptr;

@@ -10,6 +10,9 @@
 namespace gaussprop::compat {
 namespace {
 
+/// What gp1 adds to the diagonal of the inducing points' kernel matrix.
+constexpr double kInducingNoiseVar = 1e-6;
+
 /// (n, D). A vector is a column for one input, and a single point otherwise.
 Shape input_shape(const char* name, const ArrayView& inputs, const ArrayView& m) {
   if (inputs.shape.rank() > 2 || inputs.size() == 0) {
@@ -76,7 +79,7 @@ GaussianProcess read_model(const GpNames& names, const GpModel& given, GpKind ki
   Array inducing, ridge;
   if (kind == GpKind::fitc) {
     arguments.inducing_inputs = inducing = inducing_inputs(given.induce, D, E);
-    arguments.inducing_noise_var = ridge = Array(Shape{E}, 1e-6);
+    arguments.inducing_noise_var = ridge = Array(Shape{E}, kInducingNoiseVar);
   }
 
   try {

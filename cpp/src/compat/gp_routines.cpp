@@ -11,6 +11,11 @@
 namespace gaussprop::compat {
 namespace {
 
+/// gp2d returns three moments, and the derivatives of each by five arguments.
+constexpr std::size_t kMostOutputs = 18;
+/// What gp2 adds to the diagonal of S.
+constexpr double kGp2Variance = 1e-6;
+
 /// One call's checked input and the arrays M, S and V.
 class Call {
  public:
@@ -26,7 +31,7 @@ class Call {
     m_ = restore_axes("m", m, {D}, reason).data;
     s_ = restore_axes("s", s, {D, D}, reason).data;
     require_finite("m", m);
-    outputs_.reserve(18);
+    outputs_.reserve(kMostOutputs);
     outputs_.emplace_back(m.shape.rank() == 2 ? Shape{E, 1} : Shape{E});
     outputs_.emplace_back(Shape{E, E});
     outputs_.emplace_back(Shape{D, E});
@@ -94,8 +99,8 @@ class Call {
   MomentsView moments() { return {outputs_[0].data(), outputs_[1].data(), outputs_[2].data()}; }
 
   void append_derivatives(Index cols) {
-    require_memory(8.0 * model_.E * (1 + model_.E + model_.D) * cols, "a set of derivatives",
-                   "use a smaller model");
+    require_memory(1.0 * sizeof(double) * model_.E * (1 + model_.E + model_.D) * cols,
+                   "a set of derivatives", "use a smaller model");
     for (std::size_t k = 0; k < 3; ++k)
       outputs_.emplace_back(Shape{outputs_[k].shape.size(), cols});
   }
@@ -130,7 +135,7 @@ std::vector<Array> pilco(Routine routine, bool derivatives, const GpModel& gpmod
 
   if (derivatives) call.differentiate_by_parameters();
   std::vector<Array> outputs = call.take();
-  for (Index e = 0; e < model.outputs(); ++e) outputs[1][e * (model.outputs() + 1)] += 1e-6;
+  for (Index e = 0; e < model.outputs(); ++e) outputs[1][e * (model.outputs() + 1)] += kGp2Variance;
   return outputs;
 }
 

@@ -39,7 +39,7 @@ class alignas(kCacheLineBytes) Expectation {
   double *whitened_, *work_;
   /// For derivatives: [1, y] for each point, and room for a weight for each.
   double *y_, *point_weights_;
-  /// cross = cross_map (sum of beta q nu), and the map changes by cross_map_by_s' ds Y.
+  /// cross = cross_map (sum of beta q nu), and the map changes by cross_map_by_s ds Y.
   Mat cross_map_, cross_map_by_s_;
   Vec slope_;
 };

@@ -19,7 +19,7 @@ class Monomials : public simd::MonomialTables {
  private:
   std::vector<Index> counts_;
   std::vector<std::int32_t> linear_, quadratic_;
-  std::vector<double> factorials_, inverse_factorials_;
+  std::vector<double> factorials_;
 };
 
 }  // namespace gaussprop::gp

@@ -4,7 +4,8 @@ namespace gaussprop::gp {
 namespace {
 
 /// The rounding error that order 1 may add, relative to the variance in (G14) and to a derivative
-/// in (G15). They are near the errors that order 2 has anyway at a signal-to-noise ratio of 100.
+/// in (G15). The first is about the error of order 2 at a signal-to-noise ratio of 100. The
+/// second is looser, as it is measured against the flattest direction.
 constexpr double kVarianceRounding = 1e-10, kDerivativeRounding = 1e-7;
 
 /// Whether the loop may sum g_1, as far as one of its two outputs is concerned.

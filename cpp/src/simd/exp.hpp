@@ -41,15 +41,15 @@ constexpr Polynomial economise(int degree, double radius, int skipped = 2) {
 }
 
 /// From a polynomial for 1 + x h, one whose radius is 2^doublings times as large.
-constexpr Polynomial doubled(Polynomial whole, int doublings) {
-  for (; whole.doublings < doublings; ++whole.doublings) {
-    whole.radius *= 2;
-    for (int k = 0; k <= whole.degree; ++k) {
-      whole.coefficients[k] /= 2 << k;
-      whole.monic[k] *= 1 << (whole.degree - k);
+constexpr Polynomial doubled(Polynomial result, int doublings) {
+  for (; result.doublings < doublings; ++result.doublings) {
+    result.radius *= 2;
+    for (int k = 0; k <= result.degree; ++k) {
+      result.coefficients[k] /= 2 << k;
+      result.monic[k] *= 1 << (result.degree - k);
     }
   }
-  return whole;
+  return result;
 }
 
 /// Each radius r solves r^(d+1) / (2^d (d+3)!) = 2^-53 for degree d, rounded down.
@@ -60,7 +60,7 @@ constexpr Polynomial kPolynomials[] = {
     economise(13, 1.19), economise(14, 1.48),  economise(15, 1.8),   economise(16, 2.1)};
 
 /// For 1 + x h, where the equation has (d+2)!.
-constexpr Polynomial kWholePolynomials[] = {economise(1, 3.6e-8, 1),
+constexpr Polynomial kExpm1Polynomials[] = {economise(1, 3.6e-8, 1),
                                             economise(2, 2.2e-5, 1),
                                             economise(3, 0.00057, 1),
                                             economise(4, 0.0041, 1),

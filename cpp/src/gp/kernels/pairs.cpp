@@ -210,7 +210,7 @@ double sum_products_of(const PairLoop& loop, const Products& form) {
     const bool all_zero = bound == 0 && !(kMarginals && ProductTerms<kOrder>::kAddsConstant);
     if (form.dims == 0 || (all_zero && form.short_polynomials)) return;
     const Polynomial* polynomial = kOrder == 2 ? polynomial_within(kPolynomials, bound)
-                                               : polynomial_within(kWholePolynomials, bound);
+                                               : polynomial_within(kExpm1Polynomials, bound);
     if (polynomial && form.short_polynomials) {
       const PolynomialTerms<kOrder, !kMarginals> terms(form, *polynomial);
       total += terms.scale * sum_panel<kMarginals>(loop, row, terms);

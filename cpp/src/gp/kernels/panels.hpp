@@ -16,20 +16,6 @@ constexpr int kTileCols = 3;
 /// This many independent sums hide the latency of a multiply-add.
 constexpr int kGroupSize = 4;
 
-/// Covers [0, count) by calls use(Size<n>, first) with n <= 4, so that each call can keep a
-/// fixed number of sums in registers.
-template <class Use>
-[[gnu::always_inline]] inline void in_groups(Index count, Use use) {
-  Index first = 0;
-  for (; first + 4 <= count && first + 5 != count; first += 4) use(Size<4>{}, first);
-  if (count - first >= 3) {
-    use(Size<3>{}, first);
-    first += 3;
-  }
-  if (count - first == 2) use(Size<2>{}, first);
-  if (count - first == 1) use(Size<1>{}, first);
-}
-
 /// Covers [0, count) by as few calls use(Size<n>, first) with n <= kMost as it can, of like sizes,
 /// so that each call can keep a fixed number of sums in registers.
 template <int kMost, class Use>

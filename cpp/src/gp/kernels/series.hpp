@@ -14,7 +14,10 @@ struct MonomialTables {
   Index dims = 0;
   int max_degree = 0;
   const Index* counts = nullptr;
-  const std::int32_t *times_linear = nullptr, *times_quadratic = nullptr;
+  const std::int32_t* times_linear = nullptr;
+  /// For each monomial below the two highest degrees, a row of the numbers of its products with
+  /// those of degree two.
+  const std::int32_t* times_quadratic = nullptr;
   const double *factorials = nullptr, *inverse_factorials = nullptr;  ///< alpha! and 1 / alpha!.
 
   /// How many monomials of degree k use only the first v variables, for k >= -1 and v <= dims + 1.
@@ -37,8 +40,8 @@ struct Truncation : MonomialTables {
   int degree = 0;
 };
 
-/// The power sums tabulate this many points at a time. It is the first multiple of the panel size
-/// that takes a model of 100 points in one block.
+/// The power sums tabulate this many points at a time. Smaller blocks keep the tables in cache,
+/// and this is the smallest that takes a model of 100 points whole.
 constexpr Index kPowerBlock = 104;
 /// The outputs whose series share a vector. Few models have enough outputs to fill a wider one.
 constexpr Index kSeriesLanes = 4;

@@ -107,7 +107,7 @@ void solve_transposed(const double* factor, Index count, double* z, Index used, 
 
 void add_gram(double sign, const double* z, Index count, Index used, Index stride, double* out) {
   for (Index lane = 0; lane < used; lane += kLanes) {
-    in_groups(used, [&](auto size, Index first) {
+    in_even_groups<kGroupSize>(used, [&](auto size, Index first) {
       constexpr int kSize = decltype(size)::value;
       Vec sums[kSize] = {}, others[kSize] = {};
       for (const double* row = z; row < z + count * stride; row += 2 * stride) {
