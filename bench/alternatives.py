@@ -4,8 +4,8 @@
 
 Each source in bench/alternatives redefines some routines. It is compiled once as the core is, and
 once as a kernel for this CPU, and linked ahead of the objects that scripts/install left in build/.
-A figure is the time with the replacement over the time without. The last replacement is not Eigen's:
-it removes the back-off from parallel_for.
+A figure is the time with the replacement over the time without. One replacement is not Eigen's:
+`backoff` removes the back-off from parallel_for.
 """
 
 import argparse
