@@ -5,23 +5,21 @@ namespace gaussprop::gp {
 Expectation::Expectation(const Model& model, Index e, bool derivatives, Arena& arena)
     : output(model.outputs[e]),
       index(e),
-      points{arena.take(model.room() * (1 + model.D)),
-             arena.take(model.room() * model.D),
-             arena.take(model.room()),
-             arena.take(model.room()),
-             arena.take(model.room()),
-             arena.take(model.room())},
       sums(arena.take(1 + model.D), 1 + model.D),
       cross(arena.take(model.D), model.D),
       Y(arena.take(model.D * model.D), model.D, model.D),
       model_(model),
-      whitened_(arena.take(model.D)),
-      work_(arena.take(3 * (1 + model.D) * (1 + model.D))),
-      y_(arena.take(derivatives ? model.room() * (1 + model.D) : 0)),
-      point_weights_(arena.take(derivatives ? model.room() : 0)),
       cross_map_(arena.take(derivatives ? Y.size() : 0), model.D, model.D),
       cross_map_by_s_(arena.take(derivatives ? Y.size() : 0), model.D, model.D),
-      slope_(arena.take(model.D), model.D) {}
+      slope_(arena.take(model.D), model.D) {
+  const Index n = model.room(), D = model.D;
+  points = {arena.take(n * (1 + D)), arena.take(n * D), arena.take(n),
+            arena.take(n),           arena.take(n),     arena.take(n)};
+  whitened_ = arena.take(D);
+  work_ = arena.take(3 * (1 + D) * (1 + D));
+  y_ = arena.take(derivatives ? n * (1 + D) : 0);
+  point_weights_ = arena.take(derivatives ? n : 0);
+}
 
 void Expectation::compute(const GaussianInput& input, const ScaledCovariance& cov, Cross kind,
                           bool derivatives) noexcept {

@@ -27,7 +27,7 @@ class alignas(kCacheLineBytes) Expectation {
 
   const Output& output;
   const Index index;
-  const simd::CentredPoints points;
+  simd::CentredPoints points;
   double delta;
   Vec sums;   ///< The sum of beta q [1, nu].
   Vec cross;  ///< V or the expected slope, as compute was asked.

@@ -24,7 +24,7 @@ using gp::Projection;
 /// The gradient of a weighted sum of kernels between points a and b.
 struct KernelGradient {
   KernelGradient(Index b_count, Index D)
-      : gaps(Matrix::Zero(b_count, D)), squares(Vector::Zero(D)) {}
+      : differences(Matrix::Zero(b_count, D)), squares(Vector::Zero(D)) {}
 
   /// Adds the terms of the rows of `a` from first_a and those of `b` from first_b. Destroys the
   /// weights, whose columns need room for whole panels.
@@ -35,11 +35,11 @@ struct KernelGradient {
         {&a(first_a, 0), weights.rows(), D, a.rows()},
         {&b(first_b, 0), weights.cols(), D, b.rows()}, scale.data(),
         {weights.data(), weights.rows(), weights.cols(), weights.outerStride()},
-        {&gaps(first_b, 0), weights.cols(), D, gaps.rows()}, squares.data());
+        {&differences(first_b, 0), weights.cols(), D, differences.rows()}, squares.data());
   }
 
   /// Over the squared length scales, these are the derivatives by b and by their logs.
-  Matrix gaps;
+  Matrix differences;
   Vector squares;
 };
 
@@ -204,7 +204,7 @@ struct GpLikelihood::Problem {
     });
     Sums& total = sums[0];
     for (std::size_t segment = 1; segment < sums.size(); ++segment) {
-      total.kernel.gaps += sums[segment].kernel.gaps;
+      total.kernel.differences += sums[segment].kernel.differences;
       total.kernel.squares += sums[segment].kernel.squares;
       total.weighted += sums[segment].weighted;
     }
@@ -225,7 +225,7 @@ struct GpLikelihood::Problem {
         (total.kernel.squares + 0.5 * among.squares).cwiseProduct(scale.cwiseAbs2());
     out.wrt_inducing_inputs = Array({m, D});
     Eigen::Map<RowMatrix>(out.wrt_inducing_inputs.data(), m, D) =
-        (total.kernel.gaps + among.gaps) * scale.cwiseAbs2().asDiagonal();
+        (total.kernel.differences + among.differences) * scale.cwiseAbs2().asDiagonal();
   }
 };
 

@@ -44,8 +44,8 @@ void remove(State& state, Index n, Index index) noexcept {
   own.head(index) = w.row(index).head(index);
   own.segment(index, n - 1 - index) = w.col(index).segment(index + 1, n - 1 - index);
   own.head(n - 1) /= std::sqrt(w(index, index));
-  Vector& spare = state.row;
-  spare.segment(index, n - 1 - index) = l.col(index).segment(index + 1, n - 1 - index);
+  Vector& removed = state.row;
+  removed.segment(index, n - 1 - index) = l.col(index).segment(index + 1, n - 1 - index);
 
   for (Index col = 0; col < index; ++col) {
     std::copy(&l(index + 1, col), &l(index + 1, col) + n - 1 - index, &l(index, col));
@@ -58,7 +58,7 @@ void remove(State& state, Index n, Index index) noexcept {
         w.col(col + 1).segment(col + 1, rows) - own[col] * own.segment(col, rows);
     // Rotations fold the dropped column of L into those after it.
     const auto old = l.col(col + 1).segment(col + 1, rows);
-    auto rest = spare.segment(col, rows);
+    auto rest = removed.segment(col, rows);
     const double length = std::sqrt(old[0] * old[0] + rest[0] * rest[0]);
     const double cosine = old[0] / length, sine = rest[0] / length;
     l.col(col).segment(col, rows) = cosine * old + sine * rest;

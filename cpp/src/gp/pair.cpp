@@ -12,6 +12,7 @@ PairCovariance::PairCovariance(const Model& model, bool derivatives, Arena& aren
             1 + model.D) {
   const Index n = model.room(), size = 1 + model.D;
   solved_ = arena.take(n * gram_.rows());
+  // A sparse model needs this for M, and a mean-only one for add_adjoint.
   corrected_ = arena.take(model.kind == GpKind::exact ? 0 : n * gram_.rows());
   if (!derivatives) return;
   row_sums_ = arena.take(n * size);

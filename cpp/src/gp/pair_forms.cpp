@@ -51,15 +51,15 @@ bool ProductForm::prepare(const Model& model, const OutputPair& pair, PairWeight
   const simd::ProductFactors &a = factors_[0], &b = factors_[last];
   exponents = {rank, a.p, b.p, a.max_norms, b.max_norms, first_order ? 1 : 2, pair.shortcuts};
 
+  // (G11).
   double low_rank_mean = a.Delta * (pair.j.mu() + b.Delta) + b.Delta * pair.i.mu();
-  for (int side = 0; side <= last; ++side) {
-    if (first_order) {
-      sums_[side][0] = pair[side].mu() + factors_[side].Delta;
-    } else {
+  if (first_order) {
+    sums_[0][0] = pair.i.mu() + a.Delta;
+    sums_[last][0] = pair.j.mu() + b.Delta;
+  } else {
+    for (int side = 0; side <= last; ++side) {
       kernels.sum_outer(count, pair[side].points.nu, 1 + D, factors_[side].beta_w, 1, sums_[side]);
     }
-  }
-  if (!first_order) {
     Vec sum_a(work_, rank), sum_b(work_ + D, rank);
     sum_a = pair.cov.B_i.lazyProduct(ConstVec(sums_[0] + 1, D));
     sum_b = pair.cov.B_j.lazyProduct(ConstVec(sums_[last] + 1, D));

@@ -26,7 +26,7 @@ struct Projection {
   /// Rows [first, first + used) of V, of lambda, and of the variance that V leaves unexplained.
   struct Block {
     Index first, used;
-    /// kRows x (m + the spare columns asked for).
+    /// kRows x (m + the extra columns asked for).
     Matrix v;
     Eigen::ArrayXd lambda, unexplained;
   };
