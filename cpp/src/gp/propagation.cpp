@@ -127,9 +127,11 @@ void Propagation::keep_semidefinite(Mat S) noexcept {
       linear(i, j) = linear(j, i) =
           expectations_[i].whitened_cross().dot(expectations_[j].whitened_cross());
     }
-    unit[i] = std::sqrt(std::max({std::abs(S(i, i)), linear(i, i), kLeastVariance}));
   }
   rest = S - linear;
+  // A dominant diagonal, which is usual, proves it positive definite without a factorisation.
+  if ((2 * rest.diagonal().array() > rest.array().abs().colwise().sum().transpose()).all()) return;
+  unit = S.diagonal().cwiseAbs().cwiseMax(linear.diagonal()).cwiseMax(kLeastVariance).cwiseSqrt();
   const Index rank = small::factor_semidefinite(rest, unit.data(), factor, unit.data() + E);
   if (rank < E) S = linear + factor.leftCols(rank).lazyProduct(factor.leftCols(rank).transpose());
 }

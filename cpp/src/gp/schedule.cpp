@@ -52,7 +52,8 @@ void Schedule::run_tasks(Index tasks, double work, const Run& run) const {
   for (Index first = 0; first < tasks; first += round) {
     if (first > 0) check_interrupt();
     parallel_for(std::min(round, tasks - first), threads, [&](Index task, int thread) {
-      const FlushDenormals on_any_thread;
+      std::optional<FlushDenormals> on_another_thread;
+      if (thread > 0) on_another_thread.emplace();
       run(first + task, thread);
     });
   }
