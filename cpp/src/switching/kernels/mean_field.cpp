@@ -1,5 +1,12 @@
 #include "switching/kernels/mean_field.hpp"
 
+// GCC 12 takes the undefined vectors in its own AVX-512 intrinsics for uninitialised ones.
+#ifndef __clang__
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#pragma GCC diagnostic ignored "-Wuninitialized"
+#endif
+#include <Eigen/Core>
+
 #include "simd/exp.hpp"
 #include "simd/vec.hpp"
 
@@ -11,50 +18,21 @@ constexpr double kInfinity = __builtin_inf();
 
 inline Vec abs(Vec value) { return max(value, -value); }
 
-/// The most vectors of sums that stay in sixteen registers.
-constexpr int kMostSums = 12;
-
-template <int N>
-inline void multiply_rows(const double* matrix, Index stride, const double* x, Index columns,
-                          double* out) {
-  // Few sums cannot hide the latency of an addition, so columns then take turns at several sets.
-  constexpr int kSets = N <= 2 ? 4 : 2 * N <= kMostSums ? 2 : 1;
-  Vec sums[kSets][N] = {};
-  Index j = 0;
-  for (; j + kSets <= columns; j += kSets) {
-#pragma GCC unroll 4
-    for (int set = 0; set < kSets; ++set, matrix += stride) {
-#pragma GCC unroll 12
-      for (int i = 0; i < N; ++i) sums[set][i] += x[j + set] * load(matrix + i * kLanes);
-    }
+/// out = matrix x, for a matrix of `rows` padded rows. `kRows` is that number, or 0 for any.
+template <Index kRows>
+[[gnu::flatten]] inline void multiply(const double* matrix, Index rows, const double* x,
+                                      Index columns, double* out) {
+  using Column = Eigen::Matrix<double, kRows ? kRows : Eigen::Dynamic, 1>;
+  const auto a =
+      Eigen::Matrix<double, Column::RowsAtCompileTime, Eigen::Dynamic>::Map(matrix, rows, columns);
+  if constexpr (kRows == 0) {
+    Column::Map(out, rows).noalias() = a * Column::Map(x, columns);
+  } else {
+    // A sum of fixed size stays in registers.
+    Column sum = a.col(0) * x[0];
+    for (Index j = 1; j < columns; ++j) sum += a.col(j) * x[j];
+    Column::Map(out) = sum;
   }
-  for (; j < columns; ++j, matrix += stride) {
-#pragma GCC unroll 12
-    for (int i = 0; i < N; ++i) sums[0][i] += x[j] * load(matrix + i * kLanes);
-  }
-#pragma GCC unroll 12
-  for (int i = 0; i < N; ++i) {
-    for (int set = 1; set < kSets; ++set) sums[0][i] += sums[set][i];
-    store(out + i * kLanes, sums[0][i]);
-  }
-}
-
-/// out = matrix x, for a matrix of `rows` padded rows.
-template <int N = kMostSums>
-[[gnu::always_inline]] inline void multiply(const double* matrix, Index rows, const double* x,
-                                            Index columns, double* out, Index first = 0) {
-  for (; rows - first >= N * kLanes; first += N * kLanes) {
-    multiply_rows<N>(matrix + first, rows, x, columns, out + first);
-  }
-  constexpr int kLeast = kPanel / kLanes;
-  if constexpr (N > kLeast) {
-    if (first < rows) multiply<N - kLeast>(matrix, rows, x, columns, out, first);
-  }
-}
-
-[[gnu::noinline]] void multiply_any(const double* matrix, Index rows, const double* x,
-                                    Index columns, double* out) {
-  multiply(matrix, rows, x, columns, out);
 }
 
 /// The updates of single frames. `kWidth` is the padded number of features, or 0 for any.
@@ -165,8 +143,7 @@ class FrameUpdates {
   }
 
   void product(const double* matrix, const double* x, Index columns, double* out) const {
-    kWidth ? multiply(matrix, kWidth, x, columns, out)
-           : multiply_any(matrix, width_, x, columns, out);
+    multiply<kWidth>(matrix, width(), x, columns, out);
   }
 
   /// out = root x, for either of a Conditional's roots.
@@ -304,7 +281,8 @@ class FrameUpdates {
     if (t == 0) return f_.chain.log_initial;
     const double* log_p = f_.chain.log_transitions[t];
     if (f_.modes[t - 1].certain) return log_p + f_.modes[t - 1].state * slots_;
-    multiply_any(log_p, slots_, f_.probs + (t - 1) * slots_, K_, forward_);
+    (slots_ == kPanel ? multiply<kPanel> : multiply<0>)(log_p, slots_, f_.probs + (t - 1) * slots_,
+                                                        K_, forward_);
     return forward_;
   }
 
