@@ -15,6 +15,8 @@ Model = TypeVar("Model", bound="Propagating")
 
 # The types of argument that carry no names.
 PLAIN = frozenset({ndarray, float})
+# Makes a named tuple in a third of the time that its class takes, which shows in a small call.
+_named = tuple.__new__
 
 
 class Propagating(Storable):
@@ -69,7 +71,7 @@ class Propagating(Storable):
         # A small call takes a microsecond, so plain arrays must not pay for looking up names.
         if not (type(mean) is type(cov) is ndarray and mean.dtype.names is None):
             mean, cov = gaussian_by_name(mean, cov, self.input_names)
-        return Moments(*self._core.propagate(mean, cov, noise))
+        return _named(Moments, self._core.propagate(mean, cov, noise))
 
     def jacobians(self, mean: ArrayLike, cov: ArrayLike, *, noise: bool = True) -> Jacobians:
         """As `propagate`, with the derivative of each moment by `mean` and by `cov`.
@@ -79,7 +81,7 @@ class Propagating(Storable):
         if not (type(mean) is type(cov) is ndarray and mean.dtype.names is None):
             mean, cov = gaussian_by_name(mean, cov, self.input_names)
         result = self._core.jacobians(mean, cov, noise)
-        return Jacobians(Moments(*result[0]), *result[1:])
+        return _named(Jacobians, (_named(Moments, result[0]), *result[1:]))
 
     def vjp(
         self,
@@ -108,4 +110,4 @@ class Propagating(Storable):
         moments, wrt_mean, wrt_cov = self._core.vjp(
             mean, cov, mean_cotangent, cov_cotangent, cross_cov_cotangent, noise
         )
-        return Gradient(Moments(*moments), wrt_mean, wrt_cov)
+        return _named(Gradient, (_named(Moments, moments), wrt_mean, wrt_cov))

@@ -150,3 +150,44 @@ def test_threads_that_share_one_output_give_the_same_model(n):
             return model.log_likelihood[0], model.propagate(x[0], np.eye(3)).cov[0, 0]
 
     assert moments(1) == moments(2) == moments(3)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_scratch_memory_neither_stays_with_models_nor_keeps_them_alive(run_python):
+    script = """
+def wide():
+    return gaussprop.GaussianProcess(*rng.normal(size=(2, 10, 24)), 9, 1, 0.5)
+def use(models):
+    for gp in models:
+        gp.vjp(np.zeros(gp.inputs.shape[1]), np.eye(gp.inputs.shape[1]), 1.0, 1.0)
+models = [wide() for _ in range(60)]
+use(models[:10])
+start = memory("VmRSS")
+use(models[10:])  # Their scratch is over 100 MB in all.
+added = memory("VmRSS") - start
+large = build(3200, 1)
+use([large])
+held = memory("VmRSS")
+del large
+print(added / 1e6, (held - memory("VmRSS")) / (8 * 3200**2))
+"""
+    # With a fixed threshold, the allocator hands every large block back as soon as it is freed.
+    printed = run_python("-c", PRELUDE + script, MALLOC_MMAP_THRESHOLD_="65536")
+    added, freed = map(float, printed.split())
+    assert added < 10
+    assert freed > 0.9
+
+
+def test_calls_with_other_options_or_models_never_share_scratch_memory():
+    models = [gaussprop.GaussianProcess(*problem(20, 2, 2, seed=seed)) for seed in range(12)]
+    chains = [gaussprop.pieces.Chain(gp) for gp in models]
+    rng, mean, cov = np.random.default_rng(0), np.zeros(2), np.eye(2)
+    quiet = [gp.propagate(mean, cov, noise=False).cov for gp in models]
+    for k, noise, chained, derivatives in rng.integers([12, 2, 2, 2], size=(300, 4)):
+        model, options = (chains if chained else models)[k], {"noise": bool(noise)}
+        if derivatives:
+            found = model.vjp(mean, cov, **options).moments
+        else:
+            found = model.propagate(mean, cov, **options)
+        expected = quiet[k] + noise * np.diag(models[k].noise_std ** 2)
+        np.testing.assert_allclose(found.cov, expected, rtol=1e-9)

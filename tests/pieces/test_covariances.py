@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import gaussprop
-from gaussprop import Linear, _core, pieces
+from gaussprop import Linear, pieces
 
 rng = np.random.default_rng(0)
 points, targets = rng.uniform(-2, 2, (20, 3)), 0.1 * rng.normal(size=(20, 3))
@@ -62,35 +62,22 @@ def test_an_accepted_negative_variance_goes_no_further():
     assert moments.cov[2, 2] == 0
 
 
-def rounded(values, precision):
-    if precision == "bfloat16":
-        fraction, exponent = np.frexp(values)
-        return np.ldexp(np.round(fraction * 256) / 256, exponent)
-    return values.astype(precision).astype(float)
-
-
-gp = gaussprop.GaussianProcess(points, targets, 1, 1, 0.1)
-
-
-@pytest.mark.parametrize("model", [gp, pieces.Chain(Linear(np.eye(3)), gp)])
+@pytest.mark.parametrize("composed", [False, True])
 @pytest.mark.parametrize("precision", ["float32", "float16", "bfloat16"])
-def test_a_covariance_gets_the_tolerance_of_its_precision(model, precision):
-    tolerance = _core.CovarianceTolerance(getattr(_core.Precision, precision), False, 0.0)
+def test_a_covariance_gets_the_tolerance_of_its_precision(composed, precision):
+    torch = pytest.importorskip("torch")
+    import gaussprop.torch
+
+    gp = gaussprop.GaussianProcess(points, targets, 1, 1, 0.1)
+    model = pieces.Chain(Linear(np.eye(3)), gp) if composed else gp
 
     def propagate(cov):
-        return model._core.propagate(np.zeros(3), rounded(cov, precision), True, tolerance)[1]
+        rounded = torch.tensor(cov).to(getattr(torch, precision))
+        return gaussprop.torch.propagate(model, np.zeros(3), rounded).cov.double()
 
     for rank in 1, 2:
         root = rng.normal(size=(300, 3, rank)) * 10 ** rng.uniform(-4, 0, (300, 3, 1))
         cov = root @ root.swapaxes(1, 2)
         np.testing.assert_allclose(propagate(cov), gp.propagate(np.zeros(3), cov).cov, atol=0.02)
-    for cov in spoiled("variance", 0.05), spoiled("correlation", 0.3), spoiled("asymmetry", 0.3):
+    for cov in spoiled("variance", 0.05), spoiled("correlation", 0.3):
         assert not accepts(propagate, cov)
-
-
-@pytest.mark.parametrize("model", [gp, pieces.Chain(Linear(np.eye(3)), gp)])
-def test_a_solver_may_pass_an_asymmetric_matrix_and_relax_its_bounds(model):
-    tolerance = _core.CovarianceTolerance(_core.Precision.float64, True, 1e-6)
-    cov = np.array([[0.1, 0.04, 0], [0, 0.1, 0], [0, 0, -1e-7]])
-    found = model._core.propagate(np.zeros(3), cov, True, tolerance)[1]
-    np.testing.assert_allclose(found, gp.propagate(np.zeros(3), (cov + cov.T).clip(0) / 2).cov)

@@ -1,5 +1,6 @@
 #include "arrays.hpp"
 
+#include <algorithm>
 #include <memory>
 #include <utility>
 
@@ -10,11 +11,20 @@ namespace {
 
 using Doubles = py::array_t<double, py::array::c_style>;
 
+/// NumPy's own, which lasts as long as the process.
+py::handle float64() {
+  static const py::handle type = py::dtype::of<double>().release();
+  return type;
+}
+
 /// Subclasses, such as masked arrays, may mean something other than their buffer.
 bool is_plain_doubles(py::handle value) {
-  return Py_TYPE(value.ptr()) == py::detail::npy_api::get().PyArray_Type_ &&
-         Doubles::check_(value) &&
-         py::detail::check_flags(value.ptr(), py::detail::npy_api::NPY_ARRAY_ALIGNED_);
+  using Api = py::detail::npy_api;
+  return Py_TYPE(value.ptr()) == Api::get().PyArray_Type_ &&
+         (py::detail::array_proxy(value.ptr())->descr == float64().ptr() ||
+          Doubles::check_(value)) &&
+         py::detail::check_flags(value.ptr(),
+                                 Api::NPY_ARRAY_ALIGNED_ | Api::NPY_ARRAY_C_CONTIGUOUS_);
 }
 
 py::object convert(py::handle value, const char* name) {
@@ -34,7 +44,7 @@ Argument::Argument(py::handle value, const char* name)
         .raise();
   }
   data = static_cast<const double*>(array.data());
-  shape = Shape(array.shape(), array.shape() + array.ndim());
+  for (int axis = 0; axis < array.ndim(); ++axis) shape.append(array.shape()[axis]);
 }
 
 Argument Argument::optional(py::handle value, const char* name) {
@@ -42,12 +52,16 @@ Argument Argument::optional(py::handle value, const char* name) {
 }
 
 // pybind11's constructors build vectors of lengths and strides, which would show in a small call.
-Result::Result(const Shape& shape)
-    : array(py::reinterpret_steal<py::array>(py::detail::npy_api::get().PyArray_NewFromDescr_(
-          py::detail::npy_api::get().PyArray_Type_, py::dtype::of<double>().release().ptr(),
-          shape.rank(), const_cast<Index*>(shape.begin()), nullptr, nullptr, 0, nullptr))) {
+Result::Result(const Shape& batch, std::initializer_list<Index> item) {
+  Index lengths[2 * Shape::kMaxRank];
+  const Index* end =
+      std::copy(item.begin(), item.end(), std::copy(batch.begin(), batch.end(), lengths));
+  const auto& api = py::detail::npy_api::get();
+  array = py::reinterpret_steal<py::object>(api.PyArray_NewFromDescr_(
+      api.PyArray_Type_, float64().inc_ref().ptr(), static_cast<int>(end - lengths), lengths,
+      nullptr, nullptr, 0, nullptr));
   if (!array) throw py::error_already_set();
-  data = static_cast<double*>(array.mutable_data());
+  data = reinterpret_cast<double*>(py::detail::array_proxy(array.ptr())->data);
 }
 
 py::array to_numpy(Array&& array) {

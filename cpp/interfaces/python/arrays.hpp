@@ -4,6 +4,7 @@
 #include <pybind11/pybind11.h>
 
 #include "gaussprop/array.hpp"
+#include "gaussprop/memory.hpp"
 #include "gil.hpp"
 
 namespace gaussprop::python {
@@ -27,8 +28,8 @@ class Argument : public ArrayView {
 
 /// A new, uninitialised NumPy array for the core to fill.
 struct Result {
-  explicit Result(const Shape& shape);
-  py::array array;
+  explicit Result(const Shape& batch, std::initializer_list<Index> item = {});
+  py::object array;
   double* data;
 };
 

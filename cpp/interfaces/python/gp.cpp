@@ -3,7 +3,6 @@
 #include "arrays.hpp"
 #include "gaussprop/gp_predict.hpp"
 #include "gaussprop/gp_record.hpp"
-#include "gaussprop/memory.hpp"
 
 namespace gaussprop::python {
 namespace {
@@ -32,7 +31,7 @@ py::tuple predict_at(const GaussianProcess& model, py::handle points, bool noise
     without_gil([&] { predict(model, x, noise, {mean.data, variance.data}); });
     return py::make_tuple(mean.array, variance.array);
   }
-  const Result of_mean(shape + Shape{model.inputs()}), of_variance(shape + Shape{model.inputs()});
+  const Result of_mean(shape, {model.inputs()}), of_variance(shape, {model.inputs()});
   without_gil([&] {
     predict(model, x, noise, {mean.data, variance.data, of_mean.data, of_variance.data});
   });

@@ -10,12 +10,11 @@ namespace {
 
 /// Holds the arrays behind RolloutArguments.
 struct Start {
-  Start(py::handle m, py::handle s, py::handle u, std::optional<Index> count,
-        CovarianceTolerance tolerance)
+  Start(py::handle m, py::handle s, py::handle u, std::optional<Index> count)
       : mean(m, "mean"),
         cov(s, "cov"),
         controls(Argument::optional(u, "controls")),
-        arguments{mean, cov, controls, count, tolerance} {}
+        arguments{mean, cov, controls, count} {}
 
   Argument mean, cov, controls;
   RolloutArguments arguments;
@@ -114,7 +113,6 @@ py::tuple step_planner(Planner& planner, py::handle mean, py::handle cov) {
 }  // namespace
 
 void bind_loops(py::module_ module) {
-  using namespace pybind11::literals;
   py::class_<System>(module, "System")
       .def(py::init<Piece, std::optional<Piece>, bool, bool>())
       .def_readonly("policy", &System::policy);
@@ -124,9 +122,7 @@ void bind_loops(py::module_ module) {
       .def_readonly("terminal", &Costs::terminal);
   py::class_<StateSpace>(module, "StateSpace").def(py::init<Piece, Piece, bool>());
   py::class_<Start>(module, "Start")
-      .def(
-          py::init<py::handle, py::handle, py::handle, std::optional<Index>, CovarianceTolerance>(),
-          "mean"_a, "cov"_a, "controls"_a, "steps"_a, "tolerance"_a = CovarianceTolerance{});
+      .def(py::init<py::handle, py::handle, py::handle, std::optional<Index>>());
   module.def("rollout", &roll_out)
       .def("rollout_shape", &shape_of_rollout)
       .def("rollout_vjp", &vjp_of_rollout)

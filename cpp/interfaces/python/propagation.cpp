@@ -1,18 +1,15 @@
 #include <pybind11/stl.h>
 
 #include "custom_piece.hpp"
-#include "gaussprop/memory.hpp"
 #include "gaussprop/propagate.hpp"
 
 namespace gaussprop::python {
 namespace {
 
-using namespace pybind11::literals;
-
 /// NumPy arrays for a batch of moments.
 struct MomentResults {
   MomentResults(const Shape& batch, Index D, Index E)
-      : mean(batch + Shape{E}), cov(batch + Shape{E, E}), cross(batch + Shape{D, E}) {}
+      : mean(batch, {E}), cov(batch, {E, E}), cross(batch, {D, E}) {}
 
   MomentsView view() const { return {mean.data, cov.data, cross.data}; }
   py::tuple tuple() const { return py::make_tuple(mean.array, cov.array, cross.array); }
@@ -22,65 +19,49 @@ struct MomentResults {
 
 /// NumPy arrays for the gradients of an array of numbers.
 struct GradientResults {
-  GradientResults(const Shape& numbers, Index D)
-      : mean(numbers + Shape{D}), cov(numbers + Shape{D, D}) {}
+  GradientResults(const Shape& numbers, Index D) : mean(numbers, {D}), cov(numbers, {D, D}) {}
 
   GradientView view() const { return {mean.data, cov.data}; }
 
   Result mean, cov;
 };
 
-/// `tolerance` may be None.
-MomentOptions options_of(bool noise, py::handle tolerance) {
-  MomentOptions options{noise};
-  if (!tolerance.is_none()) options.tolerance = tolerance.cast<CovarianceTolerance>();
-  return options;
-}
-
-py::tuple propagate(const Piece& piece, py::handle mean, py::handle cov, bool noise,
-                    py::handle tolerance) {
+py::tuple propagate(const Piece& piece, py::handle mean, py::handle cov, bool noise) {
   const Argument m(mean, "mean"), s(cov, "cov");
   const Batch batch(piece, m, s);
   const Index D = piece.inputs(), E = piece.outputs();
-  require_batch_memory(batch.shape(), {{1 + E + D, E}});
+  require_batch_memory(batch.shape(), {{(1 + E + D) * E}});
   const MomentResults moments(batch.shape(), D, E);
-  const MomentOptions options = options_of(noise, tolerance);
-  run_pieces([&] { batch.propagate(options, moments.view()); });
+  run_pieces([&] { batch.propagate({noise}, moments.view()); });
   return moments.tuple();
 }
 
-py::tuple jacobians(const Piece& piece, py::handle mean, py::handle cov, bool noise,
-                    py::handle tolerance) {
+py::tuple jacobians(const Piece& piece, py::handle mean, py::handle cov, bool noise) {
   const Argument m(mean, "mean"), s(cov, "cov");
   const Batch batch(piece, m, s);
   const Index D = piece.inputs(), E = piece.outputs();
-  require_batch_memory(batch.shape(), {{1 + E + D, E}, {1 + E + D, E, 1 + D, D}});
+  require_batch_memory(batch.shape(), {{(1 + E + D) * E * (1 + D + D * D)}});
   const MomentResults moments(batch.shape(), D, E);
   const GradientResults of_mean(batch.shape() + Shape{E}, D),
       of_cov(batch.shape() + Shape{E, E}, D), of_cross(batch.shape() + Shape{D, E}, D);
-  const MomentOptions options = options_of(noise, tolerance);
   run_pieces([&] {
-    batch.jacobians(options, moments.view(), {of_mean.view(), of_cov.view(), of_cross.view()});
+    batch.jacobians({noise}, moments.view(), {of_mean.view(), of_cov.view(), of_cross.view()});
   });
   return py::make_tuple(moments.tuple(), of_mean.mean.array, of_mean.cov.array, of_cov.mean.array,
                         of_cov.cov.array, of_cross.mean.array, of_cross.cov.array);
 }
 
 py::tuple vjp(const Piece& piece, py::handle mean, py::handle cov, py::handle mean_cotangent,
-              py::handle cov_cotangent, py::handle cross_cotangent, bool noise,
-              py::handle tolerance, bool require_finite) {
+              py::handle cov_cotangent, py::handle cross_cotangent, bool noise) {
   const Argument m(mean, "mean"), s(cov, "cov"), by_mean(mean_cotangent, "mean_cotangent"),
       by_cov(cov_cotangent, "cov_cotangent"), by_cross(cross_cotangent, "cross_cov_cotangent");
   const Batch batch(piece, m, s);
   const Index D = piece.inputs(), E = piece.outputs();
-  require_batch_memory(batch.shape(), {{2, 1 + E + D, E}, {1 + D, D}});
+  require_batch_memory(batch.shape(), {{2 * (1 + E + D) * E + D + D * D}});
   const MomentResults moments(batch.shape(), D, E);
   const GradientResults gradient(batch.shape(), D);
-  const MomentOptions options = options_of(noise, tolerance);
-  run_pieces([&] {
-    batch.vjp(options, {by_mean, by_cov, by_cross, require_finite}, moments.view(),
-              gradient.view());
-  });
+  run_pieces(
+      [&] { batch.vjp({noise}, {by_mean, by_cov, by_cross}, moments.view(), gradient.view()); });
   return py::make_tuple(moments.tuple(), gradient.mean.array, gradient.cov.array);
 }
 
@@ -110,11 +91,9 @@ py::tuple run_algorithm(const GaussianProcess& model, py::handle mean, py::handl
 /// Gives a class the methods above. method(function) adapts one to take that class first.
 template <class Model, class Method>
 void add_methods(py::class_<Model> model, Method method) {
-  const auto tolerance = "tolerance"_a = py::none();
-  model.def("propagate", method(&propagate), "mean"_a, "cov"_a, "noise"_a, tolerance)
-      .def("jacobians", method(&jacobians), "mean"_a, "cov"_a, "noise"_a, tolerance)
-      .def("vjp", method(&vjp), "mean"_a, "cov"_a, "by_mean"_a, "by_cov"_a, "by_cross"_a, "noise"_a,
-           tolerance, "require_finite"_a = true)
+  model.def("propagate", method(&propagate))
+      .def("jacobians", method(&jacobians))
+      .def("vjp", method(&vjp))
       .def("batch_shape", method(&batch_shape));
 }
 
@@ -128,13 +107,6 @@ auto on_its_piece(py::tuple (*function)(const Piece&, Arguments...)) {
 }  // namespace
 
 void bind_propagation(py::module_ module) {
-  py::enum_<Precision>(module, "Precision")
-      .value("float64", Precision::float64)
-      .value("float32", Precision::float32)
-      .value("float16", Precision::float16)
-      .value("bfloat16", Precision::bfloat16);
-  py::class_<CovarianceTolerance>(module, "CovarianceTolerance")
-      .def(py::init<Precision, bool, double>());
   add_methods<Piece>(py::type::of<Piece>(), [](auto function) { return function; });
 
   // Scratch memory is cached for each Piece, so a process keeps the one that it converts to.

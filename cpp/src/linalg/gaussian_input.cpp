@@ -61,39 +61,27 @@ Status GaussianInput::set(const double* mean, const double* cov, const double* u
     }
   }
   if (Status status = check_symmetry("cov", cov, magnitude, tolerance); !status.ok()) return status;
-  return factorise("cov", cov, unit);
+  return factorise(unit);
 }
 
 Status GaussianInput::check_symmetry(const char* name, const double* cov, const double* magnitude,
                                      CovarianceTolerance tolerance) noexcept {
+  name_ = name;
+  cov_ = cov;
+  magnitude_ = magnitude;
+  tolerance_ = tolerance;
+  has_slack_ = false;
   const Index D = dims_;
+  for (Index at = 0; at < D * D; ++at) {
+    if (std::isfinite(cov[at])) continue;
+    return Status::invalid("%s must be finite, but entry (%td, %td) is %s", name, at / D, at % D,
+                           describe(cov[at]));
+  }
   const auto s = small::ConstMat(cov, D, D).transpose();
-  double widest = 0;
-  for (Index i = 0; i < D; ++i) {
-    for (Index j = 0; j < D; ++j) {
-      if (std::isfinite(s(i, j))) continue;
-      return Status::invalid("%s must be finite, but entry (%td, %td) is %s", name, i, j,
-                             describe(s(i, j)));
-    }
-    widest = std::max(widest, std::abs(s(i, i)) / magnitude[i] / magnitude[i]);
-  }
-
-  if (tolerance.precision == Precision::float64 &&
-      std::all_of(cov, cov + D * D, fits_single_precision)) {
-    tolerance.precision = Precision::float32;
-  }
-  const Rounding& rounding = kRounding[static_cast<int>(tolerance.precision)];
-  const double of_others = std::max(rounding.of_widest * std::min(widest, 1.0), kLeastRounding);
-  small::Vec slack(slack_, D);
-  for (Index i = 0; i < D; ++i) {
-    slack[i] =
-        std::sqrt(rounding.of_own * std::abs(s(i, i)) + of_others * magnitude[i] * magnitude[i] +
-                  rounding.absolute + tolerance.absolute);
-  }
   small::Mat residual(residual_, D, D);
   for (Index i = 0; i < D; ++i) {
     for (Index j = 0; j <= i; ++j) {
-      if (!tolerance.symmetric_part && std::abs(s(i, j) - s(j, i)) > slack[i] * slack[j]) {
+      if (!tolerance.symmetric_part && !is_rounding(s(i, j) - s(j, i), i, j)) {
         return Status::invalid(
             "%s must be symmetric, but entry (%td, %td) is %.10g and entry (%td, %td) is %.10g",
             name, i, j, s(i, j), j, i, s(j, i));
@@ -104,25 +92,49 @@ Status GaussianInput::check_symmetry(const char* name, const double* cov, const 
   return {};
 }
 
-Status GaussianInput::factorise(const char* name, const double* cov, const double* unit) noexcept {
+Status GaussianInput::factorise(const double* unit) noexcept {
   const Index D = dims_;
-  const small::ConstMat s(cov, D, D);
   const small::Mat residual(residual_, D, D);
   rank_ = small::factor_semidefinite(residual, unit, {factor_, D, D}, work_, pivots_);
   for (Index i = 0; i < D; ++i) {
     for (Index j = 0; j <= i; ++j) {
-      if (std::abs(residual(i, j)) <= slack_[i] * slack_[j]) continue;
-      if (i == j && s(i, i) < 0) {
-        return Status::invalid("%s must be positive semi-definite, but variance %td is %g", name, i,
-                               s(i, i));
+      if (is_rounding(residual(i, j), i, j)) continue;
+      if (i == j && variance(i) < 0) {
+        return Status::invalid("%s must be positive semi-definite, but variance %td is %g", name_,
+                               i, variance(i));
       }
       return Status::invalid(
           "%s must be positive semi-definite, but it has a negative eigenvalue: entry %td is more "
           "than perfectly correlated with the others",
-          name, i);
+          name_, i);
     }
   }
   return {};
+}
+
+inline bool GaussianInput::is_rounding(double error, Index i, Index j) noexcept {
+  // No slack is less than this, which settles the usual case without a division or a square root.
+  if (std::abs(error) <= kRounding[0].of_own * std::min(variance(i), variance(j))) return true;
+  if (!has_slack_) find_slack();
+  return std::abs(error) <= slack_[i] * slack_[j];
+}
+
+void GaussianInput::find_slack() noexcept {
+  const bool single = tolerance_.precision == Precision::float64 &&
+                      std::all_of(cov_, cov_ + dims_ * dims_, fits_single_precision);
+  const Rounding& rounding =
+      kRounding[static_cast<int>(single ? Precision::float32 : tolerance_.precision)];
+  double widest = 0;
+  for (Index i = 0; i < dims_; ++i) {
+    widest = std::max(widest, std::abs(variance(i)) / magnitude_[i] / magnitude_[i]);
+  }
+  const double of_others = std::max(rounding.of_widest * std::min(widest, 1.0), kLeastRounding);
+  for (Index i = 0; i < dims_; ++i) {
+    slack_[i] = std::sqrt(rounding.of_own * std::abs(variance(i)) +
+                          of_others * magnitude_[i] * magnitude_[i] + rounding.absolute +
+                          tolerance_.absolute);
+  }
+  has_slack_ = true;
 }
 
 }  // namespace gaussprop

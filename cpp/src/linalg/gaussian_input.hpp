@@ -24,7 +24,7 @@ class GaussianInput {
   /// in `residual`, and takes O(D^2) time. The second takes O(D^3).
   Status check_symmetry(const char* name, const double* cov, const double* magnitude,
                         CovarianceTolerance tolerance) noexcept;
-  Status factorise(const char* name, const double* cov, const double* unit) noexcept;
+  Status factorise(const double* unit) noexcept;
 
   const double* mean() const noexcept { return mean_; }
   Index rank() const noexcept { return rank_; }
@@ -37,8 +37,16 @@ class GaussianInput {
   const Index* pivots() const noexcept { return pivots_; }
 
  private:
+  double variance(Index i) const noexcept { return cov_[i * dims_ + i]; }
+  /// Whether entry (i, j) may be off by this much.
+  bool is_rounding(double error, Index i, Index j) noexcept;
+  void find_slack() noexcept;
+
   Index dims_ = 0, rank_ = 0;
-  const double* mean_ = nullptr;
+  const char* name_ = nullptr;
+  const double *mean_ = nullptr, *cov_ = nullptr, *magnitude_ = nullptr;
+  CovarianceTolerance tolerance_;
+  bool has_slack_ = false;
   double *factor_ = nullptr, *residual_ = nullptr, *slack_ = nullptr, *work_ = nullptr;
   Index* pivots_ = nullptr;
 };

@@ -88,7 +88,7 @@ Batch::Batch(const Piece& piece, const ArrayView& mean, const ArrayView& cov)
 template <class Finish>
 void Batch::for_each(MomentOptions options, Index reverse_passes, Finish finish) const {
   const bool derivatives = reverse_passes > 0;
-  const Index per_fetch = inputs_per_fetch(piece_);
+  const Index per_fetch = shape_.rank() > 0 ? inputs_per_fetch(piece_) : 1;
   // A process has all its derivatives from one pass, and an online one may have grown.
   const auto& process = piece_.recipe().process;
   const Load load = process ? Load{gp::propagation_work(process->model()), 1, true}

@@ -37,7 +37,7 @@ Matrix checked_root(const char* name, const Matrix& cov, bool must_be_definite) 
   const Buffer memory = Arena::allocate([&](Arena& arena) { input = GaussianInput(D, arena); });
   input.check_symmetry(name, cov.data(), sd.data(), {Precision::float32}).require();
   if (auto root = sound_cholesky(input.residual())) return *root;
-  const Status status = input.factorise(name, cov.data(), sd.data());
+  const Status status = input.factorise(sd.data());
   if (must_be_definite) {
     const char* fault = status.ok() ? "is singular" : "has a negative eigenvalue";
     Status::invalid("%s must be positive definite, but %s", name, fault).raise();

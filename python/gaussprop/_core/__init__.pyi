@@ -1,6 +1,6 @@
 from collections.abc import Mapping, Sequence
 from os import PathLike
-from typing import Any, ClassVar
+from typing import Any
 
 from numpy.typing import ArrayLike
 
@@ -18,15 +18,6 @@ def config() -> dict[str, Any]: ...
 class Cancellation:
     def watch(self) -> None: ...
     def cancel(self) -> None: ...
-
-class Precision:
-    float64: ClassVar[Precision]
-    float32: ClassVar[Precision]
-    float16: ClassVar[Precision]
-    bfloat16: ClassVar[Precision]
-
-class CovarianceTolerance:
-    def __init__(self, precision: Precision, symmetric_part: bool, absolute: float, /) -> None: ...
 
 class ColumnNames:
     inputs: list[str]

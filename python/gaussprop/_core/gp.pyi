@@ -4,7 +4,7 @@ from typing import ClassVar, Protocol, TypeAlias, TypeVar
 from numpy.typing import ArrayLike
 
 from gaussprop._arrays import FloatArray
-from gaussprop._core import ColumnNames, CovarianceTolerance, Record
+from gaussprop._core import ColumnNames, Record
 
 from .pieces import Piece
 
@@ -22,14 +22,7 @@ class Propagating(Protocol):
     @property
     def names(self) -> ColumnNames: ...
     def with_names(self: _Self, names: ColumnNames, /) -> _Self: ...
-    def propagate(
-        self,
-        mean: ArrayLike,
-        cov: ArrayLike,
-        noise: bool,
-        tolerance: CovarianceTolerance | None = None,
-        /,
-    ) -> _Moments: ...
+    def propagate(self, mean: ArrayLike, cov: ArrayLike, noise: bool, /) -> _Moments: ...
     def vjp(
         self,
         mean: ArrayLike,
@@ -38,8 +31,6 @@ class Propagating(Protocol):
         cov_cotangent: ArrayLike,
         cross_cov_cotangent: ArrayLike,
         noise: bool,
-        tolerance: CovarianceTolerance | None = None,
-        require_finite: bool = True,
         /,
     ) -> tuple[_Moments, FloatArray, FloatArray]: ...
     def jacobians(
@@ -47,7 +38,6 @@ class Propagating(Protocol):
         mean: ArrayLike,
         cov: ArrayLike,
         noise: bool,
-        tolerance: CovarianceTolerance | None = None,
         /,
     ) -> tuple[
         _Moments, FloatArray, FloatArray, FloatArray, FloatArray, FloatArray, FloatArray

@@ -3,7 +3,6 @@ from collections.abc import Sequence
 from numpy.typing import ArrayLike
 
 from gaussprop._arrays import FloatArray
-from gaussprop._core import CovarianceTolerance
 
 from .pieces import Piece
 
@@ -23,13 +22,7 @@ class StateSpace:
 
 class Start:
     def __init__(
-        self,
-        mean: ArrayLike,
-        cov: ArrayLike,
-        controls: ArrayLike | None,
-        steps: int | None,
-        tolerance: CovarianceTolerance = ...,
-        /,
+        self, mean: ArrayLike, cov: ArrayLike, controls: ArrayLike | None, steps: int | None, /
     ) -> None: ...
 
 def rollout(system: System, start: Start, persistent: bool, /) -> tuple[FloatArray, FloatArray]: ...
