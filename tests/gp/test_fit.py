@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from gaussprop import ConvergenceWarning, GaussianProcess, _progress, fit_gp
+from gaussprop.gp import _search
 from reference.gp_problems import problem
 
 NAMES = "lengthscales", "signal_std", "noise_std", "prior_mean"
@@ -232,6 +233,8 @@ def test_a_small_fixed_noise_does_not_squeeze_the_signal():
         ({"inducing_inputs": Y}, ValueError, "inducing_inputs must have shape"),
         ({"noise_std": 0}, ValueError, "noise_std must be positive"),
         ({"noise_std": 1e-12}, ValueError, "too small.*allow at least"),
+        ({"extra_noise_var": -np.ones(80)}, ValueError, "not negative, but row 0 has -1"),
+        ({"extra_noise_var": np.ones(79)}, ValueError, r"extra_noise_var must have shape \(80, 2"),
         ({"prior_mean": np.nan}, ValueError, "prior_mean must be finite"),
         ({"lengthscales": [1, 2]}, ValueError, r"lengthscales must have shape \(2, 3\)"),
         ({"bounds": {"noise": (0, 1)}}, ValueError, "got 'noise'"),
@@ -262,6 +265,46 @@ def test_overlapping_fits_leave_the_thread_pools_as_they_were():
 def test_running_out_of_iterations_warns():
     with pytest.warns(ConvergenceWarning, match="max_iter=1"):
         fit_gp(X, Y, max_iter=1)
+
+
+def test_a_failed_line_search_warns(monkeypatch):
+    evaluate = _search.Search.evaluate
+
+    def with_wrong_gradient(*arguments):
+        found = evaluate(*arguments)
+        return found._replace(gradient=-found.gradient)
+
+    monkeypatch.setattr(_search.Search, "evaluate", with_wrong_gradient)
+    with pytest.warns(ConvergenceWarning, match="line search failed"):
+        fit_gp(X, Y, restarts=0)
+
+
+@dense_and_sparse
+def test_labelled_arguments_are_matched_by_name(n_inducing):
+    pd = pytest.importorskip("pandas")
+    x, y = pd.DataFrame(X, columns=["a", "b", "c"]), pd.DataFrame(Y, columns=["p", "q"])
+    first = fit_gp(x, y, n_inducing=n_inducing)
+    assert (first.input_names, first.output_names) == (("a", "b", "c"), ("p", "q"))
+    x, y = x[["c", "a", "b"]], y[["q", "p"]]
+    with pytest.warns(ConvergenceWarning):
+        cold = fit_gp(x, y, n_inducing=n_inducing, restarts=0, max_iter=1)
+    again = fit_gp(x, y, n_inducing=n_inducing, start=first, restarts=0)
+    assert np.all(cold.log_likelihood < again.log_likelihood)
+    assert_allclose(again.predict(x).mean[:, ::-1], first.predict(x).mean, atol=0.01)
+
+    model = fit_gp(
+        x,
+        y,
+        lengthscales=pd.Series({"a": 1, "b": 2, "c": 3}),
+        bounds={"noise_std": (pd.Series({"p": 1, "q": 2}),) * 2},
+        extra_noise_var=pd.DataFrame({"p": np.ones(80), "q": np.zeros(80)}),
+        inducing_inputs=x[["a", "b", "c"]][:5],
+    )
+    assert_array_equal(model.lengthscales, [[3, 1, 2]] * 2)
+    assert_array_equal([model.noise_std, model.extra_noise_var[0]], [[2, 1], [0, 1]])
+    assert_array_equal(model.inducing_inputs, x[:5])
+    with pytest.raises(ValueError, match=r"start must have the columns.*lacks \['d'\]"):
+        fit_gp(x.rename(columns={"c": "d"}), y, start=first)
 
 
 def test_only_a_long_fit_shows_a_bar(capsys, monkeypatch):

@@ -59,6 +59,7 @@ SOURCES = {
     "bare": lambda: Model(kernels.RBFKernel(), means.ZeroMean()),
     "float32": lambda: Model(x=X.float(), y=Y[:, 0].float()),
     "some inputs": lambda: Model(kernels.ScaleKernel(kernels.RBFKernel(2, active_dims=[2, 0]))),
+    "far from zero": lambda: Model(x=X + 1e3),
     "batch": lambda: batch(likelihood=likelihoods.GaussianLikelihood(**TWO), y=Y.T),
     "batch inputs": lambda: batch(x=X.expand(2, 40, 3), y=Y.T),
     "multitask": lambda: batch(likelihood=likelihoods.MultitaskGaussianLikelihood(2), y=Y),
@@ -100,6 +101,9 @@ def test_a_list_of_trained_models_gives_an_output_each():
         (lambda: Model(kernels.RBFKernel() + kernels.LinearKernel()), "AdditiveKernel"),
         (lambda: Model(mean=means.LinearMean(3)), "LinearMean"),
         (lambda: Model(features=torch.tanh), "forward does more"),
+        (lambda: Model(features=lambda x: x.clamp(max=50)), "forward does more"),
+        (lambda: Model(x=X + 4, features=lambda x: x % 8), "forward does more"),
+        (lambda: Model(x=X + 300, features=torch.abs), "forward does more"),
         (lambda: batch(likelihood=likelihoods.MultitaskGaussianLikelihood(2, 1), y=Y), "Multitask"),
     ],
 )

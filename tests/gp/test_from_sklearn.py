@@ -91,3 +91,35 @@ def test_unfitted_mismatched_and_foreign_models_are_refused():
         from_sklearn([regressor().fit(X, Y[:, 0]), regressor().fit(X + 1, Y[:, 1])])
     with pytest.raises(TypeError, match="got StandardScaler"):
         from_sklearn(scalers.StandardScaler())
+
+
+def test_a_noiseless_model_with_the_default_alpha_imports():
+    x = np.random.default_rng(0).uniform(-2, 2, (150, 2))
+    source = regressor(1e4 * RBF([15, 15]), normalize_y=True).fit(x[:100], x[:100].prod(1))
+    imported = from_sklearn(source)
+    assert_allclose(imported.predict(x[100:]).mean[:, 0], source.predict(x[100:]), atol=2e-4)
+    # The product of independent normals with means 1 and variances v has variance 2 v + v^2.
+    assert_allclose(imported.propagate([1, 1], 0.01 * np.eye(2)).cov, 0.0201, rtol=0.01)
+
+
+def test_the_default_alpha_serves_noisy_repeats_but_not_noise_that_it_interpolates():
+    x = np.linspace(-2, 2, 60)[:, None]
+    y = np.sin(x[:, 0]) + 0.1 * np.random.default_rng(0).standard_normal(60)
+    source = regressor(None).fit(x.round(), y)
+    assert_allclose(from_sklearn(source).predict(x).mean[:, 0], source.predict(x), atol=1e-4)
+    with pytest.raises(ValueError, match="WhiteKernel"):
+        from_sklearn(regressor(None).fit(x, y))
+
+
+def test_feature_names_become_input_names():
+    pd = pytest.importorskip("pandas")
+    x, test = (pd.DataFrame(rows, columns=["a", "b", "c"]) for rows in (X, TEST))
+    other = ["c", "a", "b"]
+    sources = [
+        make_pipeline(scalers.StandardScaler(), regressor()).fit(x, Y[:, 0]),
+        regressor().fit(x[other], Y[:, 1]),
+    ]
+    imported = from_sklearn(sources)
+    assert imported.input_names == ("a", "b", "c")
+    expected = [sources[0].predict(test), sources[1].predict(test[other])]
+    assert_allclose(imported.predict(test[["b", "c", "a"]]).mean.T, expected, rtol=1e-8)

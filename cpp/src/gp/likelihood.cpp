@@ -89,7 +89,10 @@ struct GpLikelihood::Problem {
     by_ratio += ratio * ratio * by_noise.sum();
     if (has_extra_noise()) by_signal -= extra_noise_var.dot(by_noise) / signal / signal;
     // Where noise_std is at a limit, signal_std moves against the ratio.
-    if (signal != std::clamp(given_signal, limits.signal_std.low, limits.signal_std.high)) {
+    const bool held =
+        has_extra_noise() &&
+        signal == (by_signal < 0 ? limits.noise_std.low : limits.noise_std.high) / ratio;
+    if (held || signal != std::clamp(given_signal, limits.signal_std.low, limits.signal_std.high)) {
       by_ratio -= std::exchange(by_signal, 0);
     }
   }

@@ -1,7 +1,7 @@
 """Learning a Gaussian process from data."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -14,13 +14,13 @@ from gaussprop._blas import serial_blas
 from gaussprop._cluster import run_on_workers, shares
 from gaussprop._integers import integer
 from gaussprop._names import Names, Table, by_name, column_names, order_of, padded
-from gaussprop._progress import Tick, run_tasks
+from gaussprop._progress import Result, Tick, run_tasks
 from gaussprop._warnings import ConvergenceWarning
 from gaussprop.gp._limits import Bounds, Fixed, broadcast, in_order
 from gaussprop.gp._model import Approximation, GaussianProcess, sparse_kind
 
 if TYPE_CHECKING:
-    from gaussprop.gp._problem import Estimate, Problem
+    from gaussprop.gp._problem import Estimate
 
 # With fewer rows a step is mostly Python, and threads only contend for its lock.
 THREADED_ROWS = 120
@@ -83,7 +83,7 @@ def fit_gp(
             all if -1, in place of this process's threads. Each is sent the data once.
     """
     # SciPy's optimisers take longer to import than all the rest of the package.
-    from gaussprop.gp._outliers import spoiled_inputs
+    from gaussprop.gp._outliers import fit_robustly
     from gaussprop.gp._problem import Problem, Settings
 
     columns, outputs = column_names(inputs, "inputs"), column_names(targets, "targets")
@@ -132,10 +132,12 @@ def fit_gp(
     problem = Problem(inputs, targets, extra, settings)
 
     label = "Fitting outputs" if progress else None
-    estimates, outliers = _fit_outputs(problem, starts, robust, threads, n_jobs, label)
-    if outliers.any() and (spoiled := spoiled_inputs(inputs, outliers)).any():
-        part, outliers[spoiled] = problem.subset(~spoiled, settings), True
-        estimates, outliers[~spoiled] = _fit_outputs(part, starts, robust, threads, n_jobs, label)
+    run_all = partial(_run_all, threads=threads, n_jobs=n_jobs, label=label)
+    if robust:
+        estimates, outliers = fit_robustly(problem, starts, run_all)
+    else:
+        fits = run_all([partial(problem.fit, e, starts[e]) for e in range(E)])
+        estimates, outliers = [fit.estimate for fit in fits], np.zeros((n, E), bool)
     if failed := [e for e, estimate in enumerate(estimates) if not estimate.converged]:
         message = (
             f"the fit of outputs {failed} has not converged: the optimiser reached "
@@ -164,35 +166,22 @@ def fit_gp(
     )
 
 
-def _fit_outputs(
-    problem: "Problem",
-    starts: "Sequence[Estimate | None]",
-    robust: bool,
-    threads: int,
-    n_jobs: int | None,
-    label: str | None,
-) -> "tuple[list[Estimate], np.ndarray]":
-    """Each output's hyperparameters, and the (n, E) outliers that they leave out."""
-    from gaussprop.gp._outliers import fit_robustly
+def _run_all(
+    tasks: Sequence[Callable[[Tick], Result]], threads: int, n_jobs: int | None, label: str | None
+) -> list[Result]:
+    """The tasks' results, from this process's threads or from joblib's workers."""
 
-    n, E = problem.targets.shape
-
-    def fit_output(e: int, tick: Tick) -> "tuple[Estimate, np.ndarray]":
-        if robust:
-            return fit_robustly(problem, e, starts[e], tick)
-        return problem.fit(e, starts[e], tick).estimate, np.zeros(n, bool)
-
-    def fit_share(share: slice) -> "list[tuple[Estimate, np.ndarray]]":
+    def run_share(share: slice) -> list[Result]:
         with serial_blas():
-            return [fit_output(e, lambda: 1) for e in range(E)[share]]
+            return [task(lambda: 1) for task in tasks[share]]
 
     if n_jobs is None:
         with serial_blas():
-            found = run_tasks(fit_output, E, threads, label)
-    else:
-        parts = run_on_workers([partial(fit_share, share) for share in shares(E, n_jobs)], n_jobs)
-        found = [each for part in parts for each in part]
-    return [estimate for estimate, _ in found], np.transpose([outliers for _, outliers in found])
+            return run_tasks(lambda index, tick: tasks[index](tick), len(tasks), threads, label)
+    jobs: list[Callable[[], list[Result]]] = [
+        partial(run_share, share) for share in shares(len(tasks), n_jobs)
+    ]
+    return [result for part in run_on_workers(jobs, n_jobs) for result in part]
 
 
 def _noise_table(extra_noise_var: ArrayLike, outputs: Names, n: int, E: int) -> FloatArray:

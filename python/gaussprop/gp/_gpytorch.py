@@ -12,7 +12,7 @@ from gaussprop.gp._model import GaussianProcess
 # The length scale of an input that is not among a kernel's active_dims.
 IGNORED = 1e50
 # `forward` is tried on this many training rows, and on copies that are moved by up to the width of
-# the data, and then by these multiples of its size.
+# the data, and then by these multiples of its size, or mirrored.
 PROBED_ROWS, PROBED_SIZES = 16, (3, 30, 1e3, 1e5)
 # Its prior must match to this relative error, which is far above rounding in double precision.
 TOLERANCE = 1e-7
@@ -130,15 +130,18 @@ def _check_forward(model: Any, outputs: list[Output]) -> None:
     It may wrap or clamp inputs only beyond the data, so it is tried ever further from them.
     """
     inputs, rng = outputs[0].inputs, np.random.default_rng(0)
-    rows = inputs[:: -(-len(inputs) // PROBED_ROWS)]
+    rows = inputs[rng.integers(len(inputs), size=max(PROBED_ROWS, inputs.shape[1]))]
     width = np.ptp(inputs, axis=0)
     size = np.abs(inputs).max(0) + ~inputs.any(0)
     # Each probe has a partner that the kernel relates it to.
     step = np.minimum(np.min([output.lengthscales for output in outputs], 0), size)
     step = step / np.sqrt(len(step))
-    for distance in (0 * width, width / 3, width, *np.outer(PROBED_SIZES, size)):
-        moves = distance * rng.uniform(-1, 1, rows.shape)
-        probes = np.vstack([rows + moves, rows - moves])
+    # An input that is wrapped or mirrored lands among the data only if the others stay there.
+    axes = np.eye(len(size))[np.arange(len(rows)) % len(size)]
+    distances = 0 * width, width / 3, width, *np.outer(PROBED_SIZES, size)
+    random = (distance * rng.uniform(-1, 1, rows.shape) for distance in distances)
+    for moves in (*random, 2 * rows):
+        probes = np.vstack([rows + moves, rows + moves * axes, rows - moves * axes])
         partners = probes + step * rng.uniform(-1, 1, probes.shape)
         if not _is_plain_prior(model, outputs, np.vstack([rows, probes, partners])):
             raise ValueError(
@@ -157,11 +160,11 @@ def _is_plain_prior(model: Any, outputs: list[Output], x: FloatArray) -> bool:
         means, covariances = _array(prior.mean), _array(prior.covariance_matrix)
     expected_mean, expected_cov, tolerance = 0.0, 0.0, TOLERANCE
     for output in outputs:
-        distances = np.square((x[:, None] - x) / output.lengthscales).sum(-1)
+        distances = sum(np.square(each[:, None] - each) for each in (x / output.lengthscales).T)
         expected_mean += output.prior_mean / len(outputs)
         expected_cov += output.signal_std**2 * np.exp(-0.5 * distances).sum()
         # GPyTorch expands the squares, so its rounding errors grow with the largest of them.
-        tolerance = max(tolerance, float(np.finfo(float).eps * distances.max()))
+        tolerance = max(tolerance, float(np.finfo(float).eps * np.max(distances)))
     # Sums do not depend on how the outputs are laid out. Outputs may share one prior.
     copies = len(outputs) * len(x) / means.size
     slack = TOLERANCE * max(output.signal_std for output in outputs)

@@ -1,4 +1,4 @@
-"""The fit of one output without its outliers.
+"""A fit without the outliers. For each output:
 
 1. Fit all the rows. If the leave-one-out residuals look normal, that is the answer.
 2. Outliers can hide, by inflating the noise or shortening the length scales. So fit a sample by
@@ -6,9 +6,12 @@
    the rows that stand out from that fit as suspects.
 3. Keep a cluster of suspects that is a feature of the function, or does no harm.
 4. Fit the rows that are left, and test every row against that fit, until the outliers settle.
+5. If the outliers of other outputs point to more bad rows, start again without those.
 """
 
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -21,9 +24,11 @@ from gaussprop.gp._residuals import (
     Mask,
     clustered,
     extreme,
+    glitched_inputs,
     look_abnormal,
     nearest,
     outlying,
+    share_a_cause,
 )
 from gaussprop.gp._search import RESTART_ROWS
 
@@ -32,7 +37,7 @@ LEAST_ROWS = 20
 # Trimmed fits see half of the rows, but at least this many, and at most RESTART_ROWS. Their sample
 # also takes up to the second number of remote rows, which alone show the function out there.
 LEAST_SAMPLE, REMOTE_ROWS = 150, 20
-# They leave out this share of the rows. The first fit's worst rows start as the second share.
+# They leave out this share of the rows. At first they also leave out the first fit's worst rows.
 TRIMMED, WORST = 0.1, 0.02
 # They only rank the rows, so they take few concentration steps, of few iterations each.
 CONCENTRATION_STEPS, QUICK_ITERATIONS = 4, 8
@@ -45,33 +50,73 @@ SPOILED_SCALE, FRESH_ITERATIONS = 0.6, 50
 SMOOTHER, SMOOTHEST = ((1.5, 2), (3, 5)), ((0.3, 0.2), (1, 0.5))
 # The outliers have settled when this share of them changes, or after this many fits.
 SETTLED, MOST_REFITS = 0.02, 5
+# Step 5 is repeated, since the rows that it removes may have hidden more.
+MOST_RESTARTS = 2
 # A cluster is resolved if it has this many rows, and they predict one another to this share of
-# their largest distance from the trimmed fit. Rows at the rim of a jump are off by about half.
-RESOLVED_ROWS, RESOLVED = 4, 0.3
+# their largest offset. The rim of a jump is off by about half, so only a peak that tapers, with a
+# quarter of its rows below half its height, is allowed the last share.
+RESOLVED_ROWS, RESOLVED, TAPERED = 4, 0.15, 0.6
 # A cluster that departs by less than this share of the targets' spread is a detail of the function.
 DETAIL = 0.05
-# A cluster is at the edge if this share of its rows have an input in the outer tail of the rest.
-AT_EDGE, OUTER_TAIL = 0.75, 0.02
-# The number of nearest other rows that show the levels on both sides of a step.
-AROUND_STEP = 8
+# What holds for this share of a cluster's rows holds for the cluster.
+MOST_ROWS = 0.75
+# A row is at the edge of the data if it has an input in this outer share of the others' values.
+OUTER_TAIL = 0.02
+# Each side of a step has at least this share of the cluster's squared residuals.
+SIDE_SHARE = 0.15
+# The number of nearest rows that make up a row's surroundings.
+AROUND = 10
 # A cluster does harm if it moves the other rows' predictions by this many standard errors. Less
 # leaves their error within 1.8 times what it was.
 HARMFUL = 1.5
-# A glitch in a log lasts at most this many rows. It starts and ends with a step that is this many
-# times the upper quartile of the input's steps.
-GLITCH_ROWS, GLITCH_STEP = 5, 6
 
 
 def fit_robustly(
-    problem: Problem, e: int, start: Estimate | None, tick: Tick
-) -> tuple[Estimate, Mask]:
-    """The hyperparameters of output `e`, and the rows that they leave out."""
+    problem: Problem,
+    starts: Sequence[Estimate | None],
+    run_all: Callable[[Sequence[Callable[[Tick], tuple[Fit, Mask]]]], list[tuple[Fit, Mask]]],
+) -> tuple[list[Estimate], Mask]:
+    """Each output's hyperparameters, and the (n, E) outliers that they leave out."""
+    found = run_all([partial(_fit_output, problem, e, start) for e, start in enumerate(starts)])
+    fits, outliers = [fit for fit, _ in found], np.transpose([own for _, own in found])
+    omitted = np.zeros_like(outliers)
+    for _ in range(MOST_RESTARTS):
+        if not outliers.any():
+            break
+        glitches, tasks = glitched_inputs(problem.inputs, outliers), {}
+        for e, fit in enumerate(fits):
+            elsewhere = np.delete(outliers, e, axis=1).sum(1) > 0
+            shared = share_a_cause(fit.scores[elsewhere[~omitted[:, e]]])
+            bad = omitted[:, e] | glitches | (elsewhere & shared)
+            if np.any(bad & ~outliers[:, e]) and bad.mean() <= 2 * MOST_OUTLIERS:
+                omitted[:, e] = bad
+                tasks[e] = partial(
+                    _fit_output, problem.subset(~bad, problem.settings), e, starts[e]
+                )
+        if not tasks:
+            break
+        for e, (fit, own) in zip(tasks, run_all(list(tasks.values())), strict=True):
+            fits[e], outliers[:, e] = fit, omitted[:, e]
+            outliers[~omitted[:, e], e] = own
+    return [fit.estimate for fit in fits], outliers
+
+
+def _fit_output(problem: Problem, e: int, start: Estimate | None, tick: Tick) -> tuple[Fit, Mask]:
     first = problem.fit(e, start, tick)
     points = problem.inputs / first.estimate.lengthscales
-    if len(points) < LEAST_ROWS or not look_abnormal(first.scores, points):
-        return first.estimate, np.zeros(len(problem.y), bool)
-    fit, outliers = _OutlierSearch(problem, e, start, tick, first, points).run()
-    return fit.estimate, outliers
+    abnormal = len(points) >= LEAST_ROWS and (
+        look_abnormal(first.scores, points) or _hides_outliers(problem, first)
+    )
+    if not abnormal:
+        return first, np.zeros(len(points), bool)
+    return _OutlierSearch(problem, e, start, tick, first, points).run()
+
+
+def _hides_outliers(problem: Problem, fit: Fit) -> bool:
+    """FITC can give outliers a variance to match, by keeping its inducing points away from them."""
+    if not (problem.settings.n_inducing and problem.settings.sparse_kind.name == "fitc"):
+        return False
+    return bool(extreme(fit.residuals / np.sqrt(np.median(fit.variances))).any())
 
 
 @dataclass
@@ -95,18 +140,16 @@ class _OutlierSearch:
         cluster = clustered(suspects, self.points)
         if not cluster.any():
             return self.refit_without(suspects, ~self.none)
+        sizes = np.abs(trimmed.residuals)
+        # The fringe of a cluster is patchy.
+        rest = np.flatnonzero(~cluster)
+        fringe = rest[nearest(self.points[rest], self.points[cluster], AROUND)]
+        cluster[fringe] = (suspects & (sizes < 2 * sizes[cluster].max()))[fringe]
         isolated = suspects & ~cluster
         whole, isolated = self.refit_without(isolated & self.obvious, isolated)
-        size = np.abs(trimmed.residuals[cluster]).max()
-        resolved = np.abs(whole.residuals[cluster]).max() < RESOLVED * size
-        resolved &= cluster.sum() >= RESOLVED_ROWS
-        if (
-            size < DETAIL * self.problem.targets[~suspects, self.e].std()
-            or (resolved and not self.is_at_edge(cluster, ~suspects))
-            or self.is_step(cluster, ~suspects, trimmed)
-        ):
+        if self.is_feature(cluster, ~suspects, trimmed, whole):
             return whole, isolated
-        fit, outliers = self.refit_without(suspects, ~self.none)
+        fit, outliers = self.refit_without(suspects, ~self.none, trimmed.residuals * cluster)
         change = np.mean((whole.residuals - fit.residuals)[~outliers] ** 2)
         error = np.mean((fit.variances - self.noise_var(fit))[~outliers])
         return (fit, outliers) if change > HARMFUL**2 * error else (whole, isolated)
@@ -130,9 +173,9 @@ class _OutlierSearch:
         small, eligible = problem.subset(sample, quick), ~remote[sample]
         worst = _largest(np.abs(scores[sample]) * eligible, WORST) | self.obvious[sample]
 
-        def concentrate(guess: Estimate, sizes: FloatArray, fresh: bool) -> tuple[Fit, Mask]:
+        def concentrate(guess: Estimate, trimmed: Mask, fresh: bool) -> tuple[Fit, Mask]:
             settings = quick._replace(restarts=1, max_iter=FRESH_ITERATIONS) if fresh else quick
-            trimmed = _largest(sizes, TRIMMED - WORST) | worst
+            trimmed = trimmed | worst
             for step in range(CONCENTRATION_STEPS):
                 fit = small.fit_rows(self.e, ~trimmed, guess, self.tick, settings)
                 guess, found = fit.estimate, outlying(fit.scores, self.points[sample])
@@ -145,18 +188,35 @@ class _OutlierSearch:
         sizes = [_trimmed_residuals(small, self.e, model, eligible) for model in models]
         clearest = int(np.argmax(list(map(_contrast, sizes))))
         spoiled = STD_PER_MAD * np.median(np.abs(scores)) < SPOILED_SCALE
-        fit, found = concentrate(models[clearest], sizes[clearest], spoiled)
+        fit, found = concentrate(models[clearest], _largest(sizes[clearest], TRIMMED), spoiled)
+        # A model that half follows a cluster blames only the rows on both sides of its rim.
+        for region in self.suspect_regions(sample, found):
+            other = concentrate(models[-1], region & eligible, True)
+            fit, found = min((fit, found), other, key=lambda each: _trimmed_loss(each[0]))
         if not (found.any() or self.obvious.any()):
             return self.first, self.none
-        # A model that half follows a cluster blames the rows on both sides of its rim.
-        if clearest < len(models) - 1 and clustered(found, self.points[sample]).any():
-            other = concentrate(models[-1], sizes[-1], True)
-            fit, found = min((fit, found), other, key=lambda each: _trimmed_loss(each[0]))
         sample[sample] = ~found
         fit = problem.fit_rows(self.e, sample, fit.estimate, self.tick, quick)
         # A sample may be too coarse to show what all the rows do.
         obvious = self.obvious & outlying(scores, self.points)
+        obvious &= fit.residuals * self.first.residuals > self.first.residuals**2 / 2
         return fit, outlying(fit.scores, self.points) | obvious
+
+    def suspect_regions(self, sample: Mask, found: Mask) -> Iterator[Mask]:
+        """The sample's rows in each region where large residuals gather.
+
+        That may be the far end of one input, as with a wall, and around the clusters in `found`.
+        """
+        worst = _largest(np.abs(self.first.scores), max(WORST, RESOLVED_ROWS / len(sample)))
+        ends = np.hstack([self.problem.inputs, -self.problem.inputs])
+        shares = np.mean(ends[worst] > np.quantile(ends, 1 - TRIMMED, axis=0), axis=0)
+        if shares.max() >= MOST_ROWS:
+            yield _largest(ends[sample, shares.argmax()], TRIMMED)
+        points = self.points[sample]
+        if found.any() and len(rim := points[clustered(found, points)]):
+            distance = np.linalg.norm(points - rim[nearest(rim, points, 1)[:, 0]], axis=1)
+            # As many rows lie just outside a rim as inside it.
+            yield _largest(-distance, 2 * TRIMMED)
 
     def smooth_models(self, spread: FloatArray) -> list[Estimate]:
         own = self.first.estimate
@@ -171,8 +231,14 @@ class _OutlierSearch:
             for scales, ratio in models
         ]
 
-    def refit_without(self, outliers: Mask, eligible: Mask) -> tuple[Fit, Mask]:
-        """Fit the other rows, and choose the outliers again among `eligible`, until they settle."""
+    def refit_without(
+        self, outliers: Mask, eligible: Mask, offsets: FloatArray | float = 0.0
+    ) -> tuple[Fit, Mask]:
+        """Fit the other rows, and choose the outliers again among `eligible`, until they settle.
+
+        A cluster leaves a gap in which the fit is unsure, and one row that came back would draw in
+        the rest. So a row with an offset stays out while its residual is over half of that.
+        """
         start, settings = self.start, self.problem.settings
         for _ in range(MOST_REFITS):
             if not outliers.any():
@@ -180,36 +246,56 @@ class _OutlierSearch:
             fit = self.problem.fit_rows(self.e, ~outliers, start, self.tick, settings)
             start, settings, omitted = fit.estimate, settings._replace(restarts=0), outliers
             outliers = outlying(fit.scores, self.points) & eligible
+            outliers |= omitted & (fit.residuals * offsets > np.square(offsets) / 2)
             if np.count_nonzero(outliers != omitted) <= SETTLED * omitted.sum():
                 break
         return fit, omitted
+
+    def is_feature(self, cluster: Mask, others: Mask, trimmed: Fit, whole: Fit) -> bool:
+        """Whether the cluster is part of the function. `whole` includes it, and `trimmed` not."""
+        sizes = np.abs(trimmed.residuals[cluster])
+        if sizes.max() < DETAIL * self.problem.targets[others, self.e].std():
+            return True
+        tapers = np.quantile(sizes, 0.25) < sizes.max() / 2
+        unexplained = np.abs(whole.residuals[cluster]).max() / sizes.max()
+        resolved = len(sizes) >= RESOLVED_ROWS and unexplained < (TAPERED if tapers else RESOLVED)
+        return not self.is_at_edge(cluster, others) and (
+            resolved or self.is_step(cluster, others, trimmed)
+        )
 
     def is_at_edge(self, cluster: Mask, others: Mask) -> bool:
         """Whether the cluster lies at the edge of the data, as contacts with a wall do."""
         inputs = self.problem.inputs
         low, high = np.quantile(inputs[others], [OUTER_TAIL, 1 - OUTER_TAIL], axis=0)
         outside = (inputs[cluster] < low) | (inputs[cluster] > high)
-        return bool(outside.any(1).mean() >= AT_EDGE)
+        return bool(outside.any(1).mean() >= MOST_ROWS)
 
     def is_step(self, cluster: Mask, others: Mask, fit: Fit) -> bool:
-        """Whether the cluster lines both sides of a step in the function, which `fit` rounds off.
+        """Whether the cluster lines a step in the function, which `fit` rounds off.
 
-        Its residuals then have both signs side by side, and its targets are like those nearby.
+        Its targets are then like some of those around it. Where the function varies that much
+        anyway, it must also have residuals of both signs side by side.
         """
         points, targets = self.points, self.problem.targets[:, self.e]
-        rows, residuals = np.flatnonzero(cluster), fit.residuals[cluster]
+        rows, rest, residuals = (
+            np.flatnonzero(cluster),
+            np.flatnonzero(others),
+            fit.residuals[cluster],
+        )
+        around = rest[nearest(points[rest], points[rows], AROUND)]
+        beyond = np.sign(residuals)[:, None] * (targets[rows, None] - targets[around])
+        usual = beyond.min(1) < np.abs(residuals) / 2
+        some = rest[:: 1 + len(rest) // LEAST_SAMPLE]
+        variation = np.ptp(targets[rest[nearest(points[rest], points[some], AROUND)]], axis=1)
+        if usual.mean() >= MOST_ROWS and np.median(variation) < np.abs(residuals).max() / 2:
+            return True
         above = residuals > 0
-        if above.all() or not above.any():
+        if not SIDE_SHARE < np.average(above, weights=residuals**2) < 1 - SIDE_SHARE:
             return False
         opposite = np.empty_like(rows)
         for side in above, ~above:
             opposite[side] = rows[~side][nearest(points[rows[~side]], points[rows[side]], 1)[:, 0]]
-        around = np.flatnonzero(others)[nearest(points[others], points[rows], AROUND_STEP)]
-        gap, radius = (
-            np.linalg.norm(points[to] - points[rows], axis=1) for to in (opposite, around[:, -1])
-        )
-        beyond = np.sign(residuals)[:, None] * (targets[rows, None] - targets[around])
-        usual = beyond.min(1) < np.abs(residuals) / 2
+        gap, radius = np.linalg.norm(points[[opposite, around[:, -1]]] - points[rows], axis=-1)
         return bool(np.mean(usual & (gap < 2 * radius)) > 0.5)
 
 
@@ -244,20 +330,3 @@ def _trimmed_loss(fit: Fit) -> float:
     """Twice the log loss of the rows that a fit predicts best, but for a constant."""
     losses = fit.scores**2 + np.log(fit.variances)
     return float(losses[~_largest(losses, TRIMMED)].sum())
-
-
-def spoiled_inputs(inputs: FloatArray, outliers: Mask) -> Mask:
-    """The rows of a log in which a glitch that made the row before an outlier is itself an input.
-
-    Their other targets may look fine, but they lie where the machine never was. Such a row starts a
-    jump in some input, which jumps back within a few rows. `outliers` has a column per output.
-    """
-    steps, spoiled = np.diff(inputs, axis=0), np.zeros(len(inputs), bool)
-    usual = np.quantile(np.abs(steps), 0.75, axis=0)
-    jumps = np.sign(steps) * ((np.abs(steps) > GLITCH_STEP * usual) & (usual > 0))
-    for row, d in np.argwhere((jumps != 0) & outliers[:-1].any(1, keepdims=True)):
-        later = steps[row + 1 : row + 1 + GLITCH_ROWS, d] / steps[row, d]
-        # A step back undoes over half of the jump. A glitch's own end starts no other glitch.
-        for back in np.flatnonzero((later < -0.5) & ~spoiled[row])[:1]:
-            spoiled[row + 1 : row + 2 + back] = True
-    return spoiled

@@ -21,8 +21,8 @@ FALSE_ALARMS = 0.02
 # Outliers inflate the fitted noise, so the scores of the rest have a scale below one. So have those
 # of noiseless data, without meaning anything. The scale is believed down to this.
 LEAST_SCALE = 0.75
-# No score below the first is an outlier's. A row that adjoins a cluster needs only the second.
-LEAST_SCORE, LEAST_ADJOINING_SCORE = 3.0, 2.0
+# No score below the first is an outlier's. With other evidence, the second is enough.
+LEAST_SCORE, SUSPICIOUS_SCORE = 3.0, 2.0
 # The inliers follow Student's t, with any of these degrees of freedom and scales (in medians of the
 # absolute scores). Heavy tails are ordinary in real data, and are not outliers.
 TAILS = np.array([2.5, 4, 8, 1000])[:, None, None]
@@ -32,6 +32,11 @@ LEAST_MEDIAN = 0.3
 PARAMETER_COST = 2.0
 # A row adjoins this many nearest rows, and its local noise is measured on the second number.
 ADJOINING, LOCAL_ROWS = 3, 10
+# Rows are bad as a whole if this share of them have a suspicious score. By chance, 5% do.
+SUSPICIOUS_SHARE = 1 / 3
+# A glitch in a log lasts at most this many rows. Its first step is this many times the upper
+# quartile of the changes from one step to the next.
+GLITCH_ROWS, GLITCH_STEP = 5, 3
 
 
 def look_abnormal(scores: FloatArray, points: FloatArray) -> bool:
@@ -89,7 +94,7 @@ def outlying(scores: FloatArray, points: FloatArray) -> Mask:
         near = nearest(points, points[large], ADJOINING + 1)
         alike = scores[near] * np.sign(scores[large, None])
         inside = np.count_nonzero(alike > LEAST_SCORE, axis=1) >= ADJOINING
-        found[near[inside][alike[inside] > LEAST_ADJOINING_SCORE]] = True
+        found[near[inside][alike[inside] > SUSPICIOUS_SCORE]] = True
     if not 0 < found.mean() <= 2 * MOST_OUTLIERS:
         return extreme(scores) if found.any() else found
     # Where the noise is larger, or the function rougher, large scores are ordinary.
@@ -105,3 +110,27 @@ def clustered(rows: Mask, points: FloatArray) -> Mask:
     if adjoining.sum() >= max(2, 2 * ADJOINING * rows.mean() * rows.sum()):
         found[rows] = adjoining
     return found
+
+
+def share_a_cause(scores: FloatArray) -> bool:
+    """Whether whatever spoiled other outputs in the rows with these scores spoiled this one too."""
+    suspicious = np.count_nonzero(np.abs(scores) > SUSPICIOUS_SCORE)
+    return bool(suspicious >= max(SUSPICIOUS_SHARE * len(scores), ADJOINING))
+
+
+def glitched_inputs(inputs: FloatArray, outliers: Mask) -> Mask:
+    """The rows of a log in which a glitch that made the row before an outlier is itself an input.
+
+    Their other targets may look fine, but they lie where the machine never was. Such a row starts a
+    jump in some input, which jumps back within a few rows. `outliers` has a column per output.
+    """
+    steps, spoiled = np.diff(inputs, axis=0), np.zeros(len(inputs), bool)
+    surprise = np.abs(np.diff(steps, axis=0, prepend=0))
+    usual = np.quantile(surprise, 0.75, axis=0)
+    jumps = (np.minimum(surprise, np.abs(steps)) > GLITCH_STEP * usual) & (usual > 0)
+    for row, d in np.argwhere(jumps & outliers[:-1].any(1, keepdims=True)):
+        later = steps[row + 1 : row + 1 + GLITCH_ROWS, d] / steps[row, d]
+        # A step back undoes over half of the jump. A glitch's own end starts no other glitch.
+        for back in np.flatnonzero((later < -0.5) & ~spoiled[row])[:1]:
+            spoiled[row + 1 : row + 2 + back] = True
+    return spoiled

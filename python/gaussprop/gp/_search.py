@@ -287,33 +287,38 @@ class Search:
         if not (np.isfinite(best.log_likelihood) and noise * LEAST_LIFT < LIFTED_NOISE):
             return best
         # A larger signal brings longer length scales, which imply a larger one again. Applying the
-        # factor twice comes near the fixed point.
-        wanted = best.implied_signal_std**2 / best.signal_std
-        signal = min(wanted, LIFTED_SIGNAL, signal_range[1])
+        # factor twice, and doubling, comes near the fixed point.
+        factor = (best.implied_signal_std / best.signal_std) ** 2
+        signal = min(2 * factor * best.signal_std, LIFTED_SIGNAL, signal_range[1])
         floor = min(signal * np.exp(self.low[-1]), LIFTED_NOISE, noise_ceiling)
-        if not floor > LEAST_LIFT * noise:
+        if not min(factor, floor / noise) > LEAST_LIFT:
             return best
         # Rounding keeps the floor the same in any units.
         floor = float(np.exp2(np.floor(4 * np.log2(floor)) / 4))
         self.noise_floor = floor
-        return self.maximise_within(best, (prior_mean, signal_range, (floor, noise_ceiling)))
+        self.ranges = prior_mean, signal_range, (floor, noise_ceiling)
+        return self.raise_signal_floor(best)
 
     def raise_signal_floor(self, best: Candidate) -> Candidate:
-        """The same for a sparse fit that rests on the noise floor.
+        """`best`, or a new optimum with the signal_std that goes with the floor under the noise.
 
-        The variance that its inducing points leave unexplained also scales with signal_std.
+        That is not for a fit with more noise. Its inducing points would leave too much unexplained.
         """
-        prior_mean, (_, signal_ceiling), noise_range = self.ranges
-        signal = self.noise_floor / np.exp(self.low[-1])
+        prior_mean, (lowest, highest), noise_range = self.ranges
+        signal = min(self.noise_floor / np.exp(self.low[-1]), highest)
         noise = best.signal_std * np.exp(best.position[-1])
-        if noise > LEAST_LIFT * self.noise_floor or best.signal_std > 0.99 * signal:
+        if noise > LEAST_LIFT * self.noise_floor or signal <= lowest:
             return best
-        return self.maximise_within(best, (prior_mean, (signal, signal_ceiling), noise_range))
-
-    def maximise_within(self, start: Candidate, ranges: Sequence[Sequence[float]]) -> Candidate:
-        self.ranges = ranges
-        self.use_rows(self.rows, self.kind)
-        return self.maximise(self.evaluate(start, start.inducing))
+        self.ranges = prior_mean, (signal, highest), noise_range
+        rows, kind = self.rows, self.kind
+        if best.inducing is not None:
+            # Every row also rewards length scales so long that the inducing points repeat one
+            # another, and average out their own noise. An exact fit says how long they should be.
+            self.use_rows(RESTART_ROWS)
+            longest = _rounded(self.resume(self.evaluate(best)).position, START_STEP)
+            self.high = np.clip(np.append(longest[:-1], np.inf), self.low, self.high)
+        self.use_rows(rows, kind)
+        return self.maximise(self.evaluate(best, best.inducing))
 
     def resume(self, start: Candidate) -> Candidate:
         """Optimise from the optimum of other rows, in which an input may not yet have mattered."""
@@ -342,8 +347,7 @@ class Search:
     ) -> tuple[Start, FloatArray | None]:
         """Round the data to steps far below the noise at `start`, and the start with it.
 
-        The path of moving inducing points is chaotic: the last bits of the data, which change with
-        its units, would otherwise decide where it ends.
+        Inducing points move chaotically: a change of units would shift predictions by up to 2e-3.
         """
         self.low, self.high = _rounded(self.low, LIMIT_STEP), _rounded(self.high, LIMIT_STEP)
         position = np.clip(_rounded(start.position, START_STEP), self.low, self.high)
@@ -367,7 +371,8 @@ class Search:
         resumed = warm is not None and inducing is not None
         if warm is None:
             self.use_rows(RESTART_ROWS)
-            best = self.multistart(restarts, None)
+            signal_range, best = self.ranges[1], self.multistart(restarts, None)
+            self.ranges = self.ranges[0], signal_range, self.ranges[2]
             warm = Start(best.position, best.signal_std)
         if move_inducing:
             warm, inducing = self.round_data(warm, inducing)
