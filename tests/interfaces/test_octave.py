@@ -210,3 +210,38 @@ def test_the_manuals_example_runs(octave):
     left = octave(example + "clear s")
     expected = compat.gp0d(left["gpmodel"], left["m"], 0.1 * np.eye(3))
     assert_allclose(left["dSdm"], expected[4], rtol=1e-12)
+
+
+def test_the_manuals_steps_outlast_a_settings_script_that_puts_the_originals_first(
+    run, mex, tmp_path
+):
+    """The toolbox is a mock with PILCO's layout, whose own functions return NaN."""
+    toolbox, names = tmp_path / "path/to/pilco", ["gp0", "gp0d", "gp1", "gp1d", "gp2", "gp2d"]
+    for folder in "gp", "base", "scenarios/cart":
+        (toolbox / folder).mkdir(parents=True)
+    for name in names:
+        (toolbox / f"gp/{name}.m").write_text(f"function M = {name}(model, m, s)\nM = NaN;\n")
+    (toolbox / "base/predict.m").write_text(
+        "function M = predict(f, varargin)\nM = f(varargin{:});"
+    )
+    scenario = toolbox / "scenarios/cart"
+    handles = ", ".join(f"@{name}" for name in names)
+    settings = f"addpath('../../base', '../../gp'); handles = {{{handles}}};"
+    (scenario / "settings_cart.m").write_text(settings)
+    (scenario / "learn.m").write_text(f"""clear all; settings_cart; {PROBLEM}
+means = cellfun(@(f) predict(f, model, m, s)(1), handles); found = which('gp0d');
+info = gaussprop_cache_info(); save('-v6', 'left.mat', 'means', 'found', 'info', 'model');""")
+
+    def learn(*options):
+        run("octave-cli", "-fH", *options, "learn.m", cwd=scenario)
+        return loadmat(scenario / "left.mat")
+
+    assert np.isnan(learn("--path", mex)["means"]).all(), "the mock must shadow a mere addpath"
+    built = shutil.copytree(mex, tmp_path / "build/octave/mex")
+    (step,) = re.findall(r"^ *(cp .*)$", (ROOT / "docs/octave.md").read_text(), re.M)
+    run("sh", "-c", step, cwd=tmp_path)
+    shutil.rmtree(built)
+    left = learn()
+    assert_allclose(left["means"], compat.gp0(left["model"], [1, 0, 2], np.eye(3))[0][0])
+    assert left["found"].item().endswith(".mex")
+    assert fields(left["info"])["hits"] + fields(left["info"])["misses"] == len(names)
