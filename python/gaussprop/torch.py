@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch.autograd.forward_ad import unpack_dual
+from torch.utils import _pytree
 from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
 from gaussprop import _core
@@ -99,10 +100,9 @@ def expected_cost(
 def _apply(kind: type[Call], options: tuple[Any, ...], *given: Any) -> tuple[Any, Names]:
     """The results of the call `kind(*options)` at the arguments `given`, and the states' names."""
     compiling = torch.compiler.is_dynamo_compiling()
-    if compiling:
-        given = tuple(map(_traceable, given))
-    if not all(each is None or isinstance(each, torch.Tensor) for each in given):
-        given = kind(*options).by_name(*given)
+    if not _are_tensors(given):
+        given = tuple(_traceable(each, compiling) for each in given)
+        given = given if _are_tensors(given) else kind(*options).by_name(*given)
     tensors = [_tensor(each, name) for each, name in zip(given, ARGUMENTS, strict=False)]
     precision = _precision(tensors[1])
     if compiling:
@@ -113,6 +113,10 @@ def _apply(kind: type[Call], options: tuple[Any, ...], *given: Any) -> tuple[Any
     call = kind(*options)
     items = call.item_shapes(*map(_known_shape, tensors, _RANKS))
     return _run(_operation(call).plus(precision), call, _broadcast(tensors, items)), call.states
+
+
+def _are_tensors(given: Sequence[Any]) -> bool:
+    return all(each is None or isinstance(each, torch.Tensor) for each in given)
 
 
 def _operation(call: Call) -> Operation:
@@ -164,6 +168,8 @@ def _broadcast(tensors: Sequence[Any], items: Sequence[Shape]) -> list[torch.Ten
 def _compute(
     operation: Operation, pieces: Sequence[Core], arguments: Sequence[torch.Tensor]
 ) -> list[torch.Tensor]:
+    if operation.has("refused"):
+        raise NotImplementedError("gaussprop.torch has first derivatives only")
     arrays = [
         (each if each.dtype == torch.float64 else each.cpu().double()).numpy(force=True)
         for each in arguments
@@ -191,14 +197,15 @@ def _result_types(operation: Operation, arguments: Sequence[torch.Tensor]) -> li
 
 
 def _save(ctx: Any, operation: Operation, inputs: Sequence[Any], results: Sequence[Any]) -> None:
-    ctx.operation = operation
+    ctx.operation, ctx.n_inputs = operation, len(inputs)
     ctx.save_for_backward(*inputs, *(results[1:] if operation.has("expected_cost") else ()))
 
 
 def _vjp(ctx: Any, cotangents: Sequence[torch.Tensor]) -> tuple[Operation, list[torch.Tensor]]:
     """The operation of the reverse pass, and its inputs."""
     if ctx.operation.has("vjp"):
-        raise NotImplementedError("gaussprop.torch has first derivatives only")
+        # torch.compile traces this even if it is never needed, so the error waits until it runs.
+        return ctx.operation.plus("refused"), [*ctx.saved_tensors, *cotangents]
     used = cotangents[:1] if ctx.operation.has("expected_cost") else cotangents
     return ctx.operation.plus("vjp"), [*ctx.saved_tensors, *used]
 
@@ -259,17 +266,22 @@ def _constants(shapes: tuple[Any, ...], kind: type[Call], *options: Any) -> Any:
     return *_operation(call), call.item_shapes(*shapes), call.states, _messages(call)
 
 
-def _traceable(value: Any) -> Any:
-    """A plain array or list as a tensor, in steps that torch.compile can follow."""
-    if isinstance(value, np.ndarray):
+def _traceable(value: Any, compiling: bool) -> Any:
+    """`value` as a tensor, where a tracer could not follow its conversion by NumPy."""
+    if compiling and isinstance(value, np.ndarray):
         return torch.as_tensor(value)
-    return torch.tensor(value, dtype=torch.float64) if _holds_only_numbers(value) else value
+    entries = _entries(value)
+    if isinstance(value, list | tuple) and any(isinstance(each, torch.Tensor) for each in entries):
+        return torch.stack([_tensor(_traceable(each, compiling), "an entry") for each in value])
+    if compiling and all(isinstance(each, int | float) for each in entries):
+        return torch.tensor(value, dtype=torch.float64)
+    return value
 
 
-def _holds_only_numbers(value: Any) -> bool:
-    if isinstance(value, list | tuple):
-        return all(_holds_only_numbers(each) for each in value)
-    return isinstance(value, int | float)
+def _entries(value: Any) -> list[Any]:
+    """What nested lists hold."""
+    nested = isinstance(value, list | tuple)
+    return [entry for each in value for entry in _entries(each)] if nested else [value]
 
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
@@ -296,7 +308,8 @@ class _Transformable(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def backward(ctx: Any, *cotangents: Any) -> tuple[Any, ...]:
         operation, tensors = _vjp(ctx, cotangents)
-        return *[None] * (3 + ctx.n_messages), *_record(*operation, ctx.n_messages, *tensors)
+        gradient = _record(*operation, ctx.n_messages, *tensors)[: ctx.n_inputs - ctx.n_messages]
+        return *[None] * (3 + ctx.n_messages), *gradient
 
 
 # The operator.
@@ -310,6 +323,8 @@ def _kernel(words: str, outputs: int, messages: Any, arguments: Any) -> list[tor
 def _fake(words: str, outputs: int, messages: Any, arguments: Any) -> list[torch.Tensor]:
     """The results without their values."""
     operation = Operation(words, outputs)
+    if operation.has("refused"):
+        return [each.new_empty(each.shape) for each in arguments]
     shapes = operation.result_shapes([each.shape for each in arguments])
     return [
         arguments[0].new_empty(shape, device=device, dtype=dtype)
@@ -347,3 +362,7 @@ torch.library.impl(_NAME, "default", _kernel)
 torch.library.register_fake(_NAME, _fake)
 torch.library.register_vmap(_NAME, _vmap)
 torch.library.register_autograd(_NAME, _backward, setup_context=_setup_context)
+
+# An exported program can be saved only if the records that it returns have names.
+for _result in Moments, Trajectory:
+    _pytree._register_namedtuple(_result, serialized_type_name=f"gaussprop.{_result.__name__}")

@@ -235,6 +235,15 @@ def test_a_compiled_function_follows_the_model_that_it_is_given():
         assert_allclose(found, gp.propagate(np.zeros(3), np.eye(3)).mean, rtol=1e-12)
 
 
+def test_compile_takes_a_gradient_and_refuses_a_second_only_when_it_runs(gp):
+    slope = torch.func.grad(lambda m: propagate(gp, [m[0], m[1], 0.5], np.eye(3)).mean.sum())
+    found = torch.compile(slope, fullgraph=True, backend="aot_eager")(*leaves([0.1, 0.2]))
+    expected = gp.vjp([0.1, 0.2, 0.5], np.eye(3), mean_cotangent=1.0).wrt_mean[:2]
+    assert_allclose(found.detach(), expected, rtol=1e-12)
+    with pytest.raises(NotImplementedError, match="first derivatives only"):
+        found.sum().backward()
+
+
 @pytest.mark.parametrize("mode", ["real", "fake", "symbolic"])
 def test_make_fx_records_the_call_and_its_gradient(dynamics, start, mode):
     def gradient(mean, cov, controls):
@@ -253,3 +262,26 @@ def test_an_exported_program_can_be_saved_and_differentiated(dynamics, start, po
     torch.export.save(program, file)
     file.seek(0)
     assert_same_loss(torch.export.load(file).module(), loss, means[[1, 0, 1]] + 0.3, 2 * cov)
+
+
+# PyTorch's own serialiser uses a class that it has deprecated.
+@pytest.mark.filterwarnings("ignore:.*LeafSpec:FutureWarning")
+def test_an_exported_program_runs_in_another_process(dynamics, start, run_python, tmp_path):
+    class Records(torch.nn.Module):
+        def forward(self, means):
+            path = rollout(dynamics, means, *start[1:])
+            return path, propagate(COST, *path)
+
+    program = torch.export.export(Records(), (torch.zeros(2, 2, dtype=torch.float64),))
+    torch.export.save(program, tmp_path / "program.pt2")
+    printed = run_python(
+        "-c",
+        f"""
+import torch, gaussprop.torch
+records = torch.export.load({str(tmp_path / "program.pt2")!r}).module()
+path, cost = records(torch.tensor({start[0].tolist()}, dtype=torch.float64))
+print(path.means.sum().item(), cost.mean.sum().item())""",
+    )
+    path = gaussprop.rollout(dynamics, *start)
+    expected = path.means.sum(), COST.propagate(*path).mean.sum()
+    assert_allclose(np.array(printed.split(), float), expected, rtol=1e-12)
