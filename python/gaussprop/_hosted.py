@@ -74,6 +74,9 @@ class Message(bytearray):
     A piece that holds a `CustomPiece` has no file, and a random digest.
     """
 
+    jax_array: Any = None
+    """The same bytes on JAX's device, once it has needed them."""
+
     def __init__(self, piece: Core) -> None:
         contents = b"" if piece.holds_custom else piece.to_record().encode()
         digest = hashlib.sha256(contents).digest() if contents else os.urandom(DIGEST_SIZE)
@@ -87,8 +90,8 @@ _messages: WeakKeyDictionary[Model, dict[tuple[Names, ...], Message]] = WeakKeyD
 
 def message_of(model: Model, reordered: Core | None = None) -> Message:
     """The message of `model`, or of the piece that is `model` with its columns `reordered`."""
-    order = () if reordered is None else (reordered.names.inputs, reordered.names.outputs)
-    key = tuple(map(tuple, order))
+    names = None if reordered is None else reordered.names
+    key = () if names is None else (tuple(names.inputs), tuple(names.outputs))
     if (message := _messages.get(model, {}).get(key)) is None:
         piece = reordered or core_of(model, "model")
         message = Message(piece)
@@ -112,7 +115,8 @@ class Propagation:
     def __init__(self, gp: Model, noise: bool) -> None:
         require_fixed(gp, "gp")
         self.model, self.pieces = gp, [core_of(gp, "gp")]
-        self.operation = Operation(_words("propagate", noise=noise), self.pieces[0].outputs)
+        self.inputs, outputs = self.pieces[0].inputs, self.pieces[0].outputs
+        self.operation = Operation("propagate noise" if noise else "propagate", outputs)
 
     def messages(self) -> list[Message]:
         return [message_of(self.model)]
@@ -123,8 +127,10 @@ class Propagation:
 
     def item_shapes(self, mean: Shape, cov: Shape) -> tuple[Shape, ...]:
         """Checks the shapes of the arguments, and gives them without their batch axes."""
-        self.pieces[0].batch_shape(mean, cov)
-        return (mean[-1],), (mean[-1], mean[-1])
+        items = (self.inputs,), (self.inputs, self.inputs)
+        if (mean, cov) != items:
+            self.pieces[0].batch_shape(mean, cov)
+        return items
 
 
 class Rollout:
@@ -157,13 +163,14 @@ class Rollout:
         pieces += [self.costs.step, self.costs.terminal] if self.costs else []
         self.models = [each for each in models.values() if each is not None]
         self.pieces = [each for each in pieces if each is not None]
-        words = _words(
-            "expected_cost" if costs else "rollout",
-            noise=noise,
-            differences=differences,
-            persistent=model_error == "persistent",
-            policy=policy is not None,
-        )
+        chosen = {
+            "expected_cost" if costs else "rollout": True,
+            "noise": noise,
+            "differences": differences,
+            "persistent": model_error == "persistent",
+            "policy": policy is not None,
+        }
+        words = " ".join(word for word, holds in chosen.items() if holds)
         self.operation = Operation(words, self.loop.model.outputs)
 
     def messages(self) -> list[Message]:
@@ -197,7 +204,3 @@ class Rollout:
 
 
 Call: TypeAlias = Propagation | Rollout
-
-
-def _words(function: str, **options: bool) -> str:
-    return " ".join([function, *(word for word, chosen in options.items() if chosen)])

@@ -70,18 +70,18 @@ def _key(message: Message, noise: bool, x: Sparsity) -> Function:
         return casadi.external("gaussprop_find", _core.__file__, signature)(MX(DM(numbers)))
 
     digest = message[:DIGEST_SIZE]
+    key = DM(np.append(np.frombuffer(digest, np.uint32), noise))
     # CasADi copies a constant each time that it is evaluated, so the whole message has a branch of
-    # its own, which is taken only if the digest finds nothing. Both give zero if all is well.
-    if_missing = Function("rebuild", [], [1 - find(message)])
-    if_found = Function("found", [], [casadi.SX(0)])
+    # its own, which is taken only if the digest finds nothing.
+    if_missing = Function("rebuild", [], [key * find(message)])
+    if_found = Function("found", [], [MX(key)])
     # The default branch is never taken. Its free variable makes code generation raise an error with
     # this name in it, where it would otherwise write calls that no C program could link.
     refusal = "gaussprop_functions_cannot_be_turned_into_C_code"
-    never = Function(refusal, [], [MX.sym("model")], {"allow_free": True})
-    zero = Function.conditional("ensure", [if_missing, if_found], never)(find(digest))
-    key = DM(np.append(np.frombuffer(digest, np.uint32), noise)) + zero
+    never = Function(refusal, [], [MX.sym("model", key.numel())], {"allow_free": True})
+    chosen = Function.conditional("ensure", [if_missing, if_found], never)(find(digest))
     options = {"never_inline": True, "is_diff_in": [False], "is_diff_out": [False]}
-    return Function("key", [MX.sym("x", x)], [key], options)
+    return Function("key", [MX.sym("x", x)], [chosen], options)
 
 
 def _moments(x: Sparsity, key: Sparsity, y: Sparsity) -> Function:

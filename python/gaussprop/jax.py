@@ -5,7 +5,7 @@ programs hand them to the core through XLA's foreign function interface.
 """
 
 from collections.abc import Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import jax
@@ -21,6 +21,7 @@ from gaussprop._hosted import (
     ARGUMENTS,
     PRECISIONS,
     Call,
+    Message,
     Model,
     ModelError,
     Operation,
@@ -50,7 +51,7 @@ def propagate(gp: Model, mean: Any, cov: Any, *, noise: bool = True) -> Moments:
     otherwise float32.
     """
     call = Propagation(gp, noise)
-    size = call.pieces[0].inputs + call.operation.outputs
+    size = call.inputs + call.operation.outputs
     small = isinstance(gp, GaussianProcess) and size <= _MOST_FOR_JACOBIANS
     return Moments(*_apply(call, (mean, cov), keeps_jacobians=small))
 
@@ -103,7 +104,7 @@ class _Static(NamedTuple):
     """All that the primitive knows before it runs."""
 
     operation: Operation
-    dtype: np.dtype[Any]
+    dtype: type[np.floating[Any]]
     """Of the results."""
     n_messages: int
     python_pieces: tuple[Core, ...]
@@ -121,20 +122,28 @@ def _apply(call: Call, given: tuple[Any, ...], *, keeps_jacobians: bool) -> Any:
     if not all(each is None or _is_plain(each) for each in given):
         given = call.by_name(*given)
     arrays = [_array(each, name) for each, name in zip(given, ARGUMENTS, strict=False)]
-    shapes: list[Any] = [None if each is None else each.shape for each in arrays]
-    items = call.item_shapes(*shapes)
+    items = call.item_shapes(*map(_known_shape, arrays))
     wide = any(each is not None and each.dtype == np.float64 for each in arrays)
     in_python = any(piece.holds_custom for piece in call.pieces)
-    # A NumPy array belongs to no device and no mesh, so any program can take it.
-    messages = [] if in_python else [np.frombuffer(each, np.uint8) for each in call.messages()]
+    messages = [] if in_python else list(map(_message_array, call.messages()))
     static = _Static(
         call.operation.plus(_PRECISIONS[arrays[1].dtype]),
-        jax.dtypes.canonicalize_dtype(np.float64 if wide else np.float32),
+        np.float64 if wide and jax.config.jax_enable_x64 else np.float32,
         len(messages),
         tuple(call.pieces) if in_python else (),
         keeps_jacobians,
     )
     return _run(static, tuple(map(len, items)), messages, list(map(_operand, arrays, items)))
+
+
+def _message_array(message: Message) -> Any:
+    """An array that is made under a mesh would belong to it, so only NumPy's serves there."""
+    if not jax.sharding.get_abstract_mesh().empty:
+        return np.frombuffer(message, np.uint8)
+    if message.jax_array is None:
+        with jax.ensure_compile_time_eval():
+            message.jax_array = jax.device_put(np.array(message, np.uint8))
+    return message.jax_array
 
 
 def _is_plain(value: Any) -> bool:
@@ -156,6 +165,11 @@ def _array(value: Any, name: str) -> Any:
     if value.dtype.kind == "c":
         raise ValueError(f"{name} must be real, got complex numbers")
     return value if value.dtype in _PRECISIONS else value.astype(float)
+
+
+def _known_shape(array: Any) -> Any:
+    """A length that `jax.export` has left symbolic counts as one, which broadcasts with any."""
+    return None if array is None else tuple([n if type(n) is int else 1 for n in array.shape])
 
 
 def _operand(array: Any, item: Shape) -> Any:
@@ -180,7 +194,14 @@ def _shape(array: Any) -> Shape:
 @partial(jax.jit, static_argnums=(0, 1))
 def _run(static: _Static, ranks: tuple[int, ...], messages: Any, arrays: Any) -> Any:
     arrays = [each if each.dtype == np.uint32 else each.astype(static.dtype) for each in arrays]
+    _finish_before_exit(static)
     return _primitive.bind(*messages, *_broadcast(arrays, ranks), static=static)
+
+
+def _finish_before_exit(static: _Static) -> None:
+    """A program that calls Python must not outlast it. At exit, JAX waits for any with effects."""
+    if static.python_pieces:
+        jax.debug.callback(lambda: None)
 
 
 def _broadcast(arrays: Sequence[Any], ranks: Sequence[int]) -> list[Any]:
@@ -190,8 +211,9 @@ def _broadcast(arrays: Sequence[Any], ranks: Sequence[int]) -> list[Any]:
     `shard_map`. JAX transposes that into the sums that their gradients need.
     """
     own = [tuple(range(-rank, 0)) for rank in ranks]
-    zeros = [jnp.zeros_like(a.sum(axes), np.uint8) for a, axes in zip(arrays, own, strict=True)]
-    zero = sum(jnp.broadcast_arrays(*zeros))
+    # XLA folds these into constants. `zeros_like` would lose the varying axes in some releases.
+    zeros = [(a.sum(axes) > 0) & False for a, axes in zip(arrays, own, strict=True)]
+    zero = reduce(jnp.logical_or, jnp.broadcast_arrays(*zeros))
     zeros = [jnp.expand_dims(zero, axes) for axes in own]
     return [
         jnp.expand_dims(a, range(z.ndim - a.ndim)) + z.astype(a.dtype)
@@ -205,7 +227,7 @@ def _broadcast(arrays: Sequence[Any], ranks: Sequence[int]) -> list[Any]:
 def _result_types(*operands: Any, static: _Static) -> list[Any]:
     arrays = operands[static.n_messages :]
     shapes = static.operation.result_shapes(list(map(_shape, arrays)))
-    retyped = {"dtype": static.dtype, "weak_type": False}
+    retyped = {"dtype": np.dtype(static.dtype), "weak_type": False}
     if static.operation.has("vjp"):
         return [a.update(shape=shape, **retyped) for a, shape in zip(arrays, shapes, strict=False)]
     mean = arrays[0]
@@ -266,6 +288,7 @@ def _transpose(cotangents: Sequence[Any], *operands: Any, static: _Static) -> li
     """Tangents that the reverse mode asks for are never computed: one vjp takes their place."""
     primals = operands[: -len(static.moved)]
     cotangents = list(map(ad.instantiate_zeros, cotangents))
+    _finish_before_exit(static)
     gradient = _primitive.bind(*primals, *cotangents, static=static.plus("vjp"))
     return [None] * len(primals) + [gradient[k] for k in static.moved]
 

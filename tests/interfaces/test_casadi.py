@@ -9,6 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import gaussprop
+from gaussprop import pieces
 from reference.gp_problems import problem, queries
 
 ca = pytest.importorskip("casadi")
@@ -113,8 +114,29 @@ def test_a_dynamics_gives_the_cores_moments_and_derivatives(dynamics, difference
     assert np.abs(hessian - rows).max() < 1e-4 * np.abs(rows).max()
 
 
+@pytest.mark.parametrize(
+    "in_units",
+    [
+        lambda gp, unit: pieces.Chain(pieces.Linear(np.eye(3) / unit), gp),
+        lambda gp, unit: pieces.Chain(pieces.Linear(np.ones(3) / unit), pieces.Saturation([1.0])),
+        lambda gp, unit: pieces.Append(pieces.SaturatingCost(np.zeros(3), unit**-2)),
+    ],
+)
+def test_hessians_follow_a_change_of_units(gp, in_units):
+    def hessian(unit):
+        x = ca.MX.sym("x", 4)
+        mean, cov, _ = propagate_function(in_units(gp, unit))(
+            unit * x[:3], unit**2 * ca.diagcat(x[3], 0, 0)
+        )
+        return ca.Function("hessian", [x], [ca.hessian(mean[-1] + cov[-1, -1], x)[0]])(0.2).full()
+
+    expected = hessian(1.0)
+    for unit in 1e-6, 1e6:
+        assert np.abs(hessian(unit) - expected).max() < 1e-5 * np.abs(expected).max()
+
+
 @pytest.mark.parametrize("unit", [1.0, 0.01])
-@pytest.mark.parametrize("wrap", [lambda gp: gp, gaussprop.pieces.Append])
+@pytest.mark.parametrize("wrap", [lambda gp: gp, pieces.Append])
 def test_ipopt_converges_where_variances_end_at_their_bound_of_zero(wrap, unit):
     inputs = np.random.default_rng(0).uniform(-2, 2, (40, 2))
     gp = gaussprop.GaussianProcess(unit * inputs, np.sin(inputs).sum(1), 1.5 * unit, 1.0, 0.05)

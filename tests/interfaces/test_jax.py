@@ -13,6 +13,7 @@ from gaussprop import pieces
 from reference.gp_problems import problem, queries
 
 jax = pytest.importorskip("jax")
+from jax import export  # noqa: E402
 from jax.test_util import check_grads  # noqa: E402
 
 from gaussprop.jax import expected_cost, propagate, rollout  # noqa: E402
@@ -271,6 +272,13 @@ def test_pieces_and_parameters_that_do_not_fit_are_refused_when_traced(dynamics,
             rollout(dynamics, *start[:2], policy=policy, steps=2, parameters=np.zeros(shape))
 
 
+def test_an_exported_program_may_leave_its_batch_symbolic(dynamics, start):
+    unchecked = [export.DisabledSafetyCheck.custom_call("gaussprop")]
+    trace = export.export(jax.jit(partial(rollout, dynamics)), disabled_checks=unchecked)
+    program = trace(jax.ShapeDtypeStruct(export.symbolic_shape("n, 2"), float), *start[1:])
+    assert_same(program.call(*start), gaussprop.rollout(dynamics, *start))
+
+
 def test_meshes_give_the_gradients_of_one_device(run_python):
     flags = "--xla_force_host_platform_device_count=4"
     assert run_python(HERE / "programs/jax_meshes.py", XLA_FLAGS=flags) == "agreed\n"
@@ -278,6 +286,22 @@ def test_meshes_give_the_gradients_of_one_device(run_python):
 
 def test_a_call_runs_while_python_holds_the_gil(run_python):
     assert run_python(HERE / "programs/jax_without_gil.py") == "finished\n"
+
+
+def test_python_exits_cleanly_while_a_program_with_a_custom_piece_is_pending(run_python):
+    script = """
+import time, jax, numpy as np, gaussprop.jax
+class Slow(gaussprop.pieces.CustomPiece):
+    def moments(self, mean, cov, noise):
+        time.sleep(1e-3)
+        return mean, cov, np.eye(1)
+delayed = jax.jit(lambda m: m + jax.numpy.linalg.matrix_power(m * m.T, 16).mean())
+run = jax.jit(lambda m: gaussprop.jax.propagate(Slow(1, 1), m, np.eye(1)))
+means = np.zeros((700, 1), np.float32)
+jax.block_until_ready(run(delayed(means)))
+run(delayed(means))
+print("exiting")"""
+    assert run_python("-c", script) == "exiting\n"
 
 
 def test_our_declarations_have_the_layout_of_jaxlibs_header(run):

@@ -58,7 +58,7 @@ void pilco(const Call& call, compat::Routine routine, int most_outputs) {
 
 bool asks_for_literal(const Call& call) {
   if (call.inputs < 3) return false;
-  char word[8];
+  char word[sizeof "literal"];
   if (!mxIsChar(call.in[2]) || mxGetString(call.in[2], word, sizeof word) != 0 ||
       std::strcmp(word, "literal") != 0) {
     Status::invalid("the third argument may only be 'literal'").raise();

@@ -9,10 +9,6 @@ import gaussprop
 from gaussprop.jax import expected_cost, propagate, rollout
 
 jax.config.update("jax_enable_x64", True)
-shard_map = (
-    getattr(jax, "shard_map", None)
-    or __import__("jax.experimental.shard_map", fromlist=["shard_map"]).shard_map
-)
 set_mesh = getattr(jax, "set_mesh", None) or jax.sharding.use_mesh
 
 rng = np.random.default_rng(0)
@@ -24,9 +20,9 @@ means, cov = rng.standard_normal((8, 2)), 0.1 * np.eye(2)
 
 def losses(mean, cov):
     """The covariance is shared by all devices, so its gradient needs a sum over them."""
-    last = rollout(gp, mean, cov, steps=2).covs[..., -1, 0, 1]
+    last = rollout(gp, mean, cov, steps=2).covs.sum((-3, -2, -1))
     return (
-        propagate(gp, mean, cov).mean[..., 0] + last + expected_cost(gp, cost, mean, cov, steps=2)
+        propagate(gp, mean, cov).mean.sum(-1) + last + expected_cost(gp, cost, mean, cov, steps=2)
     )
 
 
@@ -39,11 +35,11 @@ found = []
 for devices, kind in (4, AxisType.Explicit), (2, AxisType.Auto):
     mesh = jax.make_mesh((devices,), ("i",), axis_types=(kind,), devices=jax.devices()[:devices])
     placed = jax.device_put((means, cov), (NamedSharding(mesh, P("i")), NamedSharding(mesh, P())))
-    mapped = shard_map(losses, mesh=mesh, in_specs=(P("i"), P()), out_specs=P("i"))
+    mapped = jax.shard_map(losses, mesh=mesh, in_specs=(P("i"), P()), out_specs=P("i"))
     with set_mesh(mesh):
         found += [gradient(each, *placed) for each in (mapped, losses, jax.vmap(losses, (0, None)))]
     # Each device has another total, so claiming that they share one must be an error.
-    no_psum = shard_map(
+    no_psum = jax.shard_map(
         lambda m, s: propagate(gp, m, s).mean.sum(),
         mesh=mesh,
         in_specs=(P("i"), P()),
