@@ -74,8 +74,8 @@ def controller(moments: ca.Function, horizon: int, hessian: str) -> Callable[[],
     mean, cov = ca.MX(ca.DM.zeros(2)), ca.MX(1e-3 * ca.DM.eye(2))
     weights, cost, speeds = np.diag([1.0, 0.05]), 1e-3 * ca.sumsqr(torques), []
     for torque in ca.vertsplit(torques):
-        change, spread, cross = moments(ca.vertcat(mean, torque), ca.diagcat(cov, 0))
-        mean, cov = mean + change, cov + spread + cross[:2, :] + cross[:2, :].T
+        change, change_cov, cross = moments(ca.vertcat(mean, torque), ca.diagcat(cov, 0))
+        mean, cov = mean + change, cov + change_cov + cross[:2, :] + cross[:2, :].T
         cost += ca.bilin(weights, mean - TARGET) + ca.trace(weights @ cov)
         speeds.append(mean[1] + 1.645 * ca.sqrt(cov[1, 1]))
     options = {"print_level": 0, "sb": "yes", "hessian_approximation": hessian, "tol": 1e-6}
