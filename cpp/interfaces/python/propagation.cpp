@@ -88,31 +88,23 @@ py::tuple run_algorithm(const GaussianProcess& model, py::handle mean, py::handl
   return py::make_tuple(work.series_degree(), py::make_tuple(of_cov.mean.array, of_cov.cov.array));
 }
 
-/// Gives a class the methods above. method(function) adapts one to take that class first.
-template <class Model, class Method>
-void add_methods(py::class_<Model> model, Method method) {
-  model.def("propagate", method(&propagate))
-      .def("jacobians", method(&jacobians))
-      .def("vjp", method(&vjp))
-      .def("batch_shape", method(&batch_shape));
-}
-
-template <class... Arguments>
-auto on_its_piece(py::tuple (*function)(const Piece&, Arguments...)) {
-  return [function, name = py::str("piece")](py::handle process, Arguments... arguments) {
-    return function(process.attr(name).cast<const Piece&>(), arguments...);
-  };
-}
-
 }  // namespace
 
 void bind_propagation(py::module_ module) {
-  add_methods<Piece>(py::type::of<Piece>(), [](auto function) { return function; });
+  py::class_<Piece>(py::type::of<Piece>())
+      .def("propagate", &propagate)
+      .def("jacobians", &jacobians)
+      .def("vjp", &vjp)
+      .def("batch_shape", &batch_shape);
 
-  // Scratch memory is cached for each Piece, so a process keeps the one that it converts to.
-  const py::class_<GaussianProcess> process = py::type::of<GaussianProcess>();
+  // Scratch memory is cached for each Piece, so a process keeps the one that it converts to, and
+  // has that one's methods.
+  const py::type process = py::type::of<GaussianProcess>();
   cache_property(process, "piece", [](const GaussianProcess& self) { return Piece(self); });
-  add_methods(process, [](auto function) { return on_its_piece(function); });
+  for (const char* name : {"propagate", "jacobians", "vjp", "batch_shape"}) {
+    cache_property(process, name,
+                   [name](py::handle self) -> py::object { return self.attr("piece").attr(name); });
+  }
   module.def_submodule("gp_algorithms").def("run", &run_algorithm);
 }
 
