@@ -200,3 +200,20 @@ def test_records_nest():
     assert loaded.part("first").part("gp").encode() == MODELS["exact"]()._to_record().encode()
     with pytest.raises(ValueError, match="no part 'second'"):
         loaded.part("second")
+
+
+@pytest.mark.parametrize(
+    ("module", "name"),
+    [
+        ("_cost", "ExpectedCost"),
+        ("_planner", "ChanceConstraints"),
+        ("_planner", "Plan"),
+        ("_policy_search", "PolicySearch"),
+        ("_rollout", "Trajectory"),
+        ("_filter", "StateEstimates"),
+    ],
+)
+def test_pickled_results_that_name_the_dynamics_package_open(module, name):
+    assert pickle.loads(f"cgaussprop.dynamics.{module}\n{name}\n.".encode()) is getattr(
+        gaussprop, name
+    )
