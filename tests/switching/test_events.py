@@ -25,6 +25,9 @@ MATRIX = [[0, 0.5], [0.25, 0], [1.25, 0], [0.5, 0.5], [0, 1]]
         EVENTS.replace("\t", ", "),
         EVENTS.replace("\t", "  "),
         EVENTS.replace("trial_type", "stim_type"),
+        EVENTS.replace("onset", "Onset (s)").replace("duration", "Duration [sec]"),
+        "Run 1, onset, in seconds\n" + EVENTS.replace("\t", ","),
+        "trial_type onset duration\nb -3 4\na 4.5 0\na 6 n/a\nb 7 9\n",
         EVENTS + "n/a\tn/a\ta\nn/a\t1\tc\n1\t1\tn/a\n1\t1\tNA\n1\t-1\t\n",
         "\ufeffRun 1\n\n"
         + EVENTS.replace("\t", ";").replace("onset", "Onset").replace("\n", "\r\n;;\r\n"),
@@ -245,3 +248,24 @@ def test_fsl_files_hold_one_condition_each(tmp_path):
     assert (conditions, matrix.T.tolist()) == (["a", "b"], [[0, 3, 0], [1, 0, -0.5]])
     with pytest.raises(ValueError, match="a dict from condition to file"):
         stimulus_from_events([first, house], 3, 2)
+
+
+def test_records_bytes_and_a_single_duration_give_the_tables_result():
+    frame = pd.DataFrame({"onset": [0.0, 4.0], "duration": 2.0, "trial_type": ["b", "a"]})
+    for events in (
+        frame.to_dict("records"),
+        frame.to_records(index=False, column_dtypes={"trial_type": "S1"}),
+        {"onset": [0, 4], "duration": 2, "trial_type": ["b", "a"]},
+    ):
+        matrix, conditions = stimulus_from_events(events, 3, 2)
+        assert_array_equal(matrix, [[0, 1], [0, 0], [1, 0]])
+        assert conditions == ["a", "b"]
+
+
+def test_an_fsl_file_keeps_its_whole_name_and_may_have_a_header(tmp_path):
+    (tmp_path / "ses-1_houses2.txt").write_text("2 2 3\n")
+    (tmp_path / "headed.txt").write_text("Onset Duration Height\n2 2 3\n")
+    for events in tmp_path / "ses-1_houses2.txt", {"houses2": tmp_path / "headed.txt"}:
+        matrix, conditions = stimulus_from_events(events, 3, 2)
+        assert_array_equal(matrix, [[0], [3], [0]])
+        assert conditions == ["houses2"]

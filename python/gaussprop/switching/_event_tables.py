@@ -7,6 +7,7 @@ import os
 import re
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import product
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -25,6 +26,10 @@ TYPE_COLUMNS = {"condition", "cond", "type", "trialtype", "stim_type", "event_ty
 HEIGHT_COLUMNS = "amplitude", "weight"
 # BIDS gives these a meaning that is not a type.
 NOT_TYPE_COLUMNS = {"", "onset", "duration", "modulation", "response_time", "sample"}
+# The parts of an FSL file's name that say whose run it is, and not which condition.
+RUN_ENTITY = r"[-_]?((?<![a-z])(sub|ses)|run)(-[^_]+|_?\d+)_?"
+# Spreadsheets often give the unit after a column's name.
+SECONDS = r"\s*[(\[](s|secs?|seconds)[)\]]$"
 
 Column = str | Literal[False] | None
 """A column's name, False for no column, or None to choose one."""
@@ -65,6 +70,7 @@ class Table(NamedTuple):
 
 def condition_name(value: Any) -> str:
     """A data frame turns the codes 1, 2 and n/a into 1.0, 2.0 and NaN."""
+    value = value.decode() if isinstance(value, bytes) else value
     text = unicodedata.normalize("NFKC", str(value)).strip()
     if value is None or text.lower() in MISSING_TYPES:
         return "n/a"
@@ -72,7 +78,7 @@ def condition_name(value: Any) -> str:
 
 
 def _column_name(cell: Any) -> str:
-    return re.sub("[ -]", "_", str(cell).strip().lower())
+    return re.sub("[ -]", "_", re.sub(SECONDS, "", str(cell).strip().lower()))
 
 
 def _is_missing(cell: Any) -> bool:
@@ -101,13 +107,15 @@ def _text_of(path: Any) -> str:
 
 def _bids_table(path: Any, text: str) -> Table | None:
     """None if no line is a header. The lines above the header are titles."""
-    for separator in "\t,; ":
+    # A title may speak of onsets too, so a line that also names durations comes first.
+    for needed, separator in product([{"onset", "duration"}, {"onset"}], "\t,; "):
         reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
         try:
             for header in reader:
                 names = [_column_name(cell) for cell in header]
                 # Spaces also part the words of a title.
-                if "onset" in names[: 1 if separator == " " else None] and len(names) > 1:
+                is_title = separator == " " and names[:1] != ["onset"] and "trial_type" not in names
+                if needed.issubset(names) and len(names) > 1 and not is_title:
                     rows = [Row(f"{path}, line {reader.line_num}", cells) for cells in reader]
                     _refuse_open_quotes(rows)
                     return _table(str(path), header, rows)
@@ -131,7 +139,8 @@ def _fsl_table(path: Any, text: str, condition: str) -> Table:
         splits = (bare.split(separator) for separator in (";", "\t", ",", None))
         cells = [cell.strip(' "') for cell in next((s for s in splits if len(s) == 3), [])]
         is_title = not (started or cells or re.match(r'["+-]*\.?\d', bare))
-        if not bare or bare.startswith("#") or is_title:
+        is_header = not started and [*map(_column_name, cells[:2])] == ["onset", "duration"]
+        if not bare or bare.startswith("#") or is_title or is_header:
             continue
         if not cells or not (started or _is_missing(cells[0]) or _as_number(cells[0]) < math.inf):
             raise ValueError(
@@ -150,7 +159,7 @@ def _read_file(path: Any) -> Table:
         return table
     if not re.search(r"^\W*\d", text, re.MULTILINE):
         raise ValueError(f"{path} has no column named onset, and no line of numbers")
-    stem = re.sub(r"[-_]?(sub|ses|run)(-[^_]+|_?\d+)_?", "", Path(path).stem) or UNTYPED
+    stem = re.sub(RUN_ENTITY, "", Path(path).stem) or UNTYPED
     return _fsl_table(path, text, stem)._replace(stem=stem)
 
 
@@ -166,7 +175,12 @@ def _read_frame(frame: Any, name: str) -> Table:
             f"{name} must be a path, a data frame, a dict of columns or a dict of FSL files, "
             f"got a {type(frame).__name__}"
         )
-    columns = [list(np.atleast_1d(frame[key])) for key in header]
+    # As in a data frame, a single value holds for every row.
+    given = [frame[key] for key in header]
+    count = max((len(column) for column in given if np.ndim(column)), default=1)
+    columns = [
+        list(np.asarray(column)) if np.ndim(column) else [column] * count for column in given
+    ]
     if len({len(column) for column in columns}) > 1:
         raise ValueError(f"the columns of {name} must have one length")
     rows = [Row(f"{name}, row {i}", cells) for i, cells in enumerate(zip(*columns, strict=True))]
@@ -177,10 +191,24 @@ def _is_path(value: Any) -> bool:
     return isinstance(value, str | os.PathLike)
 
 
+def holds_several_runs(events: Any) -> bool:
+    """A list does, unless each entry is one event, as from a data frame's `to_dict("records")`."""
+    return isinstance(events, list | tuple) and not (events and all(map(_is_record, events)))
+
+
+def _is_record(entry: Any) -> bool:
+    if not isinstance(entry, Mapping) or "onset" not in map(_column_name, entry):
+        return False
+    return not any(map(np.ndim, entry.values()))
+
+
 def read_table(source: Any, name: str) -> Table:
     """One run's events, in any form that `stimulus_from_events` takes."""
     if _is_path(source):
         return _read_file(source)
+    if isinstance(source, list | tuple) and source and not holds_several_runs(source):
+        keys = dict.fromkeys(key for record in source for key in record)
+        return _read_frame({key: [record.get(key) for record in source] for key in keys}, name)
     if isinstance(source, Mapping) and source and all(map(_is_path, source.values())):
         tables = [_fsl_table(path, _text_of(path), key) for key, path in source.items()]
         rows = [row for table in tables for row in table.rows]

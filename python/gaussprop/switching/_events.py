@@ -15,6 +15,7 @@ from gaussprop.switching._event_tables import (
     Column,
     Event,
     condition_name,
+    holds_several_runs,
     read_events,
     read_table,
 )
@@ -187,7 +188,7 @@ def stimulus_from_events(
         raise ValueError(f"tr must be positive, and it and shift finite, got {tr} and {shift}")
     if not 0 <= (reference := real_number(slice_time_ref, "slice_time_ref")) <= 1:
         raise ValueError(f"slice_time_ref must be a share of tr, from 0 to 1, got {reference}")
-    several = isinstance(events, list | tuple)
+    several = holds_several_runs(events)
     named = [(e, f"events[{i}]") for i, e in enumerate(events)] if several else [(events, "events")]
     if not named:
         raise ValueError("events must hold at least one run")
