@@ -5,7 +5,7 @@ empty text is a column without a name. Plain arrays have no names, and go by pos
 """
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -77,6 +77,8 @@ def entry_names(value: Any, argument: str) -> Names:
     """The names along the last axis: a table's columns, or the index of one of its rows."""
     if type(value) is np.ndarray:
         return column_names(value, argument)
+    if isinstance(value, Mapping):
+        return tuple(map(str, value))
     is_series = hasattr(value, "index") and not hasattr(value, "columns")
     return row_names(value) if is_series else column_names(value, argument)
 
@@ -133,15 +135,26 @@ def _numbered_as(value: Any, known: Sequence[str]) -> Names:
     return numbers if sorted(numbers) == sorted(known) else ()
 
 
+def is_plain(value: Any) -> bool:
+    """Whether it is a number or an array without names, which a small call need not look into."""
+    return isinstance(value, float) or (type(value) is np.ndarray and not value.dtype.names)
+
+
 def by_name(value: Any, known: Sequence[str], argument: str, rows: Sequence[str] = ()) -> Any:
     """`value` with its last axis in the order of `known`, and a frame's rows in that of `rows`.
 
     An axis stays as it is unless both it and the model have names. A list of labelled rows or
     tables is matched entry by entry.
     """
-    if (type(value) is np.ndarray and not value.dtype.names) or not (any(known) or any(rows)):
+    if is_plain(value) or not (any(known) or any(rows)):
         return value
+    if isinstance(value, Mapping) and any(known):
+        order = order_of(entry_names(value, argument), known, argument)
+        return np.moveaxis(real_array([*value.values()], argument)[order], 0, -1)
     if isinstance(value, list | tuple):
+        # A named tuple cannot spell every name, so its fields count only if they are the model's.
+        if (fields := getattr(value, "_fields", ())) and sorted(fields) == sorted(known):
+            return by_name(dict(zip(fields, value, strict=True)), known, argument)
         if value and isinstance(value[0], float | int):
             return value
         return [by_name(each, known, argument, rows) for each in value]
@@ -157,14 +170,33 @@ def by_name(value: Any, known: Sequence[str], argument: str, rows: Sequence[str]
 def table_by_name(table: Any, known: Sequence[str], argument: str) -> Any:
     """As `by_name`, for samples in rows, where a series is one whole column."""
     if len(known) == 1 and known[0] and (given := column_names(table, argument)):
-        order_of(given, known, argument)
+        if entry_names(table, argument) != tuple(known):
+            order_of(given, known, argument)
         return table
     return by_name(table, known, argument)
 
 
+def symmetric_by_name(matrix: Any, known: Sequence[str], argument: str) -> Any:
+    """As `by_name`, for a covariance or a list of them. Names on one axis hold for both."""
+    if isinstance(matrix, list | tuple) and any(map(_is_table, matrix)):
+        return [symmetric_by_name(each, known, argument) for each in matrix]
+    if _is_table(matrix) and any(known) and len(matrix) == len(known):
+        columns = column_names(matrix, argument) or _numbered_as(matrix, known)
+        if bool(columns) != bool(rows := row_names(matrix)):
+            order = order_of(columns or rows, known, argument)
+            if (values := real_array(matrix, argument)).shape == (len(order), len(order)):
+                return values[np.ix_(order, order)]
+    return by_name(matrix, known, argument, known)
+
+
+def _is_table(value: Any) -> bool:
+    is_structured = isinstance(value, np.ndarray) and value.ndim == 1 and value.dtype.names
+    return bool(is_structured) or hasattr(value, "columns")
+
+
 def gaussian_by_name(mean: Any, cov: Any, known: Names) -> tuple[Any, Any]:
     """A mean and covariance in the order of `known`, or without that in the mean's own order."""
-    if type(mean) is type(cov) is np.ndarray and not mean.dtype.names:
+    if type(mean) is type(cov) is np.ndarray and not (mean.dtype.names or cov.dtype.names):
         return mean, cov
     known = known if any(known) else entry_names(mean, "mean")
-    return by_name(mean, known, "mean"), by_name(cov, known, "cov", known)
+    return by_name(mean, known, "mean"), symmetric_by_name(cov, known, "cov")

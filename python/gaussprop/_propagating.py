@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from gaussprop import _core
 from gaussprop._moments import Gradient, Jacobians, Moments
-from gaussprop._names import Names, by_name, checked_names, gaussian_by_name
+from gaussprop._names import Names, by_name, checked_names, gaussian_by_name, symmetric_by_name
 from gaussprop._storage import Storable
 
 Model = TypeVar("Model", bound="Propagating")
@@ -69,7 +69,7 @@ class Propagating(Storable):
             noise: Whether the covariance includes the noise, as `noise_std**2` on its diagonal.
         """
         # A small call takes a microsecond, so plain arrays must not pay for looking up names.
-        if not (type(mean) is type(cov) is ndarray and mean.dtype.names is None):
+        if not (type(mean) is type(cov) is ndarray and mean.dtype.names is cov.dtype.names is None):
             mean, cov = gaussian_by_name(mean, cov, self.input_names)
         return _named(Moments, self._core.propagate(mean, cov, noise))
 
@@ -78,7 +78,7 @@ class Propagating(Storable):
 
         A piece takes a `vjp` for each entry.
         """
-        if not (type(mean) is type(cov) is ndarray and mean.dtype.names is None):
+        if not (type(mean) is type(cov) is ndarray and mean.dtype.names is cov.dtype.names is None):
             mean, cov = gaussian_by_name(mean, cov, self.input_names)
         result = self._core.jacobians(mean, cov, noise)
         return _named(Jacobians, (_named(Moments, result[0]), *result[1:]))
@@ -98,12 +98,13 @@ class Propagating(Storable):
         This is the vector-Jacobian product of a reverse pass. It never forms the Jacobians. Each
         cotangent broadcasts to the shape of its moment.
         """
-        types = type(cov), type(mean_cotangent), type(cov_cotangent), type(cross_cov_cotangent)
-        if not (type(mean) is ndarray and mean.dtype.names is None and PLAIN.issuperset(types)):
+        types = type(mean_cotangent), type(cov_cotangent), type(cross_cov_cotangent)
+        plain = type(mean) is type(cov) is ndarray and mean.dtype.names is cov.dtype.names is None
+        if not (plain and PLAIN.issuperset(types)):
             inputs, outputs = self.input_names, self.output_names
             mean, cov = gaussian_by_name(mean, cov, inputs)
             mean_cotangent = by_name(mean_cotangent, outputs, "mean_cotangent")
-            cov_cotangent = by_name(cov_cotangent, outputs, "cov_cotangent", outputs)
+            cov_cotangent = symmetric_by_name(cov_cotangent, outputs, "cov_cotangent")
             cross_cov_cotangent = by_name(
                 cross_cov_cotangent, outputs, "cross_cov_cotangent", inputs
             )

@@ -235,3 +235,46 @@ def test_logs_are_matched_with_the_first_and_the_model_keeps_its_names():
 def test_an_unknown_or_missing_name_is_refused(call, message):
     with pytest.raises((TypeError, ValueError), match=message):
         call()
+
+
+def test_a_covariance_with_names_on_one_axis_is_matched_on_both():
+    (mean, cov), order = gaussian(5), [3, 0, 4, 1, 2]
+    names, moved = [INPUTS[k] for k in order], cov[np.ix_(order, order)]
+    frame = pd.DataFrame(moved, columns=names)
+    for labelled in frame, frame.T, np.asarray(frame.to_records(index=False)):
+        assert_same(NAMED.propagate(mean, labelled), PLAIN.propagate(mean, cov))
+        assert_same(NAMED.vjp(mean, labelled, 1.0), PLAIN.vjp(mean, cov, 1.0))
+        assert_allclose(pieces.QuadraticCost(pd.Series(mean, INPUTS), labelled).weights, cov)
+
+
+def test_named_tuples_and_dicts_go_by_name():
+    frame = table(X, INPUTS)
+    for points in list(frame.itertuples(index=False)), frame.to_dict("records"), dict(frame):
+        assert_same(NAMED.predict(points), PLAIN.predict(X))
+    with pytest.raises(ValueError, match=r"lacks \['gas'\]"):
+        NAMED.predict(dict(frame.drop(columns="gas")))
+
+
+def test_an_online_model_of_one_output_takes_a_row_that_has_a_label():
+    targets = pd.DataFrame({"x": Y[:, 0]}, index=[f"trial {k}" for k in range(len(Y))])
+    online = gaussprop.OnlineGaussianProcess(gaussprop.GaussianProcess(X, targets, 1, 1, 0.1), 30)
+    online.add(X[3], targets.iloc[3])
+    assert online.snapshot().targets[-1, 0] == Y[3, 0]
+
+
+@pytest.mark.parametrize(
+    "sensor",
+    [
+        Linear([[0, 2, 0], [1, 0, 0]], noise_std=0.1),
+        pieces.Chain(pieces.Select(3, [1, 0]), Linear(np.eye(2), noise_std=0.1)),
+    ],
+)
+def test_a_sensor_without_names_never_takes_one_state_for_another(sensor):
+    expected = gaussprop.filter_states(PLAIN, sensor, MEAN, COV, Y[:6, :2], U)
+    crossed = table(Y[:6, :2], ["v", "x"])
+    for seen in crossed, pd.DataFrame(Y[:6, :2], columns=["tachometer", "encoder"]):
+        assert_same(gaussprop.filter_states(NAMED, sensor, MEAN, COV, seen, U), expected)
+        online = gaussprop.Filter(NAMED, sensor, MEAN, COV)
+        assert_allclose(online.step(seen.iloc[0], U[0])[0], expected.means[0])
+    with pytest.raises(ValueError, match=r"lacks \['v'\] and has \['θ'\]"):
+        gaussprop.filter_states(NAMED, sensor, MEAN, COV, crossed.rename(columns={"v": "θ"}), U)

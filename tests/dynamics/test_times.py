@@ -24,6 +24,8 @@ MODEL = gaussprop.Dynamics(gentle_gp(10, 3, 2), dt=0.1)
         (pd.Index(0.05 * np.arange(41)), 0.1),
         (pd.Index(50 * np.arange(41), name="Time (ms)"), 100),
         (pd.MultiIndex.from_product([["run"], STAMPS]), 0.1),
+        (pd.MultiIndex.from_product([STAMPS, [1]]), 0.1),
+        (STAMPS, 2 * STAMPS.freq),
     ],
 )
 def test_a_time_index_serves_as_times(index, dt):
@@ -113,3 +115,23 @@ def test_controls_at_the_models_rate_may_jitter():
         for u in (pd.DataFrame(TORQUES, times), TORQUES)
     )
     assert_allclose(found.means, expected.means)
+
+
+def test_missing_times_and_times_as_text_are_named():
+    for stamps in STAMPS, STAMPS.tz_localize("UTC"):
+        with pytest.raises(ValueError, match="times has no time in row 5"):
+            resample_log(STATES, TORQUES, stamps.where(np.arange(41) != 5))
+    with pytest.raises(TypeError, match="times holds times as text"):
+        resample_log(STATES, TORQUES, STAMPS.astype(str))
+
+
+def test_a_filter_refuses_measurements_whose_missing_rows_were_dropped():
+    seen = pd.Series(STATES[1:, 0]).drop([5, 6])
+    with pytest.raises(ValueError, match="jumps from 4 to 7: keep such rows as NaN"):
+        gaussprop.filter_states(MODEL, Linear([1, 0], 0, 1), [0, 0], np.eye(2), seen, TORQUES[2:])
+
+
+def test_each_frame_in_a_batch_of_controls_must_have_the_models_step():
+    controls = pd.DataFrame(TORQUES, index=STAMPS[:-1])
+    with pytest.raises(ValueError, match=r"controls\[1\] must have a row for each"):
+        gaussprop.rollout(MODEL, [0, 0], np.eye(2), [controls[::2], controls[:20]])

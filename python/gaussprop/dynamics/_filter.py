@@ -7,9 +7,19 @@ from numpy.typing import ArrayLike
 
 from gaussprop import _core
 from gaussprop._arrays import FloatArray
-from gaussprop._names import NamedStates, by_name, gaussian_by_name
+from gaussprop._names import (
+    NamedStates,
+    Names,
+    by_name,
+    column_names,
+    entry_names,
+    gaussian_by_name,
+    is_plain,
+)
 from gaussprop.dynamics._arguments import Loop
+from gaussprop.dynamics._time import require_every_row
 from gaussprop.pieces import PieceLike
+from gaussprop.pieces._wiring import inputs_read
 
 
 class _Estimates(NamedTuple):
@@ -34,12 +44,24 @@ class _StateSpace(Loop):
         sensor = self.reading(observation, "observation")
         self.measurements = tuple(sensor.names.outputs)
         self.core = _core.loops.StateSpace(self.model, sensor, differences)
+        self.states_read = inputs_read(sensor, self.states) if self.states else ()
+
+    def measurement_order(self, given: Names) -> Names:
+        """The names to match measurements with, if their columns have the names `given`.
+
+        A sensor without names goes by position, unless that would take one state for another.
+        """
+        pairs = zip(given, self.states_read, strict=False)
+        crossed = any(name in self.states and read not in ("", name) for name, read in pairs)
+        return self.measurements or (self.states_read if crossed else ())
 
     def estimate(
         self, mean: Any, cov: Any, measurements: Any, controls: Any, *, smooth: bool
     ) -> StateEstimates:
         mean, cov = gaussian_by_name(mean, cov, self.states)
-        measurements = self.rows(measurements, self.measurements, "measurements")
+        require_every_row(measurements, "measurements")
+        names = self.measurement_order(column_names(measurements, "measurements"))
+        measurements = self.rows(measurements, names, "measurements")
         controls = self.rows(controls, self.controls, "controls")
         found = _core.loops.estimate_states(self.core, mean, cov, measurements, controls, smooth)
         return StateEstimates(*found)._named(self.states)
@@ -111,8 +133,9 @@ class Filter:
 
         Without a measurement it only predicts.
         """
-        if self._model.measurements:
-            measurement = by_name(measurement, self._model.measurements, "measurement")
+        if (self._model.measurements or self._model.states_read) and not is_plain(measurement):
+            names = self._model.measurement_order(entry_names(measurement, "measurement"))
+            measurement = by_name(measurement, names, "measurement")
         if self._model.controls:
             control = by_name(control, self._model.controls, "control")
         with self._lock:

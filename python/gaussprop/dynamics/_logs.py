@@ -92,10 +92,10 @@ def _angle_indices(angles: Any, names: Names, n_states: int) -> NDArray[np.int_]
     """`angles` as indices of the state, checked by the core's rules."""
     given = np.asarray(angles, dtype=object).ravel().tolist()
     if any(isinstance(angle, str) for angle in given):
-        if unknown := [angle for angle in given if angle not in names]:
+        if unknown := [angle for angle in given if isinstance(angle, str) and angle not in names]:
             known = f"names from {list(names)}" if names else "a data frame's names"
             raise ValueError(f"angles must be indices or {known}, got {unknown[0]!r}")
-        angles = [names.index(angle) for angle in given]
+        angles = [names.index(angle) if isinstance(angle, str) else angle for angle in given]
     AngleFeatures(n_states, angles)
     return np.asarray(angles, dtype=int).reshape(-1)
 

@@ -16,10 +16,23 @@ CLOCK_TEXT = re.compile(r"\d:\d\d|\d{4}-\d\d-\d\d")
 CLOCK_DRIFT = 0.05
 
 
+def _refuse_clock_text(first: Any, name: str) -> None:
+    if isinstance(first, str) and CLOCK_TEXT.search(first):
+        raise TypeError(
+            f"{name} holds times as text, such as {first!r}: convert it with pd.to_datetime or "
+            "pd.to_timedelta"
+        )
+
+
 def time_array(value: Any, name: str) -> FloatArray:
     """`real_array`, with durations in seconds, and timestamps in seconds from the first."""
-    times = np.asarray(value, dtype=None if hasattr(value, "dtype") else object)
+    times = np.asarray(value, dtype=None if hasattr(value, "__array__") else object)
     first = times.flat[0] if times.size else None
+    _refuse_clock_text(first, name)
+    if isinstance(first, datetime | timedelta | np.datetime64 | np.timedelta64):
+        # Only a missing time differs from itself.
+        for row in np.flatnonzero(times != times):
+            raise ValueError(f"{name} has no time in row {row}: drop such rows from the log")
     if isinstance(first, datetime | np.datetime64):
         times, first = np.asarray(times - times.ravel()[:1]), timedelta()
     if isinstance(first, timedelta | np.timedelta64):
@@ -29,16 +42,30 @@ def time_array(value: Any, name: str) -> FloatArray:
 
 def step_length(dt: Duration) -> float:
     """The checked argument `dt`."""
-    length = time_array(dt, "dt")
+    # A pandas frequency, such as an index's `freq`, gives its length in nanoseconds.
+    nanoseconds = getattr(dt, "nanos", None)
+    length = time_array(dt if nanoseconds is None else np.timedelta64(nanoseconds, "ns"), "dt")
     if length.ndim or not 0 < length < np.inf:
         raise ValueError(f"dt must be positive and finite, and one number, got {dt}")
     return float(length)
 
 
 def index_of(table: Any) -> Any:
-    """A pandas frame's or series' index, or its innermost level. None for any other table."""
+    """A pandas frame's or series' index. None for any other table.
+
+    Of several levels it is the innermost, unless another with more distinct values holds times.
+    """
     index: Any = getattr(table, "index", None)
-    return index.get_level_values(-1) if hasattr(index, "get_level_values") else None
+    if not hasattr(index, "get_level_values"):
+        return None
+    *outer, inner = map(index.get_level_values, range(index.nlevels))
+    finer = (level for level in outer if _holds_times(level) and level.nunique() > inner.nunique())
+    return next(finer, inner)
+
+
+def _holds_times(index: Any) -> bool:
+    is_time = len(index) > 0 and isinstance(index[0], datetime | timedelta)
+    return is_time or index.dtype.kind in "fmM" or bool(TIME_NAME.search(str(index.name)))
 
 
 def time_index(table: Any, argument: str) -> Any:
@@ -52,18 +79,31 @@ def time_index(table: Any, argument: str) -> Any:
     if hasattr(index, "to_timestamp"):
         return index.to_timestamp()
     if isinstance(first := index[0], str):
-        if CLOCK_TEXT.search(first):
-            raise TypeError(
-                f"the index of {argument} holds times as text, such as {first!r}: convert it with "
-                "pd.to_datetime or pd.to_timedelta"
-            )
+        _refuse_clock_text(first, f"the index of {argument}")
         return None
-    is_time = isinstance(first, datetime | timedelta) or index.dtype.kind in "fmM"
-    return index if is_time or TIME_NAME.search(str(index.name)) else None
+    return index if _holds_times(index) else None
+
+
+def require_every_row(table: Any, argument: str) -> None:
+    """Refuses a frame whose row numbers show that some were dropped, as by `dropna`."""
+    index = index_of(table)
+    if index is None or index.dtype.kind not in "iu" or len(index) < 2:
+        return
+    strides = np.diff(np.asarray(index, dtype=np.int64))
+    if strides.min() == 1 < strides.max():
+        row = np.argmax(strides > 1)
+        raise ValueError(
+            f"{argument} must have a row for each step, but its index jumps from {index[row]} to "
+            f"{index[row + 1]}: keep such rows as NaN, or pass a plain array if no step is missing"
+        )
 
 
 def require_steps_of(dt: float | None, table: Any, argument: str) -> None:
     """Refuses a table whose time index shows that its rows are not steps of a model's `dt`."""
+    if isinstance(table, list | tuple) and table and index_of(table[0]) is not None:
+        for k, each in enumerate(table):
+            if np.ndim(each) == 2:
+                require_steps_of(dt, each, f"{argument}[{k}]")
     index = None if dt is None else time_index(table, argument)
     if dt is None or index is None or len(index) < 2:
         return

@@ -4,7 +4,7 @@ from numpy.typing import ArrayLike
 
 from gaussprop._arrays import FloatArray
 from gaussprop._integers import indices_of, integer
-from gaussprop._names import by_name, column_names, entry_names, row_names
+from gaussprop._names import by_name, column_names, entry_names, row_names, symmetric_by_name
 from gaussprop.pieces._piece import Piece, Stored
 
 
@@ -24,7 +24,7 @@ def _build_saturation(piece: Piece, kind: str, limits: ArrayLike) -> None:
 def _build_cost(piece: Piece, kind: str, target: ArrayLike, weights: ArrayLike) -> None:
     names = entry_names(target, "target") or entry_names(weights, "weights")
     piece._build(
-        kind, (), names, (), target=target, weights=by_name(weights, names, "weights", names)
+        kind, (), names, (), target=target, weights=symmetric_by_name(weights, names, "weights")
     )
 
 

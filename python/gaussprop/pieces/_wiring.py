@@ -101,9 +101,18 @@ def _selection(order: list[int]) -> Core:
     return Core("select", {"inputs": len(order), "indices": order}, [])
 
 
-def _sources(piece: Core) -> list[int]:
-    """For each output, the input that it hands on, perhaps within limits, or else -1."""
+def inputs_read(sensor: Core, names: Names) -> Names:
+    """For each output of a sensor, the name of the one input that it reads, or else ""."""
+    named_inputs = dict(enumerate(names))
+    return distinct(named_inputs.get(source, "") for source in _sources(sensor, scaled=True))
+
+
+def _sources(piece: Core, *, scaled: bool = False) -> list[int]:
+    """For each output, the input that it hands on, perhaps limited or `scaled`, or else -1."""
     kind, everything = piece.kind, list(range(piece.inputs))
+    if kind == "linear" and scaled:
+        used = np.asarray(piece.array("matrix")) != 0
+        return [int(row.argmax()) if row.sum() == 1 else -1 for row in used]
     if kind == "select":
         return list(map(int, np.asarray(piece.array("indices"))))
     if kind in ("monotone_saturation", "saturation"):
@@ -112,10 +121,11 @@ def _sources(piece: Core) -> list[int]:
         angles = np.asarray(piece.array("angles"))
         return [d for d in everything if d not in angles] + [-1, -1] * len(angles)
     if kind in ("append", "stack"):
-        handed_on = [source for part in piece.parts for source in _sources(part)]
+        handed_on = [source for part in piece.parts for source in _sources(part, scaled=scaled)]
         return everything + handed_on if kind == "append" else handed_on
     if kind == "chain":
         for part in piece.parts:
-            everything = [-1 if source < 0 else everything[source] for source in _sources(part)]
+            sources = _sources(part, scaled=scaled)
+            everything = [-1 if source < 0 else everything[source] for source in sources]
         return everything
     return [-1] * piece.outputs

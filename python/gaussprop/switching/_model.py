@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from gaussprop import _core
 from gaussprop._arrays import FloatArray, real_array
 from gaussprop._integers import integer
-from gaussprop._names import Names, by_name, column_names
+from gaussprop._names import Names, by_name, column_names, symmetric_by_name
 from gaussprop._storage import Storable, restore
 from gaussprop._warnings import ConvergenceWarning
 from gaussprop.switching._arguments import (
@@ -110,10 +110,10 @@ class SwitchingModel(Storable, kind="switching_model"):
             conditions = column_names(typical_stimuli, "typical_stimuli")
         means, baseline = by_name(means, names, "means"), by_name(baseline, names, "baseline")
         covs, response = (
-            by_name(covs, names, "covs", names),
+            symmetric_by_name(covs, names, "covs"),
             by_name(response, names, "response", names),
         )
-        noise_cov = by_name(noise_cov, names, "noise_cov", names)
+        noise_cov = symmetric_by_name(noise_cov, names, "noise_cov")
         typical_stimuli = by_name(typical_stimuli, tuple(conditions), "typical_stimuli")
         required = means, covs, read_response(response), noise_cov, transition_logits
         optional = stimulus_weights, initial, baseline, typical_stimuli, noise_autocorrelation
