@@ -110,3 +110,19 @@ def test_a_sine_of_an_angle_is_not_unwrapped(model):
         filter_states(model, sine, *start, [y], [0]).log_likelihood for y in (1, 1 + 3)
     )
     assert wild < ordinary - 0.4 * (3 / 0.01) ** 2
+
+
+def test_a_fit_keeps_the_angles_of_its_start_and_of_a_model_within_known():
+    states, torques = pendulum_log(40)
+    first = fit_dynamics(states, torques, angles=[0])
+    wrapped = np.c_[states[:, 0] % (2 * np.pi), states[:, 1]]
+    assert np.abs(np.diff(wrapped[:, 0])).max() > 6
+    refitted = fit_dynamics(wrapped, torques, start=first.with_names(["angle", "rate", "torque"]))
+    assert refitted.angles == (0,)
+    assert_allclose(refitted.gp.targets, np.diff(states, axis=0), atol=1e-12)
+
+    swap = Select(3, [1, 0, 2]), Select(2, [1, 0])
+    known = Sum(Linear(np.zeros((2, 3))), Chain(swap[0], first, swap[1]))
+    residual = fit_dynamics(wrapped[:, ::-1], torques, known=known)
+    assert residual.angles == (1,)
+    assert np.abs(residual.gp.targets).max() < 0.1

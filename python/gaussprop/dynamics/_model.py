@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gaussprop._integers import indices_of
-from gaussprop._names import Names, Table, distinct, padded
+from gaussprop._names import Names, Table, column_names, distinct, padded
 from gaussprop.dynamics._arguments import step_length_of
 from gaussprop.dynamics._logs import holds_several_logs, read_logs
 from gaussprop.dynamics._resampling import chosen_step, transitions
@@ -17,7 +17,7 @@ from gaussprop.dynamics._time import CLOCK_DRIFT, Duration, step_length
 from gaussprop.gp import GaussianProcess, fit_gp
 from gaussprop.pieces import AngleFeatures, Linear, Piece, PieceLike
 from gaussprop.pieces._piece import core_of, piece_of
-from gaussprop.pieces._wiring import Core, adding_to, merged, named, taking
+from gaussprop.pieces._wiring import Core, adding_to, angle_inputs, merged, named, taking
 
 
 class Dynamics(Piece, kind="dynamics"):
@@ -109,9 +109,13 @@ def fit_dynamics(
     """
     if not isinstance(start, Dynamics | None):
         raise TypeError(f"start must be a Dynamics, got {type(start).__name__}")
-    if isinstance(known, Dynamics) and np.size(angles) == 0:
-        angles = [known.input_names[a] if known.input_names else a for a in known.angles]
-    logs = read_logs(states, controls, times, angles, holds_several_logs(states))
+    several = holds_several_logs(states)
+    tables: Any = states if several else [states]
+    has_names = any(column_names(table, "states") for table in tables)
+    for earlier in start, known:
+        if earlier is not None and np.size(angles) == 0:
+            angles = angle_inputs(core_of(earlier, "known"), by_name=has_names)
+    logs = read_logs(states, controls, times, angles, several)
     dt = chosen_step(logs, dt)
     inputs, changes = transitions(logs, dt)
     if len(inputs) == 0:
