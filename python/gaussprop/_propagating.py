@@ -69,7 +69,8 @@ class Propagating(Storable):
             noise: Whether the covariance includes the noise, as `noise_std**2` on its diagonal.
         """
         # A small call takes a microsecond, so plain arrays must not pay for looking up names.
-        if not (type(mean) is type(cov) is ndarray and mean.dtype.names is cov.dtype.names is None):
+        # A structured covariance has one axis, which is quicker to see than its names.
+        if not (type(mean) is type(cov) is ndarray and mean.dtype.names is None and cov.ndim > 1):
             mean, cov = gaussian_by_name(mean, cov, self.input_names)
         return _named(Moments, self._core.propagate(mean, cov, noise))
 
@@ -78,7 +79,7 @@ class Propagating(Storable):
 
         A piece takes a `vjp` for each entry.
         """
-        if not (type(mean) is type(cov) is ndarray and mean.dtype.names is cov.dtype.names is None):
+        if not (type(mean) is type(cov) is ndarray and mean.dtype.names is None and cov.ndim > 1):
             mean, cov = gaussian_by_name(mean, cov, self.input_names)
         result = self._core.jacobians(mean, cov, noise)
         return _named(Jacobians, (_named(Moments, result[0]), *result[1:]))
@@ -99,7 +100,7 @@ class Propagating(Storable):
         cotangent broadcasts to the shape of its moment.
         """
         types = type(mean_cotangent), type(cov_cotangent), type(cross_cov_cotangent)
-        plain = type(mean) is type(cov) is ndarray and mean.dtype.names is cov.dtype.names is None
+        plain = type(mean) is type(cov) is ndarray and mean.dtype.names is None and cov.ndim > 1
         if not (plain and PLAIN.issuperset(types)):
             inputs, outputs = self.input_names, self.output_names
             mean, cov = gaussian_by_name(mean, cov, inputs)
