@@ -2,12 +2,12 @@
 
 #include <algorithm>
 
-#include "gaussprop/status.hpp"
+#include "base/checks.hpp"
 
 namespace gaussprop {
 
 void Shape::append(Index length) {
-  if (rank_ == kMaxRank) Status::invalid("an array may have at most %d axes", kMaxRank).raise();
+  if (rank_ == kMaxRank) refuse("an array may have at most %d axes", kMaxRank);
   lengths_[rank_++] = length;
 }
 

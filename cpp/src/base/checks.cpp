@@ -1,23 +1,8 @@
 #include "base/checks.hpp"
 
-#include <algorithm>
 #include <cmath>
 
 namespace gaussprop {
-namespace {
-
-template <class Test>
-void require_each(const char* name, const ArrayView& array, const char* quality, Test test) {
-  const double* bad = std::find_if_not(array.begin(), array.end(), test);
-  if (bad == array.end()) return;
-  const std::string element = element_name(name, array.shape, bad - array.begin());
-  if (std::isnan(*bad)) {
-    Status::invalid("%s must be %s, but %s is NaN", name, quality, element.c_str()).raise();
-  }
-  Status::invalid("%s must be %s, but %s is %g", name, quality, element.c_str(), *bad).raise();
-}
-
-}  // namespace
 
 std::string element_name(const char* name, const Shape& shape, Index flat) {
   std::string position;
@@ -45,9 +30,15 @@ Shape leading_axes(const char* name, const ArrayView& array, const Shape& inner,
 void require_shape(const char* name, const ArrayView& array, const Shape& expected,
                    const std::string& reason) {
   if (array.given() && array.shape == expected) return;
-  Status::invalid("%s must have shape %s %s, got %s", name, expected.text().c_str(), reason.c_str(),
-                  array.given() ? array.shape.text().c_str() : "nothing")
-      .raise();
+  refuse("%s must have shape %s %s, got %s", name, expected.text().c_str(), reason.c_str(),
+         array.given() ? array.shape.text().c_str() : "nothing");
+}
+
+void refuse_element(const char* name, const ArrayView& array, const char* quality,
+                    const double* bad) {
+  const std::string element = element_name(name, array.shape, bad - array.begin());
+  if (std::isnan(*bad)) refuse("%s must be %s, but %s is NaN", name, quality, element.c_str());
+  refuse("%s must be %s, but %s is %g", name, quality, element.c_str(), *bad);
 }
 
 void require_finite(const char* name, const ArrayView& array) {
@@ -71,9 +62,8 @@ Shape broadcast_batches(const char* first_name, const Shape& first, const char* 
     const Index a = back <= first.rank() ? first[first.rank() - back] : 1;
     const Index b = back <= second.rank() ? second[second.rank() - back] : 1;
     if (a != b && a != 1 && b != 1) {
-      Status::invalid("the batch axes of %s, %s, do not broadcast with those of %s, %s", first_name,
-                      first.text().c_str(), second_name, second.text().c_str())
-          .raise();
+      refuse("the batch axes of %s, %s, do not broadcast with those of %s, %s", first_name,
+             first.text().c_str(), second_name, second.text().c_str());
     }
     common.append(a == 1 ? b : a);
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <string>
 
 #include "gaussprop/array.hpp"
@@ -8,6 +9,9 @@
 
 // Checks of arguments. Each throws std::invalid_argument with a message that names the argument.
 namespace gaussprop {
+
+/// Throws with a printf-style message, as Status::invalid(...).raise() does.
+[[noreturn, gnu::format(printf, 1, 2)]] void refuse(const char* format, ...);
 
 /// "name[2, 0]" for the element at row-major position `flat`, or "name" for a scalar.
 std::string element_name(const char* name, const Shape& shape, Index flat);
@@ -21,6 +25,16 @@ void require_shape(const char* name, const ArrayView& array, const Shape& expect
 
 /// The axes in front of `inner`, which `array` must end with. `inputs` is the model's count.
 Shape leading_axes(const char* name, const ArrayView& array, const Shape& inner, Index inputs);
+
+[[noreturn]] void refuse_element(const char* name, const ArrayView&, const char* quality,
+                                 const double* bad);
+
+/// Refuses the first element that fails `test`. `quality` completes "must be ...".
+template <class Test>
+void require_each(const char* name, const ArrayView& array, const char* quality, Test test) {
+  const double* bad = std::find_if_not(array.begin(), array.end(), test);
+  if (bad != array.end()) refuse_element(name, array, quality, bad);
+}
 
 void require_finite(const char* name, const ArrayView& array);
 

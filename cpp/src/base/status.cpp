@@ -4,6 +4,8 @@
 #include <cstdio>
 #include <stdexcept>
 
+#include "base/checks.hpp"
+
 namespace gaussprop {
 
 Status Status::invalid(const char* format, ...) noexcept {
@@ -16,5 +18,14 @@ Status Status::invalid(const char* format, ...) noexcept {
 }
 
 void Status::raise() const { throw std::invalid_argument(message_); }
+
+void refuse(const char* format, ...) {
+  char message[sizeof(Status)];
+  va_list arguments;
+  va_start(arguments, format);
+  std::vsnprintf(message, sizeof message, format, arguments);
+  va_end(arguments);
+  throw std::invalid_argument(message);
+}
 
 }  // namespace gaussprop

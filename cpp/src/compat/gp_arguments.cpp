@@ -16,8 +16,7 @@ constexpr double kInducingNoiseVar = 1e-6;
 /// (n, D). A vector is a column for one input, and a single point otherwise.
 Shape input_shape(const char* name, const ArrayView& inputs, const ArrayView& m) {
   if (inputs.shape.rank() > 2 || inputs.size() == 0) {
-    Status::invalid("%s must be an n by D matrix, got shape %s", name, inputs.shape.text().c_str())
-        .raise();
+    refuse("%s must be an n by D matrix, got shape %s", name, inputs.shape.text().c_str());
   }
   if (inputs.shape.rank() == 2) return inputs.shape;
   return m.size() == 1 ? Shape{inputs.size(), 1} : Shape{1, inputs.size()};

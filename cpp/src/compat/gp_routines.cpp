@@ -68,7 +68,7 @@ std::vector<Array> run(const GaussianProcess& process, const ArrayView& m, const
       process.shared_model(), {max_threads(), derivatives}, true,
       [&] { return std::make_unique<gp::Propagation>(model, max_threads(), derivatives); });
   const Status status = work->start(mean.data, cov.data, options, derivatives, true);
-  if (!status.ok()) Status::invalid("s is not a valid covariance: %s", status.message()).raise();
+  if (!status.ok()) refuse("s is not a valid covariance: %s", status.message());
 
   std::vector<Array> outputs;
   outputs.reserve(kMostOutputs);

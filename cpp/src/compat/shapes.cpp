@@ -52,7 +52,7 @@ double scalar(const char* name, const ArrayView& array) {
 Index count(const char* name, const ArrayView& array) {
   const double value = scalar(name, array);
   if (!(value >= 1 && value < 0x1p31 && value == std::floor(value))) {
-    Status::invalid("%s must be a whole number from 1 to 2^31 - 1, got %g", name, value).raise();
+    refuse("%s must be a whole number from 1 to 2^31 - 1, got %g", name, value);
   }
   return static_cast<Index>(value);
 }

@@ -1,5 +1,4 @@
 // The numbers that the original gives. docs/matlab-switching.md lists the faults reproduced here.
-#include <algorithm>
 #include <cmath>
 #include <limits>
 
@@ -17,6 +16,8 @@ using switching::columns;
 using switching::Stack;
 
 constexpr Index kMostSweeps = 100'000;
+/// A frame starts from this many steps of its own transitions, from the first state.
+constexpr int kStartingSteps = 100;
 
 /// Eigen's own exponential never reaches zero, and where this underflows decides the outcome.
 double plain_exp(double x) { return std::exp(x); }
@@ -34,9 +35,8 @@ class States {
     transitions.tabulate(columns(problem.stimulus.data(), T, transitions.stimuli()), log_p_.data());
     for (Index t = 0; t < T; ++t) {
       const Matrix p = log_p_[t].unaryExpr(&plain_exp);
-      // The start is a hundred steps of this frame's transitions from the first state.
       Vector probs = Vector::Unit(K, 0);
-      for (int step = 0; step < 100; ++step) probs = p * probs;
+      for (int step = 0; step < kStartingSteps; ++step) probs = p * probs;
       q.col(t) = probs;
       log_p_[t] = (p.array() + std::numeric_limits<double>::epsilon()).log();
     }
@@ -127,12 +127,11 @@ Index count_sweeps(const SsmProblem& problem) {
   for (; !(states.sweep() < problem.tol); ++sweeps) {
     check_interrupt();
     if (sweeps < kMostSweeps && problem.T > 1 && states.q.allFinite()) continue;
-    Status::invalid(
+    refuse(
         "the original's stopping rule is never met with data.tol = %g: %s after %td sweeps. Raise "
         "data.tol, or use the corrected updates",
         problem.tol, states.q.allFinite() ? "it has not converged" : "q_x underflows to NaN",
-        sweeps)
-        .raise();
+        sweeps);
   }
   return sweeps;
 }

@@ -26,21 +26,20 @@ ArrayView leading_rows(const char* name, const ArrayView& array, Index rows, Ind
   return {array.data, {rows, cols}};
 }
 
-void invert(const std::string& name, const Matrix& precision, double* covariance) {
-  const Matrix inverse_root = switching::inverse_of_root(switching::definite_root(name, precision));
-  Eigen::Map<Matrix>(covariance, precision.rows(), precision.rows()) =
-      dense::product(inverse_root, dense::transposed, inverse_root, dense::plain);
+Matrix inverse(const std::string& name, const Matrix& precision) {
+  using namespace switching;
+  return outer_square(inverse_of_root(checked_root(name, precision, Rank::full)).transpose());
 }
 
 /// `s`, with the rows of `u` at the frames whose stimulus is hidden.
 Array merged_stimulus(const SsmParams& params, const SsmData& data, Index T, Index S) {
   Array stimulus(leading_rows("data.s", data.s, T, S, "(T, stimuli)"));
   if (params.u.given() && !data.u_idx.given()) {
-    Status::invalid("data must have the field 'u_idx', as params has 'u'").raise();
+    refuse("data must have the field 'u_idx', as params has 'u'");
   }
   for (double frame : params.u.given() ? data.u_idx : ArrayView{}) {
     if (!(frame >= 1 && frame == std::floor(frame))) {
-      Status::invalid("data.u_idx must hold frame numbers, counted from 1, got %g", frame).raise();
+      refuse("data.u_idx must hold frame numbers, counted from 1, got %g", frame);
     }
     if (frame > static_cast<double>(T)) continue;
     const Index t = static_cast<Index>(frame) - 1;
@@ -66,13 +65,13 @@ SsmProblem::SsmProblem(const SsmParams& params, const SsmData& data)
   covs = permute_axes(checked("params.invSigma_z", params.invSigma_z, {D, D, K}, "(D, D, K)"),
                       {2, 0, 1});
   for (Index k = 0; k < K; ++k) {
-    double* page = covs.data() + k * D * D;
-    precisions.emplace_back(Eigen::Map<const RowMatrix>(page, D, D));
-    invert("params.invSigma_z(:, :, " + std::to_string(k + 1) + ")", precisions[k], page);
+    auto page = RowMatrix::Map(&covs[k * D * D], D, D);
+    precisions.emplace_back(page);
+    page = inverse("params.invSigma_z(:, :, " + std::to_string(k + 1) + ")", page);
   }
   noise_cov = Array(checked("params.invSigma_eps", params.invSigma_eps, {D, D}, "(D, D)"));
   noise_precision = Eigen::Map<const RowMatrix>(noise_cov.data(), D, D);
-  invert("params.invSigma_eps", noise_precision, noise_cov.data());
+  RowMatrix::Map(noise_cov.data(), D, D) = inverse("params.invSigma_eps", noise_precision);
 
   const Index S = params.omega.size() / K;
   const ArrayView omega = checked("params.omega", params.omega, {S, K}, "(stimuli, K)");
@@ -92,10 +91,9 @@ std::vector<Matrix> SsmProblem::condition(const Matrix& G, SsmVariational& resul
   for (Index k = 0; k < K; ++k) {
     Eigen::Map<RowMatrix> precision(summed.data() + k * D * D, D, D);
     precision = precisions[k] + G;
-    double* inverse = inverted.data() + k * D * D;
-    invert("invSigma_qz(:, :, " + std::to_string(k + 1) + "), from params.invSigma_z and params.H,",
-           precision.selfadjointView<Eigen::Upper>(), inverse);
-    inverses.emplace_back(Eigen::Map<const Matrix>(inverse, D, D));
+    RowMatrix::Map(&inverted[k * D * D], D, D) = inverses.emplace_back(inverse(
+        "invSigma_qz(:, :, " + std::to_string(k + 1) + "), from params.invSigma_z and params.H,",
+        precision.selfadjointView<Eigen::Upper>()));
   }
   result.invSigma_qz = permute_axes(summed, {1, 2, 0});
   result.Sigma_qz = permute_axes(inverted, {1, 2, 0});

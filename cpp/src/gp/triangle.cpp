@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "platform/pages.hpp"
+#include "platform/memory.hpp"
 
 namespace gaussprop::gp {
 

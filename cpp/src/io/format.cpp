@@ -3,9 +3,8 @@
 #include <cinttypes>
 #include <cstring>
 
-#include "gaussprop/memory.hpp"
+#include "base/checks.hpp"
 #include "gaussprop/record.hpp"
-#include "gaussprop/status.hpp"
 #include "platform/files.hpp"
 
 namespace gaussprop {
@@ -53,9 +52,7 @@ std::uint32_t checksum(std::string_view bytes) {
   return ~crc;
 }
 
-[[noreturn]] void corrupted(const char* cause) {
-  Status::invalid("the model file is corrupted: %s", cause).raise();
-}
+[[noreturn]] void corrupted(const char* cause) { refuse("the model file is corrupted: %s", cause); }
 
 bool is_name(std::string_view text) {
   return !text.empty() &&
@@ -70,9 +67,7 @@ void put(std::string& bytes, Number value) {
 }
 
 void put_name(std::string& bytes, const std::string& name) {
-  if (!is_name(name)) {
-    Status::invalid("a name in a model file must be printable ASCII without spaces").raise();
-  }
+  if (!is_name(name)) refuse("a name in a model file must be printable ASCII without spaces");
   put<std::uint64_t>(bytes, name.size());
   bytes.append(name).append(padding(name.size()), '\0');
 }
@@ -123,10 +118,10 @@ struct Reader {
 /// Throws std::invalid_argument unless `start` is the header of a file of `size` bytes.
 void check_header(std::string_view start, std::uint64_t size) {
   if (start.substr(0, kMagic.size()) != kMagic.substr(0, start.size())) {
-    Status::invalid("this is not a gaussprop model file, or its first bytes are corrupted").raise();
+    refuse("this is not a gaussprop model file, or its first bytes are corrupted");
   }
   if (start.size() < kHeaderSize) {
-    Status::invalid("the model file is truncated: it has only %zu bytes", start.size()).raise();
+    refuse("the model file is truncated: it has only %zu bytes", start.size());
   }
   Reader header{start.substr(kMagic.size())};
   const auto version = header.number<std::uint32_t>();
@@ -135,16 +130,15 @@ void check_header(std::string_view start, std::uint64_t size) {
     corrupted("its header does not match its checksum");
   }
   if (version > kVersion) {
-    Status::invalid("the model file has format version %" PRIu32
-                    ", which is newer than the %" PRIu32 " that this gaussprop reads: upgrade it",
-                    version, kVersion)
-        .raise();
+    refuse(
+        "the model file has format version %u, which is newer than the %u that this gaussprop "
+        "reads: upgrade it",
+        version, kVersion);
   }
   if (version == 0 || stated < kHeaderSize + kChecksumSize) corrupted("its header is impossible");
   if (size < stated) {
-    Status::invalid("the model file is truncated: it has %" PRIu64 " of its %" PRIu64 " bytes",
-                    size, stated)
-        .raise();
+    refuse("the model file is truncated: it has %" PRIu64 " of its %" PRIu64 " bytes", size,
+           stated);
   }
   if (size > stated) corrupted("there are bytes after its end");
 }
@@ -164,7 +158,7 @@ std::string encode(const Record& record) {
   put<std::uint64_t>(bytes, record.arrays.size());
   for (const auto& [name, array] : record.arrays) {
     if (array.shape.size() != static_cast<Index>(array.values.size())) {
-      Status::invalid("array '%s' does not fill its shape", name.c_str()).raise();
+      refuse("array '%s' does not fill its shape", name.c_str());
     }
     put_name(bytes, name);
     put<std::uint64_t>(bytes, array.shape.rank());

@@ -59,7 +59,7 @@ const Array& get_checked(const Record& record, const char* name, const Shape& sh
 Index get_integer(const Record& record, const char* name, double most) {
   const double value = get_checked(record, name, {})[0];
   if (value < 0 || value > most || value != std::floor(value)) {
-    Status::invalid("%s must be an integer from 0 to %g, got %g", name, most, value).raise();
+    refuse("%s must be an integer from 0 to %g, got %g", name, most, value);
   }
   return static_cast<Index>(value);
 }

@@ -1,5 +1,6 @@
 #include "gaussprop/piece_record.hpp"
 
+#include "base/checks.hpp"
 #include "gaussprop/gp_record.hpp"
 
 namespace gaussprop {
@@ -14,7 +15,7 @@ Piece restore(const Record& record, Index& budget) {
   }
   const ArrayView parts = record.find("parts");
   for (Index k = 0; parts.size() == 1 && k < *parts.data; ++k) {
-    if (--budget < 0) Status::invalid("the saved piece has too many parts").raise();
+    if (--budget < 0) refuse("the saved piece has too many parts");
     recipe.parts.push_back(restore(record.part(std::to_string(k)), budget));
   }
   return Piece(recipe).with_names(record.names());
@@ -25,9 +26,7 @@ Piece restore(const Record& record, Index& budget) {
 Record to_record(const Piece& piece) {
   const Recipe& recipe = piece.recipe();
   if (recipe.process) return to_record(*recipe.process);
-  if (recipe.custom) {
-    Status::invalid("a custom piece cannot be saved, as a model file holds no code").raise();
-  }
+  if (recipe.custom) refuse("a custom piece cannot be saved, as a model file holds no code");
   Record record{recipe.kind, recipe.arrays};
   record.set_names(piece.names());
   const std::size_t count = recipe.parts.size();

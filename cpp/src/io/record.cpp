@@ -3,21 +3,18 @@
 #include <cmath>
 #include <utility>
 
-#include "gaussprop/status.hpp"
+#include "base/checks.hpp"
 
 namespace gaussprop {
 
 void Record::require_kind(const std::string& expected) const {
   if (kind == expected) return;
-  Status::invalid("the saved model is of kind '%s', not '%s'", kind.c_str(), expected.c_str())
-      .raise();
+  refuse("the saved model is of kind '%s', not '%s'", kind.c_str(), expected.c_str());
 }
 
 const Array& Record::get(const std::string& name) const {
   const auto found = arrays.find(name);
-  if (found == arrays.end()) {
-    Status::invalid("the saved %s has no array '%s'", kind.c_str(), name.c_str()).raise();
-  }
+  if (found == arrays.end()) refuse("the saved %s has no array '%s'", kind.c_str(), name.c_str());
   return found->second;
 }
 
@@ -29,7 +26,7 @@ void Record::set_texts(const std::string& name, const std::vector<std::string>& 
   Array bytes;
   for (const std::string& text : texts) {
     if (text.find('\0') != std::string::npos) {
-      Status::invalid("%s must not hold a null character", name.c_str()).raise();
+      refuse("%s must not hold a null character", name.c_str());
     }
     for (unsigned char byte : text) bytes.values.push_back(byte);
     bytes.values.push_back(0);
@@ -50,9 +47,7 @@ std::vector<std::string> Record::texts(const std::string& name) const {
       text.push_back(static_cast<char>(static_cast<unsigned char>(byte)));
     }
   }
-  if (!valid || !text.empty()) {
-    Status::invalid("the saved array '%s' must hold texts", name.c_str()).raise();
-  }
+  if (!valid || !text.empty()) refuse("the saved array '%s' must hold texts", name.c_str());
   return list;
 }
 
@@ -78,9 +73,7 @@ Record Record::part(const std::string& name) const {
     nested.kind = path.substr(prefix.size(), slash - prefix.size());
     nested.arrays[path.substr(slash + 1)] = array;
   }
-  if (nested.arrays.empty()) {
-    Status::invalid("the saved %s has no part '%s'", kind.c_str(), name.c_str()).raise();
-  }
+  if (nested.arrays.empty()) refuse("the saved %s has no part '%s'", kind.c_str(), name.c_str());
   return nested;
 }
 

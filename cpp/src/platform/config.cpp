@@ -3,10 +3,10 @@
 #include <Eigen/Core>
 #include <algorithm>
 #include <cstdlib>
-#include <cstring>
 #include <iterator>
+#include <string_view>
 
-#include "gaussprop/status.hpp"
+#include "base/checks.hpp"
 #include "platform/isa.hpp"
 #include "platform/parallel.hpp"
 
@@ -32,9 +32,7 @@ Isa widest_isa() noexcept {
 int allowed_isa() noexcept {
   const char* name = std::getenv("GAUSSPROP_ISA");
   if (name == nullptr || *name == '\0') return kUnknown - 1;
-  int position = 0;
-  while (position < kUnknown && std::strcmp(name, kNames[position]) != 0) ++position;
-  return position;
+  return std::find(kNames, kNames + kUnknown, std::string_view(name)) - kNames;
 }
 
 }  // namespace
@@ -46,9 +44,8 @@ Isa active_isa() noexcept {
 
 Config config() {
   if (allowed_isa() == kUnknown) {
-    Status::invalid("GAUSSPROP_ISA must be baseline, avx2 or avx512, got '%s'",
-                    std::getenv("GAUSSPROP_ISA"))
-        .raise();
+    refuse("GAUSSPROP_ISA must be baseline, avx2 or avx512, got '%s'",
+           std::getenv("GAUSSPROP_ISA"));
   }
 #ifdef _OPENMP
   constexpr bool openmp = true;

@@ -10,7 +10,7 @@
 #include <optional>
 #include <system_error>
 
-#include "gaussprop/status.hpp"
+#include "base/checks.hpp"
 
 namespace gaussprop {
 namespace {
@@ -42,16 +42,14 @@ void require(bool succeeded, const std::string& path) {
 
 /// The permissions of the file at `path`, if there is one. Refuses a folder, a device or a pipe.
 std::optional<mode_t> find_file(const std::string& path) {
-  if (path.find('\0') != std::string::npos) {
-    Status::invalid("path must not hold a null character").raise();
-  }
+  if (path.find('\0') != std::string::npos) refuse("path must not hold a null character");
   struct stat status;
   if (stat(path.c_str(), &status) != 0) {
     require(errno == ENOENT, path);
     return std::nullopt;
   }
   if (S_ISDIR(status.st_mode)) throw std::system_error(EISDIR, std::generic_category(), path);
-  if (!S_ISREG(status.st_mode)) Status::invalid("path must name a regular file").raise();
+  if (!S_ISREG(status.st_mode)) refuse("path must name a regular file");
   return status.st_mode & (S_IRWXU | S_IRWXG | S_IRWXO);
 }
 

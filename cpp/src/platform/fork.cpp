@@ -20,12 +20,13 @@ namespace {
 bool forked_without_exec() {
   // Linux calls this flag PF_FORKNOEXEC.
   constexpr unsigned long kForkNoExec = 0x40;
+  // The flags' place among the fields after the program's name, which may itself hold anything.
+  constexpr int kFlagsField = 7;
   std::string line;
   std::getline(std::ifstream("/proc/self/stat"), line, '\0');
-  // The flags are the seventh field after the program's name, which may itself hold anything.
   std::istringstream fields(line.substr(line.rfind(')') + 1));
   std::string flags;
-  for (int field = 0; field < 7; ++field) fields >> flags;
+  for (int field = 0; field < kFlagsField; ++field) fields >> flags;
   return fields && (std::stoul(flags) & kForkNoExec);
 }
 

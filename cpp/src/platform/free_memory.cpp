@@ -1,4 +1,4 @@
-#include "platform/free_memory.hpp"
+#include "platform/memory.hpp"
 
 #include <sys/resource.h>
 #include <unistd.h>

@@ -1,7 +1,11 @@
 #include "gaussprop/memory.hpp"
 
-#include "gaussprop/status.hpp"
-#include "platform/free_memory.hpp"
+#include <sys/mman.h>
+
+#include <memory>
+
+#include "base/checks.hpp"
+#include "platform/memory.hpp"
 
 namespace gaussprop {
 
@@ -11,9 +15,8 @@ void require_memory(double bytes, const std::string& job, const char* way_out) {
   if (bytes < kSmallestChecked) return;
   const double usable = free_memory();
   if (bytes <= usable) return;
-  Status::invalid("%s needs %.3g GB of memory, but only %.3g GB can be had: %s", job.c_str(),
-                  bytes / kGigabyte, usable / kGigabyte, way_out)
-      .raise();
+  refuse("%s needs %.3g GB of memory, but only %.3g GB can be had: %s", job.c_str(),
+         bytes / kGigabyte, usable / kGigabyte, way_out);
 }
 
 void require_batch_memory(const Shape& batch, std::initializer_list<Shape> items) {
@@ -21,6 +24,15 @@ void require_batch_memory(const Shape& batch, std::initializer_list<Shape> items
   for (const Shape& item : items) numbers += static_cast<double>(item.size());
   require_memory(sizeof(double) * numbers * static_cast<double>(batch.size()), "this batch",
                  "split it");
+}
+
+void prefer_huge_pages([[maybe_unused]] void* start, [[maybe_unused]] std::size_t bytes) noexcept {
+#ifdef MADV_HUGEPAGE
+  constexpr std::size_t kHugePage = 2 << 20;
+  if (std::align(kHugePage, kHugePage, start, bytes)) {
+    madvise(start, bytes - bytes % kHugePage, MADV_HUGEPAGE);
+  }
+#endif
 }
 
 }  // namespace gaussprop

@@ -19,12 +19,8 @@ class alignas(kCacheLineBytes) Signal {
   void raise() noexcept { raised_.store(true, std::memory_order_release); }
 
   void wait() const noexcept {
-    for (int spins = 0; !raised_.load(std::memory_order_acquire);) {
-      if (spins < kSpinsBeforeYield) {
-        ++spins;
-      } else {
-        std::this_thread::yield();
-      }
+    for (Index spins = 0; !raised_.load(std::memory_order_acquire); ++spins) {
+      if (spins >= kSpinsBeforeYield) std::this_thread::yield();
     }
   }
 

@@ -16,9 +16,9 @@ Eigen::Map<Matrix> square(Array& stack, Index i) {
 
 StatisticsAccumulator::StatisticsAccumulator(const GibbsTables& tables, ResponseLearning learning,
                                              std::uint64_t seed)
-    : parts_(tables.decomposition()),
-      whitening_(tables.whitening()),
-      observed_(tables.observed()),
+    : parts_(tables.parts),
+      whitening_(tables.whitening),
+      observed_(tables.observed),
       K_(parts_.parameters.states),
       D_(parts_.parameters.features),
       L_(parts_.parameters.response.shape[0]),

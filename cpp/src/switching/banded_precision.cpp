@@ -20,8 +20,11 @@ constexpr double kSameRow = 1e-10, kSmallEntry = 1e-3;
 constexpr Index kFirstBandwidth = 3;
 /// Asking for the free memory is a system call, so it is not done for each row.
 constexpr Index kRowsPerMemoryCheck = 1024;
-constexpr const char* kFewerFeatures =
-    "use fewer features or a shared response, or split y into shorter runs";
+
+void require_room(double numbers, Index frames) {
+  require_memory(sizeof(double) * numbers, "the posterior of " + counted(frames, "frame"),
+                 "use fewer features or a shared response, or split y into shorter runs");
+}
 
 Eigen::Map<const Eigen::ArrayXd> values(const Buffer& buffer) {
   return {buffer.data(), buffer.size()};
@@ -72,7 +75,7 @@ BandedPrecision::BandedPrecision(const Decomposition& parts, const Whitening& wh
 }
 
 Matrix BandedPrecision::precision(Index t) const {
-  return Stack::map<const Matrix>(couplings_[t], features_, parts_.mixing ? features_ : 1);
+  return Stack::map(couplings_[t], features_, parts_.mixing ? features_ : 1);
 }
 
 double BandedPrecision::log_determinant() const {
@@ -81,8 +84,7 @@ double BandedPrecision::log_determinant() const {
   double total = 0, own = 0;
   for (Index t = 0; t < frames_; ++t) {
     if (t == 0 || eliminated_[t] != eliminated_[t - 1]) {
-      const auto B =
-          Stack::map<const Matrix>(eliminated_[t] + kSchur * block_, D, parts_.mixing ? D : 1);
+      const auto B = Stack::map(eliminated_[t] + kSchur * block_, D, parts_.mixing ? D : 1);
       own = parts_.mixing ? 2 * pivot_root(B, sd).diagonal().array().log().sum()
                           : (B.col(0).array() * sd.array().square()).log1p().sum();
     }
@@ -94,10 +96,7 @@ double BandedPrecision::log_determinant() const {
 Buffer BandedPrecision::new_row(Index blocks, const BlockRows& rows) const {
   check_interrupt();
   const Index held = static_cast<Index>(rows.distinct().size());
-  if ((held + 1) % kRowsPerMemoryCheck == 0) {
-    require_memory(2.0 * sizeof(double) * static_cast<double>(held * blocks * block_),
-                   "the posterior of " + counted(frames_, "frame"), kFewerFeatures);
-  }
+  if ((held + 1) % kRowsPerMemoryCheck == 0) require_room(2.0 * held * blocks * block_, frames_);
   return Buffer(blocks * block_, 0);
 }
 
@@ -111,7 +110,6 @@ void BandedPrecision::subtract_scaled(const double* c, simd::Op side, const doub
 void BandedPrecision::subtract_dot(const double* a, const double* b, Index count,
                                    double* out) const {
   if (!parts_.mixing) return kernels_.subtract_dot(a, b, count, width_, out);
-  if (count == 0) return;
   dense::add_product(-1, columns(a, count * width_, width_), plain,
                      columns(b, count * width_, width_), transposed,
                      Stack::map(out, width_, width_));
@@ -119,8 +117,7 @@ void BandedPrecision::subtract_dot(const double* a, const double* b, Index count
 
 void BandedPrecision::filter_response(const Whitening& whitening) {
   const Index L = lags_, filters = static_cast<Index>(whitening.filters().size());
-  require_memory(2.0 * sizeof(double) * static_cast<double>(filters * L * block_),
-                 "the posterior of " + counted(frames_, "frame"), kFewerFeatures);
+  require_room(2.0 * filters * L * block_, frames_);
   responses_ = Buffer(filters * 2 * L * block_, 0);
   for (Index filter_index = 0; filter_index < filters; ++filter_index) {
     const Vector& filter = whitening.filters()[filter_index];
@@ -235,7 +232,7 @@ Index BandedPrecision::find_bandwidth(Index width) const {
   Index bandwidth = 0;
   for (const Buffer& row : couplings_.distinct()) {
     for (Index j = width; j > bandwidth; --j) {
-      const auto block = Stack::map<const Matrix>(row.data() + j * block_, D, scale.cols());
+      const auto block = Stack::map(row.data() + j * block_, D, scale.cols());
       if (block.cwiseProduct(scale).cwiseAbs().maxCoeff() > kWeakestCoupling) bandwidth = j;
     }
   }

@@ -16,37 +16,36 @@ constexpr Index kSwapLengths[] = {2, 2, 3,  3,  4,  4,  5,  6,
 
 }  // namespace
 
-CollapsedRun::CollapsedRun(const GibbsTables& tables, const Run& run, const double* log_initial)
-    : gibbs_tables_(tables),
-      transitions_(tables.decomposition().transitions, run.stimulus, run.y.shape[0]),
-      log_transitions_(transitions_.size()),
-      data_(1, run.y.shape[1], run.y.shape[0]) {
-  const Decomposition& parts = tables.decomposition();
+CollapsedRun::CollapsedRun(const GibbsTables& given, const Run& run, const double* log_initial)
+    : tables(given),
+      transitions(tables.parts.transitions, run.stimulus, run.y.shape[0]),
+      log_transitions(transitions.size()),
+      data(1, run.y.shape[1], run.y.shape[0]) {
+  const Decomposition& parts = tables.parts;
   const Index T = run.y.shape[0], D = run.y.shape[1];
-  dense::add_product(
-      1, parts.whiten, plain,
-      tables.whitening().whiten(parts.response.centred(columns(run.y.data, T, D), 0)), plain,
-      data_[0]);
-  if (!(data_[0].squaredNorm() < -simd::kImpossible)) refuse_distance();
-  problem_ = {transitions_.fill(log_transitions_.data(), 1),
-              D,
-              tables.band().lags(),
-              tables.band().bandwidth(),
-              parts.mixing,
-              parts.tied,
-              parts.common.data(),
-              parts.means.data(),
-              parts.roots.data(),
-              data_.data(),
-              tables.band().taps(),
-              tables.band().eliminated().data(),
-              tables.band().couplings().data(),
-              tables.data()};
-  if (log_initial) problem_.chain.log_initial = log_initial;
+  dense::add_product(1, parts.whiten, plain,
+                     tables.whitening.whiten(parts.response.centred(columns(run.y.data, T, D), 0)),
+                     plain, data[0]);
+  if (!(data[0].squaredNorm() < -simd::kImpossible)) refuse_distance();
+  problem = {transitions.fill(log_transitions.data(), 1),
+             D,
+             tables.band.lags(),
+             tables.band.bandwidth(),
+             parts.mixing,
+             parts.tied,
+             parts.common.data(),
+             parts.means.data(),
+             parts.roots.data(),
+             data.data(),
+             tables.band.taps(),
+             tables.band.eliminated().data(),
+             tables.band.couplings().data(),
+             tables.data()};
+  if (log_initial) problem.chain.log_initial = log_initial;
 }
 
 Chains::Chains(const CollapsedRun& run, std::uint64_t seed, Index first, const Paths& paths)
-    : problem_(run.problem()),
+    : problem_(run.problem),
       kernels_(simd::kernels<simd::Sampler>()),
       first_(first),
       count_(kernels_.lanes),
@@ -124,10 +123,6 @@ void Chains::sweep(const simd::Accumulators& sums) {
     kernels_.swap(problem_, state_, swaps_.data(), static_cast<Index>(swaps_.size()));
   }
 }
-
-void Chains::refresh() { kernels_.refresh(problem_, state_); }
-void Chains::draw_activity() { kernels_.draw_activity(problem_, state_); }
-void Chains::find_residual() { kernels_.find_residual(problem_, state_); }
 
 void Chains::copy_labels(Paths& paths) const {
   paths.middleCols(first_, count_) = labels().transpose().cast<int>();

@@ -12,23 +12,17 @@ namespace gaussprop::switching {
 using Paths = Eigen::MatrixXi;
 
 /// One run in the sampler's terms.
-class CollapsedRun {
- public:
-  /// `run` has been checked, and has the observed frames of `tables`. Both outlive this, as does
+struct CollapsedRun {
+  /// `run` has been checked, and has the observed frames of `given`. Both outlive this, as does
   /// `log_initial`, which replaces the model's unless it is null.
-  CollapsedRun(const GibbsTables& tables, const Run& run, const double* log_initial = nullptr);
+  CollapsedRun(const GibbsTables& given, const Run& run, const double* log_initial = nullptr);
 
-  const GibbsTables& tables() const { return gibbs_tables_; }
-  const simd::CollapsedProblem& problem() const { return problem_; }
+  const GibbsTables& tables;
+  TransitionTables transitions;
+  Buffer log_transitions;
   /// The innovations of the centred y, in the basis, with a column for each frame.
-  auto data() const { return data_[0]; }
-
- private:
-  const GibbsTables& gibbs_tables_;
-  TransitionTables transitions_;
-  Buffer log_transitions_;
-  Stack data_;
-  simd::CollapsedProblem problem_;
+  Stack data;
+  simd::CollapsedProblem problem;
 };
 
 /// As many of a run's Markov chains as one vector has lanes. A chain's draws follow from the seed
@@ -47,11 +41,11 @@ class Chains {
   /// A Gibbs update of every frame, then Metropolis swaps of labels.
   void sweep(const simd::Accumulators& sums = {});
   /// Sets `activity` to its mean given w, and removes the error that truncating A has left in f.
-  void refresh();
+  void refresh() { kernels_.refresh(problem_, state_); }
   /// Draws `activity`. No sweep may follow before `refresh`.
-  void draw_activity();
+  void draw_activity() { kernels_.draw_activity(problem_, state_); }
   /// Sets `residual` from `activity`.
-  void find_residual();
+  void find_residual() { kernels_.find_residual(problem_, state_); }
 
   /// Writes these chains' columns.
   void copy_labels(Paths& paths) const;

@@ -66,9 +66,9 @@ Conditionals::Conditionals(const Parameters& parameters, const Response& respons
     : Conditionals(parameters, response, truncated_patterns(response.lags())) {}
 
 Conditionals::Conditionals(const Parameters& parameters, const Response& response,
-                           std::vector<ObservedPattern> patterns)
-    : states_(parameters.states), features_(parameters.features), patterns_(std::move(patterns)) {
-  const Index K = states_, D = features_, N = static_cast<Index>(patterns_.size()),
+                           const std::vector<ObservedPattern>& patterns)
+    : states_(parameters.states), features_(parameters.features) {
+  const Index K = states_, D = features_, N = static_cast<Index>(patterns.size()),
               side = response.shared() ? 1 : D;
   const double vectors = 3.0 * N + 2.0 * D * (response.shared() ? 2 : N);
   require_memory(sizeof(double) * vectors * (K + 1) * padded(D), "the model",
@@ -92,7 +92,8 @@ Conditionals::Conditionals(const Parameters& parameters, const Response& respons
   precision_ = Stack(N, D, K + 1);
   gain_ = Stack(N, D, K + 1);
   log_scales_ = Stack(N, K, 1, simd::kForbidden);
-  response.shared() ? tabulate_shared(response, covs) : tabulate_general(response, covs);
+  const std::vector<Matrix> G = information(response, patterns);
+  response.shared() ? tabulate_shared(G, covs) : tabulate_general(G, covs);
 }
 
 simd::Conditional Conditionals::entry(Index n, Index first) const {
@@ -105,9 +106,8 @@ simd::Conditional Conditionals::entry(Index n, Index first) const {
 }
 
 // G is a multiple of I, so each state's eigenvectors serve every n.
-void Conditionals::tabulate_shared(const Response& response, const std::vector<Matrix>& covs) {
-  const Index K = states_, D = features_, N = static_cast<Index>(patterns_.size());
-  const std::vector<Matrix> G = information(response, patterns_);
+void Conditionals::tabulate_shared(const std::vector<Matrix>& G, const std::vector<Matrix>& covs) {
+  const Index K = states_, D = features_, N = static_cast<Index>(G.size());
   for (Index n = 0; n < N; ++n) {
     const double root = n + 1 < N ? std::sqrt(G[n](0)) : 1;
     root_[n](0, 0) = root;
@@ -142,9 +142,8 @@ void Conditionals::tabulate_shared(const Response& response, const std::vector<M
   conditionals_[N - 1].back = nullptr;
 }
 
-void Conditionals::tabulate_general(const Response& response, const std::vector<Matrix>& covs) {
-  const Index K = states_, D = features_, N = static_cast<Index>(patterns_.size());
-  const std::vector<Matrix> G = information(response, patterns_);
+void Conditionals::tabulate_general(const std::vector<Matrix>& G, const std::vector<Matrix>& covs) {
+  const Index K = states_, D = features_, N = static_cast<Index>(G.size());
 
   // Features that are seen separately have G = I, but for rounding, away from the run's end.
   const auto is_direct = [&](Index n) { return n + 1 == N && G[n].isIdentity(kIdentityTolerance); };

@@ -18,20 +18,19 @@ class Conditionals {
   Conditionals(const Parameters& parameters, const Response& response);
   /// The last pattern must be the full one.
   Conditionals(const Parameters& parameters, const Response& response,
-               std::vector<ObservedPattern> patterns);
+               const std::vector<ObservedPattern>& patterns);
 
   /// An entry for each pattern.
   const simd::Conditional* data() const { return conditionals_.data(); }
   const double* inverse_std() const { return inverse_std_.data(); }
 
  private:
-  void tabulate_shared(const Response& response, const std::vector<Matrix>& covs);
-  void tabulate_general(const Response& response, const std::vector<Matrix>& covs);
+  void tabulate_shared(const std::vector<Matrix>& G, const std::vector<Matrix>& covs);
+  void tabulate_general(const std::vector<Matrix>& G, const std::vector<Matrix>& covs);
   /// Entry n, whose matrices for the first state are at `first` in `project_` and `back_`.
   simd::Conditional entry(Index n, Index first) const;
 
   Index states_, features_;
-  std::vector<ObservedPattern> patterns_;
   Stack means_, inverse_std_;
   /// One for each pattern.
   Stack root_, inverse_root_, expected_, precision_, gain_, log_scales_;

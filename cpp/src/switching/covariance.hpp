@@ -7,11 +7,13 @@
 // Checks and factors of symmetric matrices. Each verdict is the same in any units.
 namespace gaussprop::switching {
 
-/// The lower Cholesky factor. Throws, naming `name`, unless `matrix` is positive definite.
-Matrix definite_root(const std::string& name, const dense::ConstRef& matrix);
+/// Whether a covariance must be positive definite, or may be semi-definite.
+enum class Rank { full, any };
 
-/// A square F with F F' = `matrix`. Throws, naming `name`, unless that is positive semi-definite.
-Matrix semidefinite_root(const std::string& name, const dense::ConstRef& matrix);
+/// A square F with F F' = `cov`, which is the lower Cholesky factor if there is one. Throws, naming
+/// `name`, unless `cov` meets the library's rule for covariances with each feature in units of its
+/// own standard deviation. Parameters may have been kept in single precision.
+Matrix checked_root(const std::string& name, const Matrix& cov, Rank rank);
 
 /// The Cholesky factor of a matrix that only overflow or rounding could keep from being positive
 /// definite. It refuses the model's scale then.

@@ -16,9 +16,9 @@ namespace {
 /// -2 log p(y | x), less the noise's normaliser, by a Kalman filter on what the activity so far
 /// will add to the next L frames. A state's moments are a root of its covariance, then its mean.
 double by_filter(const CollapsedRun& run, const std::vector<Matrix>& moments, const Path& path) {
-  const simd::CollapsedProblem& problem = run.problem();
+  const simd::CollapsedProblem& problem = run.problem;
   const Index T = problem.chain.frames, D = problem.features, L = problem.lags, rest = (L - 1) * D;
-  const Index block = padded(D) * run.tables().decomposition().block_columns();
+  const Index block = padded(D) * run.tables.parts.block_columns();
   Vector mean = Vector::Zero(L * D);
   Matrix cov = Matrix::Zero(L * D, L * D), seen(L * D, D + 1), error(D, 1);
   double total = 0;
@@ -26,8 +26,7 @@ double by_filter(const CollapsedRun& run, const std::vector<Matrix>& moments, co
     check_interrupt();
     seen.setZero();
     for (Index l = 0; l < std::min(L, T - t); ++l) {
-      const auto tap =
-          Stack::map<const Matrix>(problem.taps[t + l] + l * block, D, problem.mixing ? D : 1);
+      const auto tap = Stack::map(problem.taps[t + l] + l * block, D, problem.mixing ? D : 1);
       if (problem.mixing) {
         dense::add_product(1, tap, plain, moments[path[t]], plain, seen.middleRows(l * D, D));
       } else {
@@ -36,9 +35,9 @@ double by_filter(const CollapsedRun& run, const std::vector<Matrix>& moments, co
     }
     mean += seen.col(D);
     dense::add_square(1, seen.leftCols(D), plain, cov);
-    if (run.tables().observed()[t]) {
+    if (run.tables.observed[t]) {
       const Matrix factor = cholesky_factor(cov.topLeftCorner(D, D) + Matrix::Identity(D, D));
-      error = run.data().col(t) - mean.head(D);
+      error = run.data[0].col(t) - mean.head(D);
       dense::solve(factor, plain, error);
       total += 2 * factor.diagonal().array().log().sum() + error.squaredNorm();
       auto gain = cov.bottomLeftCorner(rest, D);
@@ -58,11 +57,10 @@ double by_filter(const CollapsedRun& run, const std::vector<Matrix>& moments, co
 
 std::vector<double> by_filter(const CollapsedRun& run, const std::vector<Path>& paths,
                               int threads) {
-  const Decomposition& parts = run.tables().decomposition();
+  const Decomposition& parts = run.tables.parts;
   const Index D = parts.parameters.features;
-  require_memory(
-      sizeof(double) * std::pow(static_cast<double>(run.problem().lags * D), 2) * threads,
-      "the score", "use fewer features or a shorter response");
+  require_memory(sizeof(double) * std::pow(static_cast<double>(run.problem.lags * D), 2) * threads,
+                 "the score", "use fewer features or a shorter response");
   std::vector<Matrix> moments;
   for (Index k = 0; k < parts.parameters.states; ++k) {
     Matrix& own = moments.emplace_back(D, D + 1);
@@ -77,10 +75,10 @@ std::vector<double> by_filter(const CollapsedRun& run, const std::vector<Path>& 
 
 /// The same for tied covariances, from the sampler's own solve: the likeliest u is Sigma_0 f.
 std::vector<double> by_elimination(const CollapsedRun& run, const std::vector<Path>& paths) {
-  const Index T = run.problem().chain.frames, count = static_cast<Index>(paths.size());
+  const Index T = run.problem.chain.frames, count = static_cast<Index>(paths.size());
   const Index lanes = Chains::lanes();
-  const double determinant = run.tables().band().log_determinant();
-  const Vector common = run.tables().decomposition().common[0];
+  const double determinant = run.tables.band.log_determinant();
+  const Vector common = run.tables.parts.common[0];
   Paths labels = Paths::Zero(T, count + lanes);
   for (Index i = 0; i < count; ++i)
     std::copy(paths[i].begin(), paths[i].end(), labels.col(i).begin());
@@ -99,12 +97,12 @@ std::vector<double> by_elimination(const CollapsedRun& run, const std::vector<Pa
 /// log p(y | x), exactly, for each path x of states.
 std::vector<double> path_log_likelihoods(const CollapsedRun& run, const std::vector<Path>& paths,
                                          int threads) {
-  const GibbsTables& tables = run.tables();
-  const Decomposition& parts = tables.decomposition();
-  const auto seen = std::count(tables.observed().begin(), tables.observed().end(), true);
+  const GibbsTables& tables = run.tables;
+  const Decomposition& parts = tables.parts;
+  const auto seen = std::count(tables.observed.begin(), tables.observed.end(), true);
   const double of_noise =
       static_cast<double>(seen) * parts.response.log_normaliser() +
-      static_cast<double>(parts.parameters.features) * tables.whitening().log_determinant();
+      static_cast<double>(parts.parameters.features) * tables.whitening.log_determinant();
   std::vector<double> totals =
       parts.tied ? by_elimination(run, paths) : by_filter(run, paths, threads);
   for (double& total : totals) total = of_noise - total / 2;
@@ -154,7 +152,7 @@ double estimate_evidence(const CollapsedRun& run, const Sampler& sampler, Index 
   std::unique_copy(paths.begin(), paths.end(), std::back_inserter(distinct));
   std::vector<double> joints = path_log_likelihoods(run, distinct, threads);
   for (std::size_t i = 0; i < joints.size(); ++i)
-    joints[i] += log_probability(run.problem().chain, distinct[i]);
+    joints[i] += log_probability(run.problem.chain, distinct[i]);
   std::vector<double> ratios;
   for (const Path& path : paths) {
     const auto which = std::lower_bound(distinct.begin(), distinct.end(), path) - distinct.begin();

@@ -15,26 +15,19 @@ constexpr double kHeadroom = 0.03, kWidestSlack = 0.25;
 /// keeps a invertible, and a bin's range allows for a few times as much.
 constexpr double kNegligiblePrecision = 0.05, kNegligibleSlack = 4;
 
-auto diagonal(Matrix& block) {
-  const Index stride = block.cols() == 1 ? 1 : block.rows() + 1;
-  return Eigen::Map<Vector, 0, Eigen::InnerStride<>>(block.data(), block.rows(),
-                                                     Eigen::InnerStride<>(stride));
-}
-
 Matrix inverse_factor(Matrix matrix) { return inverse_of_root(cholesky_factor(std::move(matrix))); }
 
 }  // namespace
 
-GibbsTables::GibbsTables(const Decomposition& parts, Observed observed, bool cold_start,
-                         int threads)
-    : parts_(parts),
-      observed_(std::move(observed)),
-      whitening_(parts.parameters.noise_autocorrelation, observed_),
-      band_(parts, whitening_, static_cast<Index>(observed_.size())),
+GibbsTables::GibbsTables(const Decomposition& model, Observed frames, bool cold_start, int threads)
+    : parts(model),
+      observed(std::move(frames)),
+      whitening(parts.parameters.noise_autocorrelation, observed),
+      band(parts, whitening, static_cast<Index>(observed.size())),
       states_(parts.parameters.states + cold_start),
       negligible_(kNegligiblePrecision / static_cast<double>(parts.mean_squares.size()) *
                   parts.mean_squares.cwiseInverse()),
-      updates_(observed_.size()) {
+      updates_(observed.size()) {
   // Chains that draw labels alone read no table.
   if (parts.tied && !cold_start) return;
   const Index T = static_cast<Index>(updates_.size());
@@ -42,8 +35,8 @@ GibbsTables::GibbsTables(const Decomposition& parts, Observed observed, bool col
   for (Index i = 0; i < T; ++i) {
     check_interrupt();
     const Index t = (T / 2 + i) % T;
-    const bool same = i > 0 && t > 0 && band_.couplings()[t] == band_.couplings()[t - 1];
-    updates_[t] = same ? updates_[t - 1] : assign_bin(band_.precision(t));
+    const bool same = i > 0 && t > 0 && band.couplings()[t] == band.couplings()[t - 1];
+    updates_[t] = same ? updates_[t - 1] : assign_bin(band.precision(t));
   }
   parallel_for(static_cast<Index>(bins_.size()), threads,
                [&](Index i, int) { tabulate(bins_[i]); });
@@ -51,7 +44,7 @@ GibbsTables::GibbsTables(const Decomposition& parts, Observed observed, bool col
 
 simd::GibbsUpdate GibbsTables::assign_bin(const Matrix& precision) {
   const Index D = precision.rows();
-  Stack& slack = slacks_.emplace_back(1, D, parts_.block_columns());
+  Stack& slack = slacks_.emplace_back(1, D, parts.block_columns());
   auto root = slack[0].leftCols(precision.cols());
   const auto update = [&](const PrecisionBin& bin) -> simd::GibbsUpdate {
     return {slack.data(), bin.variance.data(), bin.tables.data(), bin.log_scales.data()};
@@ -64,9 +57,9 @@ simd::GibbsUpdate GibbsTables::assign_bin(const Matrix& precision) {
   require_memory(sizeof(double) * static_cast<double>(tables * D * padded(D)), "the posterior",
                  "use fewer features or states");
   PrecisionBin& bin = bins_.emplace_back(
-      PrecisionBin{(1 + kHeadroom) * precision, Stack(1, D, parts_.block_columns()),
+      PrecisionBin{(1 + kHeadroom) * precision, Stack(1, D, parts.block_columns()),
                    Stack(3 * states_, D, D), std::vector<double>(states_)});
-  diagonal(bin.precision) += negligible_;
+  for (Index d = 0; d < D; ++d) bin.precision(d, parts.mixing ? d : 0) += negligible_[d];
   if (!find_slack(bin, precision, root)) refuse_scale();
   return update(bin);
 }
@@ -74,12 +67,12 @@ simd::GibbsUpdate GibbsTables::assign_bin(const Matrix& precision) {
 bool GibbsTables::find_slack(const PrecisionBin& bin, const Matrix& precision,
                              dense::Ref slack) const {
   for (Index d = 0; d < precision.rows(); ++d) {
-    const Index e = parts_.mixing ? d : 0;
+    const Index e = parts.mixing ? d : 0;
     const double gap = bin.precision(d, e) - precision(d, e);
     if (!(gap >= 0 && gap <= kWidestSlack * precision(d, e) + kNegligibleSlack * negligible_[d]))
       return false;
   }
-  if (!parts_.mixing) {
+  if (!parts.mixing) {
     slack = (bin.precision - precision).cwiseSqrt();
     return true;
   }
@@ -90,9 +83,9 @@ bool GibbsTables::find_slack(const PrecisionBin& bin, const Matrix& precision,
 // The matrices of (S10).
 void GibbsTables::tabulate(PrecisionBin& bin) const {
   const Index D = bin.precision.rows();
-  const Matrix a = parts_.mixing ? bin.precision : Matrix(bin.precision.col(0).asDiagonal());
+  const Matrix a = parts.mixing ? bin.precision : Matrix(bin.precision.col(0).asDiagonal());
   const Matrix half = inverse_factor(a), variance = dense::product(half, transposed, half, plain);
-  if (parts_.mixing) {
+  if (parts.mixing) {
     bin.variance[0].leftCols(D) = variance;
   } else {
     bin.variance[0] = variance.diagonal();
@@ -100,11 +93,11 @@ void GibbsTables::tabulate(PrecisionBin& bin) const {
   for (Index k = 0; k < states_; ++k) {
     check_interrupt();
     auto M = bin.tables[3 * k], G = bin.tables[3 * k + 1], U = bin.tables[3 * k + 2];
-    M = inverse_factor(variance + parts_.excess[k]);
+    M = inverse_factor(variance + parts.excess[k]);
     bin.log_scales[k] = M.diagonal().array().log().sum();
-    const Matrix weighted_root = dense::product(parts_.roots[k], plain, a, plain);
+    const Matrix weighted_root = dense::product(parts.roots[k], plain, a, plain);
     Matrix total = Matrix::Identity(D, D);
-    dense::add_product(1, weighted_root, plain, parts_.roots[k], plain, total);
+    dense::add_product(1, weighted_root, plain, parts.roots[k], plain, total);
     U = inverse_factor(std::move(total)).transpose();
     dense::add_product(1, U, plain, dense::product(U, transposed, weighted_root, plain), plain, G);
   }

@@ -11,15 +11,16 @@ namespace gaussprop::switching {
 /// may share it.
 class GibbsTables {
  public:
-  /// `parts` outlives this. The pooled state is tabulated only if `cold_start`, for chains with no
+  /// `model` outlives this. The pooled state is tabulated only if `cold_start`, for chains with no
   /// past.
-  GibbsTables(const Decomposition& parts, Observed observed, bool cold_start, int threads);
+  GibbsTables(const Decomposition& model, Observed frames, bool cold_start, int threads);
 
-  const Decomposition& decomposition() const { return parts_; }
-  const Observed& observed() const { return observed_; }
-  const Whitening& whitening() const { return whitening_; }
-  const BandedPrecision& band() const { return band_; }
   const simd::GibbsUpdate* data() const { return updates_.data(); }
+
+  const Decomposition& parts;
+  const Observed observed;
+  const Whitening whitening;
+  const BandedPrecision band;
 
  private:
   /// The frames whose A_tt is a little below `precision`.
@@ -33,10 +34,6 @@ class GibbsTables {
   bool find_slack(const PrecisionBin& bin, const Matrix& precision, dense::Ref slack) const;
   void tabulate(PrecisionBin& bin) const;
 
-  const Decomposition& parts_;
-  const Observed observed_;
-  const Whitening whitening_;
-  const BandedPrecision band_;
   const Index states_;
   /// A precision that is negligible beside the prior's.
   const Vector negligible_;

@@ -1,7 +1,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "gaussprop/status.hpp"
+#include "base/checks.hpp"
 #include "gaussprop/switching.hpp"
 
 namespace gaussprop {
@@ -20,12 +20,12 @@ double gamma_density(double t, double shape) {
 
 Array hrf(double tr) {
   if (!(tr >= kShortestTr && tr <= kLongestTr)) {
-    Status::invalid("tr must be a positive time in seconds, from %g to %g, got %g", kShortestTr,
-                    kLongestTr, tr)
-        .raise();
+    refuse("tr must be a positive time in seconds, from %g to %g, got %g", kShortestTr, kLongestTr,
+           tr);
   }
   // The margin keeps the last sample when tr divides 32 but for rounding.
-  Array response({static_cast<Index>(kSeconds / tr + 1e-6) + 1});
+  constexpr double kMargin = 1e-6;
+  Array response({static_cast<Index>(kSeconds / tr + kMargin) + 1});
   for (Index l = 0; l < response.shape[0]; ++l) {
     const double t = tr * static_cast<double>(l);
     response[l] =

@@ -52,9 +52,7 @@ struct Emission {
 void smooth(const simd::Chain& chain, Matrix forward, Posterior& posterior) {
   const Index T = chain.frames, K = chain.states;
   // Entry (j, i) is for the transition from i to j.
-  const auto log_p = [&](Index t) {
-    return Stack::map<const Matrix>(chain.log_transitions[t], K, K);
-  };
+  const auto log_p = [&](Index t) { return Stack::map(chain.log_transitions[t], K, K); };
   posterior.pair_probs = Array({T - 1, K, K});
   const auto pairs = [&](Index t) {
     return Eigen::Map<Matrix>(posterior.pair_probs.data() + (t - 1) * K * K, K, K);

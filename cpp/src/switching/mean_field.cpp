@@ -19,6 +19,8 @@ constexpr int kDeconvolvingSweeps = 16;
 constexpr double kDefaultTolerance = 1e-6;
 /// Shorter blocks would spend more on starting and on their edges than on their frames.
 constexpr Index kShortestBlock = 32;
+/// A block is too brief to hide the cost of a check.
+constexpr Index kBlocksPerInterruptCheck = 8;
 /// In multiplications: a frame's fixed cost, and the few microseconds that pay for a thread.
 constexpr Index kFrameOverhead = 600, kWorkPerThread = 200'000;
 /// A page of doubles between threads' scratch keeps each core's prefetcher out of the other's.
@@ -56,15 +58,18 @@ MeanField::MeanField(const Model& model, const Run& run, int threads)
 
 // Each thread keeps to one stretch of the run, which then stays in its cache.
 template <class Body>
-void MeanField::visit(Index from, Index step, const Body& body) {
-  const Index count = (blocks_ - from + step - 1) / step;
-  parallel_for(threads_, threads_, [&](Index share, int) {
-    for (Index i = count * share / threads_; i < count * (share + 1) / threads_; ++i) {
-      if (i % 8 == 0) check_interrupt();
-      const Index block = from + i * step;
-      body(block, frames_ * block / blocks_, frames_ * (block + 1) / blocks_, scratch_.data(share));
-    }
-  });
+void MeanField::visit(Passes passes, const Body& body) {
+  for (Index pass = 0; pass < passes; ++pass) {
+    const Index count = (blocks_ - pass + passes - 1) / passes;
+    parallel_for(threads_, threads_, [&](Index share, int) {
+      for (Index i = count * share / threads_; i < count * (share + 1) / threads_; ++i) {
+        if (i % kBlocksPerInterruptCheck == 0) check_interrupt();
+        const Index block = pass + i * passes;
+        body(block, frames_ * block / blocks_, frames_ * (block + 1) / blocks_,
+             scratch_.data(share));
+      }
+    });
+  }
 }
 
 void MeanField::allocate() {
@@ -111,7 +116,7 @@ void MeanField::assign_tables() {
     number = static_cast<Index>(patterns.size());
     patterns.push_back(own);
   }
-  own_tables_.emplace(model_.parameters, model_.response, std::move(patterns));
+  own_tables_.emplace(model_.parameters, model_.response, patterns);
   for (Index t = 0; t < T; ++t) tables_[t] = own_tables_->data() + numbers[pattern(t)];
   field_.observed = observed_.data();
 }
@@ -121,7 +126,7 @@ void MeanField::assign_tables() {
 // most probable path given that activity. No such path uses a forbidden transition.
 void MeanField::start(const ArrayView& y) {
   const Index D = features_, width = padded(D), slots = padded(states_);
-  visit_all([&](Index, Index first, Index last, double*) {
+  visit(kAll, [&](Index, Index first, Index last, double*) {
     for (double* array : {field_.residual, field_.activity, field_.observations}) {
       std::fill(array + first * width, array + last * width, 0.0);
     }
@@ -129,11 +134,11 @@ void MeanField::start(const ArrayView& y) {
                                  Stack::map(field_.residual + first * width, D, last - first));
   });
   for (int done = 0; done < kDeconvolvingSweeps; ++done) {
-    visit_alternately([&](Index, Index first, Index last, double* scratch) {
+    visit(kEvenThenOdd, [&](Index, Index first, Index last, double* scratch) {
       kernels_.deconvolve(field_, first, last, scratch);
     });
   }
-  visit_all([&](Index, Index first, Index last, double* scratch) {
+  visit(kAll, [&](Index, Index first, Index last, double* scratch) {
     kernels_.score_states(field_, first, last, scratch);
   });
   simd::kernels<simd::Markov>().best_path(field_.chain, field_.probs, field_.modes);
@@ -142,7 +147,7 @@ void MeanField::start(const ArrayView& y) {
 }
 
 double MeanField::sweep() {
-  visit_alternately([&](Index block, Index first, Index last, double* scratch) {
+  visit(kEvenThenOdd, [&](Index block, Index first, Index last, double* scratch) {
     partial_[block] = kernels_.sweep(field_, first, last, scratch);
   });
   ++iterations_;
@@ -172,7 +177,7 @@ Posterior MeanField::posterior() {
   const Index T = frames_, K = states_, D = features_;
   Posterior result{Array({T, K}), Array({T, D}), converged_, iterations_, {}, {}, {}, {}};
   for (const simd::Mode& mode : modes_) result.path.push_back(mode.state);
-  visit_all([&](Index block, Index first, Index last, double* scratch) {
+  visit(kAll, [&](Index block, Index first, Index last, double* scratch) {
     const Index count = last - first, at = first * padded(D);
     columns(result.state_probs).middleCols(first, count) =
         Stack::map(field_.probs + first * padded(K), K, count);

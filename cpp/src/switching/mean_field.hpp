@@ -31,18 +31,11 @@ class MeanField {
   void start(const ArrayView& y);
   double sweep();
 
-  /// Calls body(block, first frame, last frame, scratch) for every `step`th block from `from`.
+  /// How many passes a visit takes: one over all blocks, or the even ones and then the odd.
+  enum Passes : Index { kAll = 1, kEvenThenOdd = 2 };
+  /// Calls body(block, first frame, last frame, scratch) for every block.
   template <class Body>
-  void visit(Index from, Index step, const Body& body);
-  template <class Body>
-  void visit_all(const Body& body) {
-    visit(0, 1, body);
-  }
-  template <class Body>
-  void visit_alternately(const Body& body) {
-    visit(0, 2, body);
-    visit(1, 2, body);
-  }
+  void visit(Passes passes, const Body& body);
 
   const Model& model_;
   const simd::MeanField& kernels_;

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "gaussprop/status.hpp"
+#include "base/checks.hpp"
 #include "platform/parallel.hpp"
 #include "switching/evidence.hpp"
 #include "switching/markov.hpp"
@@ -126,7 +126,7 @@ std::vector<Posterior> SwitchingModel::infer(const std::vector<Run>& runs,
 std::vector<double> SwitchingModel::score(const std::vector<Run>& runs,
                                           const InferenceSettings& given, Index n_paths) const {
   if (n_paths < 1 || n_paths > Sampler::kChains) {
-    Status::invalid("n_paths must be from 1 to %td, got %td", Sampler::kChains, n_paths).raise();
+    refuse("n_paths must be from 1 to %td, got %td", Sampler::kChains, n_paths);
   }
   InferenceSettings settings = given;
   settings.method = InferenceMethod::automatic;

@@ -17,13 +17,12 @@ namespace {
 constexpr double kSumTolerance = 1e-5;
 constexpr const char* kFewerFeatures = "reduce them to components, as fit_preparation does";
 
-void require_no_infinity(const std::string& name, const ArrayView& array) {
-  const double* bad =
-      std::find_if(array.begin(), array.end(), [](double x) { return std::isinf(x); });
-  if (bad == array.end()) return;
-  Status::invalid("%s must be finite or NaN, but %s is %g", name.c_str(),
-                  element_name(name.c_str(), array.shape, bad - array.begin()).c_str(), *bad)
-      .raise();
+/// Refuses an array that holds an infinity.
+bool has_nan(const std::string& name, const ArrayView& array) {
+  const auto values = columns(array.data, 1, array.size());
+  if (std::isfinite(values.sum())) return false;
+  require_each(name.c_str(), array, "finite or NaN", [](double x) { return !std::isinf(x); });
+  return values.hasNaN();
 }
 
 Index leading_length(const ArrayView& array) { return array.shape.rank() > 0 ? array.shape[0] : 0; }
@@ -31,9 +30,8 @@ Index leading_length(const ArrayView& array) { return array.shape.rank() > 0 ? a
 void require_at_most(const std::string& name, Index count, const char* noun, Index limit,
                      const char* way_out) {
   if (count <= limit) return;
-  Status::invalid("%s has %s, but the limit is %td: %s", name.c_str(), counted(count, noun).c_str(),
-                  limit, way_out)
-      .raise();
+  refuse("%s has %s, but the limit is %td: %s", name.c_str(), counted(count, noun).c_str(), limit,
+         way_out);
 }
 
 Array checked(const char* name, const ArrayView& array, const Shape& shape,
@@ -47,34 +45,26 @@ Array checked_response(const ArrayView& response, Index D) {
   const Index L = leading_length(response);
   const Shape& shape = response.shape;
   if (L == 0 || (shape != Shape{L} && shape != Shape{L, D} && shape != Shape{L, D, D})) {
-    Status::invalid(
+    refuse(
         "response must have shape (L,), (L, %td) or (L, %td, %td) for L >= 1 lags, to match the %s "
         "of means, got %s",
-        D, D, D, counted(D, "feature").c_str(), shape.text().c_str())
-        .raise();
+        D, D, D, counted(D, "feature").c_str(), shape.text().c_str());
   }
   require_at_most("response", L, "lag", SwitchingLimits::lags, "shorten it, or use longer frames");
   require_finite("response", response);
   if (std::all_of(response.begin(), response.end(), [](double h) { return h == 0; })) {
-    Status::invalid("response is zero everywhere, so the data would say nothing").raise();
+    refuse("response is zero everywhere, so the data would say nothing");
   }
   return Array(response);
 }
 
 Array checked_logits(const ArrayView& logits, Index K, const std::string& reason) {
   require_shape("transition_logits", logits, {K, K}, reason);
-  for (Index flat = 0; flat < K * K; ++flat) {
-    if (logits.data[flat] < INFINITY) continue;
-    Status::invalid("transition_logits must be finite or -inf, but %s is %g",
-                    element_name("transition_logits", logits.shape, flat).c_str(),
-                    logits.data[flat])
-        .raise();
-  }
+  require_each("transition_logits", logits, "finite or -inf",
+               [](double x) { return x < INFINITY; });
   for (Index i = 0; i < K; ++i) {
     if (columns(logits.data, K, K).col(i).maxCoeff() > -INFINITY) continue;
-    Status::invalid(
-        "transition_logits must allow a transition from state %td, but its row is all -inf", i)
-        .raise();
+    refuse("transition_logits must allow a transition from state %td, but its row is all -inf", i);
   }
   return Array(logits);
 }
@@ -84,13 +74,12 @@ Array checked_initial(const ArrayView& given, Index K, const std::string& reason
   Array initial = checked("initial", given, {K}, reason);
   const double* least = std::min_element(given.begin(), given.end());
   if (*least < 0) {
-    Status::invalid("initial must hold probabilities, but initial[%td] is negative: %g",
-                    least - given.begin(), *least)
-        .raise();
+    refuse("initial must hold probabilities, but initial[%td] is negative: %g",
+           least - given.begin(), *least);
   }
   const double total = std::accumulate(given.begin(), given.end(), 0.0);
   if (std::abs(total - 1) > kSumTolerance) {
-    Status::invalid("initial must sum to one, but sums to %.9g", total).raise();
+    refuse("initial must sum to one, but sums to %.9g", total);
   }
   return initial;
 }
@@ -99,9 +88,8 @@ Array checked_initial(const ArrayView& given, Index K, const std::string& reason
 
 Parameters::Parameters(const SwitchingParameters& given) {
   if (given.means.shape.rank() != 2 || given.means.size() == 0) {
-    Status::invalid("means must have shape (states, features), with at least one of each, got %s",
-                    given.means.shape.text().c_str())
-        .raise();
+    refuse("means must have shape (states, features), with at least one of each, got %s",
+           given.means.shape.text().c_str());
   }
   const Index K = states = given.means.shape[0], D = features = given.means.shape[1];
   require_at_most("means", K, "state", SwitchingLimits::states, "use fewer");
@@ -134,10 +122,10 @@ Parameters::Parameters(const SwitchingParameters& given) {
   }
 
   for (Index k = 0; k < K; ++k) {
-    cov_roots.push_back(
-        semidefinite_root(element_name("covs", {K}, k), columns(covs.data() + k * D * D, D, D)));
+    cov_roots.push_back(checked_root(element_name("covs", {K}, k),
+                                     columns(covs.data() + k * D * D, D, D), Rank::any));
   }
-  noise_root = definite_root("noise_cov", columns(noise_cov.data(), D, D));
+  noise_root = checked_root("noise_cov", columns(noise_cov.data(), D, D), Rank::full);
 }
 
 void Parameters::check(const Run& run, const std::string& suffix) const {
@@ -154,29 +142,24 @@ void Parameters::check_stimulus(const ArrayView& stimulus, Index frames,
 void check_frames(const std::string& name, const ArrayView& y, Index features) {
   const Shape& shape = y.shape;
   if (shape.rank() != 2 || shape[0] == 0) {
-    Status::invalid("%s must have shape (frames, %td), with at least one frame, got %s",
-                    name.c_str(), features, shape.text().c_str())
-        .raise();
+    refuse("%s must have shape (frames, %td), with at least one frame, got %s", name.c_str(),
+           features, shape.text().c_str());
   }
   if (shape[1] != features) {
-    Status::invalid("%s has %s and %s, but the model has %s: frames go in rows", name.c_str(),
-                    counted(shape[0], "row").c_str(), counted(shape[1], "column").c_str(),
-                    counted(features, "feature").c_str())
-        .raise();
+    refuse("%s has %s and %s, but the model has %s: frames go in rows", name.c_str(),
+           counted(shape[0], "row").c_str(), counted(shape[1], "column").c_str(),
+           counted(features, "feature").c_str());
   }
   require_at_most(name, shape[0], "frame", SwitchingLimits::frames, "split it into shorter runs");
-  const auto frames = columns(y.data, shape[0], features);
-  if (std::isfinite(frames.sum())) return;
-  require_no_infinity(name, y);
+  if (!has_nan(name, y)) return;
   for (Index t = 0; t < shape[0]; ++t) {
     Index d = 0;
-    const auto missing = frames.col(t).array().isNaN();
+    const auto missing = Vector::Map(y.data + t * features, features).array().isNaN();
     if (missing.cast<int>().maxCoeff(&d) == 0 || missing.all()) continue;
-    Status::invalid(
+    refuse(
         "%s[%td, %td] is NaN, but other features of that frame are not: a missing frame must be "
         "NaN throughout",
-        name.c_str(), t, d)
-        .raise();
+        name.c_str(), t, d);
   }
 }
 
@@ -184,26 +167,20 @@ void check_stimulus(const std::string& name, const ArrayView& stimulus, Index fr
                     bool may_be_unknown) {
   if (stimuli == 0) {
     if (stimulus.size() == 0) return;
-    Status::invalid("%s was given, but the model has no stimulus_weights", name.c_str()).raise();
+    refuse("%s was given, but the model has no stimulus_weights", name.c_str());
   }
   require_shape(name.c_str(), stimulus, {frames, stimuli},
                 "to match the " + counted(frames, "frame") + " and the model's stimulus_weights");
-  const auto values = columns(stimulus.data, frames, stimuli);
-  if (std::isfinite(values.sum())) return;
-  require_no_infinity(name, stimulus);
-  if (!may_be_unknown && values.hasNaN()) {
-    Status::invalid("%s holds NaN, but the model has no typical_stimuli to stand for the unknown",
-                    name.c_str())
-        .raise();
+  if (has_nan(name, stimulus) && !may_be_unknown) {
+    refuse("%s holds NaN, but the model has no typical_stimuli to stand for the unknown",
+           name.c_str());
   }
 }
 
 void check(const InferenceSettings& settings) {
-  if (settings.max_iter < 1) {
-    Status::invalid("max_iter must be at least 1, got %td", settings.max_iter).raise();
-  }
+  if (settings.max_iter < 1) refuse("max_iter must be at least 1, got %td", settings.max_iter);
   if (settings.tol && !(*settings.tol >= 0)) {
-    Status::invalid("tol must be zero or more, got %g", *settings.tol).raise();
+    refuse("tol must be zero or more, got %g", *settings.tol);
   }
 }
 

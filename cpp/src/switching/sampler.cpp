@@ -16,6 +16,8 @@ constexpr Index kSweepsPerRefresh = 4;
 /// Agreement counts only after this many sweeps, and this many updates of a frame in each chain:
 /// the error is an average over frames, and a short run has few to average.
 constexpr Index kFewestSweeps = 60, kFewestUpdates = 30'000;
+/// In updates of a frame: enough for the activity's averages to settle.
+constexpr Index kLongStage = 4 * kFewestUpdates;
 /// The root of 3: two stages then span the last two thirds of the sweeps.
 constexpr double kGrowth = 1.73;
 /// A shorter last stage would leave the averages few sweeps, so it joins the one before.
@@ -34,9 +36,9 @@ void require_room_to_sample(const Parameters& parameters, Index frames) {
 
 Sampler::Sampler(const CollapsedRun& run, std::uint64_t seed, const Paths& paths, int threads)
     : run_(run),
-      frames_(run.problem().chain.frames),
-      states_(run.problem().chain.states),
-      features_(run.problem().features),
+      frames_(run.problem.chain.frames),
+      states_(run.problem.chain.states),
+      features_(run.problem.features),
       lanes_(Chains::lanes()),
       threads_(threads),
       groups_(kChains / lanes_) {
@@ -72,21 +74,18 @@ void Sampler::advance(Group& group, Index total) const {
   };
   group.before = stages_ < 2 ? zeros() : std::move(group.now);
   Sums& sums = group.now = zeros();
-  Matrix in_basis, activity(features_, T);
+  const Matrix& from_basis = run_.tables.parts.from_basis;
+  // The activity needs fewer draws than the labels, so a long stage takes it less often.
+  const Index sweeps_per_draw = kSweepsPerRefresh * (1 + (total - sweeps_) * T / kLongStage);
   for (Index left = total - sweeps_ - 1; left >= 0; --left) {
     group.chains.sweep({sums.probs.data(), sums.pairs.data(), nullptr});
     ++sums.sweeps;
     if (left % kSweepsPerRefresh != 0) continue;
     group.chains.refresh();
-    // The activity needs fewer draws than the labels, so a long stage takes it less often.
-    if (left % (kSweepsPerRefresh * (1 + (total - sweeps_) * T / kFewestUpdates / 4)) != 0)
-      continue;
+    if (left % sweeps_per_draw != 0) continue;
     ++sums.refreshes;
     for (Index lane = 0; lane < lanes_; ++lane) {
-      in_basis = group.chains.activity(lane);
-      activity.setZero();
-      dense::add_product(1, run_.tables().decomposition().from_basis, plain, in_basis, plain,
-                         activity);
+      const Matrix activity = dense::product(from_basis, plain, group.chains.activity(lane), plain);
       sums.activity += activity;
       sums.squares += activity.cwiseAbs2();
     }
@@ -159,8 +158,8 @@ void Sampler::add_activity(Posterior& posterior) const {
   }
   variance -= mean.cwiseAbs2();
 
-  const Decomposition& parts = run_.tables().decomposition();
-  const BandedPrecision& band = run_.tables().band();
+  const Decomposition& parts = run_.tables.parts;
+  const BandedPrecision& band = run_.tables.band;
   const Matrix gain = parts.from_basis * parts.common[0].col(0).asDiagonal();
   const Matrix squared_gain = gain.cwiseAbs2();
   const Vector prior = gain.cwiseProduct(parts.from_basis).rowwise().sum();

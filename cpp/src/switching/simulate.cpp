@@ -12,7 +12,7 @@ Simulation SwitchingModel::simulate(Index frames, const ArrayView& stimulus,
   using namespace switching;
   const Parameters& parameters = model_->parameters;
   const Index K = parameters.states, D = parameters.features;
-  if (frames < 1) Status::invalid("n_frames must be at least 1, got %td", frames).raise();
+  if (frames < 1) refuse("n_frames must be at least 1, got %td", frames);
   parameters.check_stimulus(stimulus, frames, "");
   const Index per_frame =
       3 * D + 4 + (parameters.stimuli > 0 ? model_->transitions.table_size() : 0);

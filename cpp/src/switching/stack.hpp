@@ -15,21 +15,21 @@ constexpr Index kFramesPerInterruptCheck = 128;
 /// Matrices of one size, laid out for the kernels: column-major, with padded columns.
 class Stack {
  public:
+  /// A matrix in this layout, in the caller's memory.
+  template <class Number>
+  static auto map(Number* values, Index rows, Index cols) {
+    return Matrix::Map(values, rows, cols, Eigen::OuterStride<>(padded(rows)));
+  }
+
   Stack() = default;
   /// Every element, and the padding, starts as `fill`.
   Stack(Index count, Index rows, Index cols, double fill = 0)
       : rows_(rows), cols_(cols), values_(count * cols * padded(rows), fill) {}
 
   auto operator[](Index i) { return map(data(i), rows_, cols_); }
-  auto operator[](Index i) const { return map<const Matrix>(data(i), rows_, cols_); }
+  auto operator[](Index i) const { return map(data(i), rows_, cols_); }
   double* data(Index i = 0) { return values_.data() + i * cols_ * padded(rows_); }
   const double* data(Index i = 0) const { return values_.data() + i * cols_ * padded(rows_); }
-
-  /// A matrix in this layout, in the caller's memory.
-  template <class Type = Matrix, class Pointer>
-  static Eigen::Map<Type, 0, Eigen::OuterStride<>> map(Pointer values, Index rows, Index cols) {
-    return {values, rows, cols, Eigen::OuterStride<>(padded(rows))};
-  }
 
  private:
   Index rows_ = 0, cols_ = 0;

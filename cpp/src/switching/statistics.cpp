@@ -1,6 +1,6 @@
 #include <map>
 
-#include "gaussprop/status.hpp"
+#include "base/checks.hpp"
 #include "gaussprop/switching_statistics.hpp"
 #include "platform/parallel.hpp"
 #include "switching/accumulator.hpp"
@@ -16,6 +16,8 @@ constexpr Index kCount = SwitchingChains::kCount;
 /// The parameters move little in an iteration, so chains that carry on need few sweeps. New chains
 /// need more, and so does a score, which rests on their pair probabilities.
 constexpr int kSweeps = 2, kFirstSweeps = 6, kScoringSweeps = 6;
+/// The chains take a seed's substreams from zero up.
+constexpr Index kNextStepStream = -1, kImputationStream = -2;
 
 Paths labels(const SwitchingChains& state, Index frames) {
   return Eigen::Map<const Paths>(state.labels.data(), frames, state.labels.empty() ? 0 : kCount);
@@ -28,7 +30,7 @@ SwitchingStatistics e_step(const GibbsTables& tables, const Run& run, SwitchingC
   const CollapsedRun collapsed(tables, run);
   const Paths before = labels(state, T);
   Paths paths(T, kCount);
-  StatisticsAccumulator accumulator(tables, learning, substream(state.seed, -2));
+  StatisticsAccumulator accumulator(tables, learning, substream(state.seed, kImputationStream));
   for (Index first = 0; first < kCount; first += lanes) {
     Chains chains(collapsed, state.seed, first, before);
     for (int done = 0; done < (cold_start ? kFirstSweeps : kSweeps); ++done) chains.sweep();
@@ -40,12 +42,12 @@ SwitchingStatistics e_step(const GibbsTables& tables, const Run& run, SwitchingC
     }
   }
   state.labels.assign(paths.data(), paths.data() + paths.size());
-  state.seed = substream(state.seed, -1);
+  state.seed = substream(state.seed, kNextStepStream);
   return accumulator.finish();
 }
 
 double score(const GibbsTables& tables, const Run& run, const SwitchingChains& state) {
-  const Decomposition& parts = tables.decomposition();
+  const Decomposition& parts = tables.parts;
   if (parts.response.is_markov())
     return *forward_backward(parts.parameters, parts.transitions, run).evidence_bound;
   const CollapsedRun collapsed(tables, run);
@@ -61,15 +63,15 @@ void check(const SwitchingChains& chains, Index frames, Index states) {
                                                        static_cast<Index>(chains.labels.size()));
   if (labels.size() == 0) return;
   if (labels.size() != kCount * frames || labels.minCoeff() < 0 || labels.maxCoeff() >= states) {
-    Status::invalid("chains must come from the same run and number of states").raise();
+    refuse("chains must come from the same run and number of states");
   }
 }
 
-/// use(sites, i) for each run i, once all are checked.
+/// use(tables, i) for each run i, once all are checked.
 template <class Use>
 auto map_runs(const Parameters& parameters, bool rotate, const std::vector<Run>& runs,
               const std::vector<SwitchingChains>& chains, int threads, Use use) {
-  if (chains.size() != runs.size()) Status::invalid("chains must be as many as runs").raise();
+  if (chains.size() != runs.size()) refuse("chains must be as many as runs");
   threads = usable_threads(threads);
 
   // Runs of one length with the same missing frames share their tables.

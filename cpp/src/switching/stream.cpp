@@ -72,11 +72,11 @@ struct SwitchingStream::State {
       return columns(exact.state_probs);
     }
     Observed observed = find_observed(run.y);
-    if (!tables || tables->observed() != observed) {
+    if (!tables || tables->observed != observed) {
       tables = std::make_unique<GibbsTables>(parts, std::move(observed), true, max_threads());
     }
     const CollapsedRun collapsed(*tables, run, log_initial);
-    Sampler sampler(collapsed, substream(seed, frames), extend(collapsed.problem().chain, dropped),
+    Sampler sampler(collapsed, substream(seed, frames), extend(collapsed.problem.chain, dropped),
                     max_threads());
     const Index factor = parts.parameters.noise_order() > 0 ? kCorrelatedNoiseFactor : 1;
     sampler.advance(factor * kDiscardedSweeps);
@@ -113,7 +113,7 @@ struct SwitchingStream::State {
 SwitchingStream::SwitchingStream(const SwitchingModel& model, std::optional<Index> lag,
                                  std::uint64_t seed) {
   if (lag && (*lag < 0 || *lag > kLongestLag)) {
-    Status::invalid("lag must be from 0 to %td frames, got %td", kLongestLag, *lag).raise();
+    refuse("lag must be from 0 to %td frames, got %td", kLongestLag, *lag);
   }
   state_ = std::make_unique<State>(model, lag.value_or(peak(model.parameters().response)), seed);
   require_room_to_sample(state_->parts.parameters, state_->capacity);

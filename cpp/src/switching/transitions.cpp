@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "gaussprop/status.hpp"
+#include "base/checks.hpp"
 #include "platform/interrupt.hpp"
 #include "platform/parallel.hpp"
 
@@ -55,12 +55,9 @@ void Transitions::tabulate_unknown(const Vector& stimulus, double* table) const 
 void Transitions::tabulate_known(const dense::ConstRef& stimulus, double* tables) const {
   const Index count = stimulus.cols(), size = table_size();
   for (Index t = 0; t < count; ++t) std::copy_n(logits_.data(), size, tables + t * size);
-  if (stimuli() > 0) {
-    dense::add_product(1, weights_, plain, stimulus, plain,
-                       Eigen::Map<Matrix>(tables, size, count));
-  }
+  dense::add_product(1, weights_, plain, stimulus, plain, Matrix::Map(tables, size, count));
   if (!simd::kernels<simd::Markov>().log_softmax(tables, count * states_, states_)) {
-    Status::invalid("stimulus is too large: its product with stimulus_weights overflows").raise();
+    refuse("stimulus is too large: its product with stimulus_weights overflows");
   }
 }
 

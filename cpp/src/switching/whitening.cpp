@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <map>
 
-#include "gaussprop/status.hpp"
+#include "base/checks.hpp"
 #include "switching/stack.hpp"
 
 namespace gaussprop::switching {
@@ -117,10 +117,9 @@ double Whitening::log_determinant() const {
 void check_autocorrelation(const Array& autocorrelation) {
   const double gain = Whitening(autocorrelation, {}).filters()[Whitening::kStationary][0];
   if (gain * gain * kLeastInnovation < 1) return;
-  Status::invalid(
+  refuse(
       "noise_autocorrelation cannot be that of any noise: the correlation matrix of successive "
-      "frames that it gives is not positive definite")
-      .raise();
+      "frames that it gives is not positive definite");
 }
 
 }  // namespace gaussprop::switching
