@@ -26,35 +26,27 @@ gaussprop_status report(const Status& status, gaussprop_error* error) noexcept;
 /// Reports the exception in flight.
 gaussprop_status report_exception(gaussprop_error* error) noexcept;
 
-/// A real-time call: `work` returns a Status, and runs only if the pointers are given.
+/// Calls `work` if the pointers are given. It returns a Status, as real-time calls do, or throws.
 template <class Work>
 gaussprop_status run(std::initializer_list<Pointer> pointers, gaussprop_error* error,
                      Work work) noexcept {
-  const Status given = check_given(pointers);
-  return given.ok() ? report(work(), error) : report(given, error);
-}
-
-/// As run, for `work` that throws.
-template <class Work>
-gaussprop_status guard(std::initializer_list<Pointer> pointers, gaussprop_error* error,
-                       Work work) noexcept {
   try {
-    check_given(pointers).require();
-    work();
-    return GAUSSPROP_OK;
+    const Status given = check_given(pointers);
+    return given.ok() ? report(work(), error) : report(given, error);
   } catch (...) {
     return report_exception(error);
   }
 }
 
-/// As guard, and moves the result of `make` into a new handle.
+/// As run, and moves the result of `make` into a new handle.
 template <class Handle, class Make>
 gaussprop_status create(Handle** handle, std::initializer_list<Pointer> pointers,
                         gaussprop_error* error, Make make) noexcept {
   if (handle) *handle = nullptr;
-  return guard(pointers, error, [&] {
+  return run(pointers, error, [&] {
     check_given({{"the place for the new handle", handle}}).require();
     *handle = new Handle{make()};
+    return Status();
   });
 }
 

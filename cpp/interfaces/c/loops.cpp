@@ -159,8 +159,9 @@ gaussprop_status gaussprop_planner_step(gaussprop_planner* planner, const double
 
 gaussprop_status gaussprop_planner_reset(gaussprop_planner* planner, const double* controls,
                                          gaussprop_error* error) {
-  return c::guard({{"planner", planner}}, error, [&] {
+  return c::run({{"planner", planner}}, error, [&] {
     planner->planner.reset(c::optional_view(controls, planner->planner.plan().controls.shape));
+    return Status();
   });
 }
 

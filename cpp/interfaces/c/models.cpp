@@ -28,8 +28,10 @@ gaussprop_status gaussprop_model_load(const char* path, gaussprop_model** model,
 
 gaussprop_status gaussprop_model_save(const gaussprop_model* model, const char* path,
                                       gaussprop_error* error) {
-  return c::guard({{"model", model}, {"path", path}}, error,
-                  [&] { save(to_record(model->piece), path); });
+  return c::run({{"model", model}, {"path", path}}, error, [&] {
+    save(to_record(model->piece), path);
+    return Status();
+  });
 }
 
 gaussprop_status gaussprop_model_gaussian_process(size_t n, size_t D, size_t E,

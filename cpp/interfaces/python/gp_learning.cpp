@@ -43,8 +43,7 @@ void add(OnlineGaussianProcess& model, py::handle inputs, py::handle targets) {
 
 void bind_gp_learning(py::module_ module) {
   module.def("check_data", [](py::handle inputs, py::handle targets) {
-    const Shape sizes = check_gp_data(Argument(inputs, "inputs"), Argument(targets, "targets"));
-    return py::make_tuple(sizes[0], sizes[1], sizes[2]);
+    return to_tuple(check_gp_data(Argument(inputs, "inputs"), Argument(targets, "targets")));
   });
   module.def("checked_inducing_inputs", [](py::handle inducing, Index D, Index E) {
     return to_numpy(checked_inducing_inputs(Argument(inducing, "inducing_inputs"), D, E));

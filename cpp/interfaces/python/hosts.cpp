@@ -3,7 +3,7 @@
 #include "../hosts/operation.hpp"
 #include "../hosts/registry.hpp"
 #include "../xla/handler.hpp"
-#include "custom_piece.hpp"
+#include "arrays.hpp"
 #include "gaussprop/memory.hpp"
 
 namespace gaussprop::python {

@@ -1,6 +1,6 @@
 #include <pybind11/stl.h>
 
-#include "custom_piece.hpp"
+#include "arrays.hpp"
 #include "gaussprop/config.hpp"
 #include "gaussprop/filter.hpp"
 #include "gaussprop/planner.hpp"

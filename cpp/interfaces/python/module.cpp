@@ -4,19 +4,17 @@
 #include "gaussprop/config.hpp"
 #include "gaussprop/memory.hpp"
 
-namespace py = pybind11;
-
 namespace gaussprop::python {
-void bind_compat_gp(py::module_ module);
-void bind_gp(py::module_ module);
-void bind_gp_learning(py::module_ module);
-void bind_hosts(py::module_ module);
-void bind_interrupts(py::module_ module);
-void bind_loops(py::module_ module);
-void bind_pieces(py::module_ module);
-void bind_record(py::module_ module);
-void bind_propagation(py::module_ module);
-void bind_switching(py::module_ module);
+void bind_compat_gp(pybind11::module_ module);
+void bind_gp(pybind11::module_ module);
+void bind_gp_learning(pybind11::module_ module);
+void bind_hosts(pybind11::module_ module);
+void bind_interrupts(pybind11::module_ module);
+void bind_loops(pybind11::module_ module);
+void bind_pieces(pybind11::module_ module);
+void bind_record(pybind11::module_ module);
+void bind_propagation(pybind11::module_ module);
+void bind_switching(pybind11::module_ module);
 }  // namespace gaussprop::python
 
 PYBIND11_MODULE(_core, module) {
@@ -25,10 +23,10 @@ PYBIND11_MODULE(_core, module) {
   gaussprop::config();
   module.def("config", [] {
     const gaussprop::Config config = gaussprop::config();
-    return py::dict("instruction_set"_a = config.instruction_set,
-                    "available_instruction_sets"_a = config.available_instruction_sets,
-                    "threads"_a = config.threads, "openmp"_a = config.openmp,
-                    "compiler"_a = config.compiler, "eigen"_a = config.eigen);
+    return pybind11::dict("instruction_set"_a = config.instruction_set,
+                          "available_instruction_sets"_a = config.available_instruction_sets,
+                          "threads"_a = config.threads, "openmp"_a = config.openmp,
+                          "compiler"_a = config.compiler, "eigen"_a = config.eigen);
   });
   module.def("require_memory", &gaussprop::require_memory);
   gaussprop::python::bind_interrupts(module);

@@ -1,10 +1,75 @@
 #include <pybind11/stl.h>
 
-#include "custom_piece.hpp"
+#include "arrays.hpp"
 #include "gaussprop/piece_record.hpp"
 
 namespace gaussprop::python {
 namespace {
+
+py::array copy(const double* data, const Shape& shape) {
+  return to_numpy(Array(ArrayView{data, shape}));
+}
+
+/// Copies the arrays that call() returns, whose shapes the Python side has checked.
+template <class Call>
+Status call_into(std::initializer_list<double*> outputs, Call call) noexcept {
+  const GilHeld locked;
+  try {
+    if (!PyErr_Occurred()) {
+      const py::tuple arrays = call();
+      std::size_t k = 0;
+      for (double* out : outputs) {
+        const Argument values(arrays[k++], "a custom piece's result");
+        std::copy(values.begin(), values.end(), out);
+      }
+      return {};
+    }
+  } catch (py::error_already_set& error) {
+    error.restore();
+  } catch (const std::exception& error) {
+    PyErr_SetString(PyExc_RuntimeError, error.what());
+  } catch (...) {
+    wait_for_exit();
+  }
+  return Status::invalid("a custom piece raised an exception");
+}
+
+/// A piece that calls the methods of a gaussprop.pieces.CustomPiece. What they raise stays pending
+/// on the thread, for run_pieces.
+struct PythonPiece final : CustomPiece {
+  PythonPiece(py::object self, Index inputs, Index outputs)
+      : owner(std::move(self)), D(inputs), E(outputs) {}
+  ~PythonPiece() override {
+    const GilHeld locked;
+    owner = py::object();
+  }
+
+  Index inputs() const noexcept override { return D; }
+  Index outputs() const noexcept override { return E; }
+
+  Status propagate(const double* mean, const double* cov, bool noise,
+                   MomentsView out) const noexcept override {
+    return call_into({out.mean, out.cov, out.cross}, [&] {
+      return owner.attr("_forward")(copy(mean, {D}), copy(cov, {D, D}), noise, D, E);
+    });
+  }
+
+  Status vjp(const double* mean, const double* cov, Cotangents by,
+             GradientView gradient) const noexcept override {
+    return call_into({gradient.mean, gradient.cov}, [&] {
+      return owner.attr("_backward")(copy(mean, {D}), copy(cov, {D, D}), copy(by.mean, {E}),
+                                     copy(by.cov, {E, E}), copy(by.cross, {D, E}));
+    });
+  }
+
+  py::object owner;
+  Index D, E;
+};
+
+py::object custom_owner(const Piece& piece) {
+  const auto* custom = static_cast<const PythonPiece*>(piece.recipe().custom.get());
+  return custom ? custom->owner : py::none();
+}
 
 Piece build(std::string kind, const std::map<std::string, py::object>& arrays,
             std::vector<Piece> parts) {
@@ -44,12 +109,7 @@ void bind_pieces(py::module_ module) {
       .def_property_readonly("kind", [](const Piece& piece) { return piece.recipe().kind; })
       .def_property_readonly("parts", [](const Piece& piece) { return piece.recipe().parts; })
       .def_property_readonly("process", [](const Piece& piece) { return piece.recipe().process; })
-      .def_property_readonly("custom",
-                             [](const Piece& piece) -> py::object {
-                               const auto* custom =
-                                   static_cast<const PythonPiece*>(piece.recipe().custom.get());
-                               return custom ? custom->owner() : py::none();
-                             })
+      .def_property_readonly("custom", &custom_owner)
       .def_property_readonly("parameters",
                              [](const Piece& piece) { return to_numpy(Array(piece.parameters())); })
       .def_property_readonly("parameter_scales", [](const Piece& piece) {

@@ -1,6 +1,6 @@
 #include <pybind11/stl.h>
 
-#include "custom_piece.hpp"
+#include "arrays.hpp"
 #include "gaussprop/propagate.hpp"
 
 namespace gaussprop::python {

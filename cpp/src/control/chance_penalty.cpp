@@ -78,7 +78,7 @@ ChancePenalty::ChancePenalty(const ChanceConstraints& given, Index states) {
   quantiles_ = per_row("probability", given.probability);
   for (double& value : quantiles_) {
     if (!(value >= 0.5 && value < 1)) {
-      Status::invalid("probability must be at least 0.5 and below 1, got %g", value).raise();
+      refuse("probability must be at least 0.5 and below 1, got %g", value);
     }
     value = normal_quantile(value);
   }

@@ -1,5 +1,6 @@
 #include <limits>
 
+#include "base/checks.hpp"
 #include "control/chance_penalty.hpp"
 #include "control/expected_cost.hpp"
 #include "control/projected_lbfgs.hpp"
@@ -45,21 +46,11 @@ struct Planner::State {
         chance(std::move(constraints)),
         work(system, with_penalty(costs, chance), H, threads),
         lower(repeated("lower", settings.lower, H, U)),
-        upper(repeated("upper", settings.upper, H, U)),
-        span(upper - lower),
-        unit(H * U),
-        origin(H * U),
-        guess(H * U),
-        controls(H * U),
-        gradient(H * U),
-        best_gradient(H * U),
-        search(H * U),
-        plan{Array(Shape{H, U}), work.trajectory()} {
+        upper(repeated("upper", settings.upper, H, U)) {
     for (Index u = 0; u < U; ++u) {
       if (span[u] >= 0 && std::isfinite(span[u])) continue;
-      Status::invalid("lower must not exceed upper, but control %td has bounds %g and %g", u,
-                      lower[u], upper[u])
-          .raise();
+      refuse("lower must not exceed upper, but control %td has bounds %g and %g", u, lower[u],
+             upper[u]);
     }
   }
 
@@ -128,18 +119,20 @@ struct Planner::State {
   Index H, E, U, budget;
   std::optional<ChancePenalty> chance;
   CostWorkspace work;
-  Vector lower, upper, span, unit, origin, guess, controls, gradient, best_gradient;
-  ProjectedLbfgs search;
-  Plan plan;
+  Vector lower, upper, span = upper - lower;
+  /// The search sees (controls - origin) / unit, and gradients by that.
+  Vector origin{H * U}, unit{H * U}, gradient{H * U}, best_gradient{H * U};
+  Vector guess{H * U}, controls{H * U};
+  ProjectedLbfgs search{H * U};
+  Plan plan{Array(Shape{H, U}), work.trajectory()};
 };
 
 Planner::Planner(const System& system, const Costs& costs, const PlannerSettings& settings,
                  int threads) {
-  if (system.policy) Status::invalid("a planner's system must have no policy").raise();
+  if (system.policy) refuse("a planner's system must have no policy");
   if (system.model.inputs() <= system.model.outputs()) {
-    Status::invalid("model must take the state and at least one control, but it is %s",
-                    describe(system.model).c_str())
-        .raise();
+    refuse("model must take the state and at least one control, but it is %s",
+           describe(system.model).c_str());
   }
   require_costs(system, costs);
   require_count("horizon", settings.horizon, 1);

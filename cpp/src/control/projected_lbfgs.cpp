@@ -27,19 +27,6 @@ constexpr double kRestartStepSize = 1e-3;
 
 }  // namespace
 
-ProjectedLbfgs::ProjectedLbfgs(Index size)
-    : trial(size),
-      lower(size),
-      upper(size),
-      best_(size),
-      gradient_(size),
-      free_(size),
-      direction_(size),
-      alpha_(kMemory),
-      curvature_(kMemory),
-      delta_x_history_(size, kMemory),
-      delta_gradient_history_(size, kMemory) {}
-
 void ProjectedLbfgs::start(double value, const Vector& gradient) noexcept {
   best_ = trial;
   value_ = value;

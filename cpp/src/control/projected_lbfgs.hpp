@@ -8,7 +8,7 @@ namespace gaussprop::loops {
 /// The caller evaluates each trial, and so holds the budget. Nothing allocates after set-up.
 class ProjectedLbfgs {
  public:
-  explicit ProjectedLbfgs(Index size);
+  explicit ProjectedLbfgs(Index size) : trial(size), lower(size), upper(size), size_(size) {}
 
   /// The point to evaluate next. Set it and the box before `start`.
   Vector trial, lower, upper;
@@ -29,9 +29,11 @@ class ProjectedLbfgs {
   /// The pairs in the history. They cost little beside a rollout.
   static constexpr Index kMemory = 20;
 
-  Vector best_, gradient_, free_, direction_, alpha_, curvature_;
+  Index size_;
+  Vector best_{size_}, gradient_{size_}, free_{size_}, direction_{size_};
+  Vector alpha_{kMemory}, curvature_{kMemory};
   /// The latest changes of the point and of the gradient, as columns of a ring.
-  Matrix delta_x_history_, delta_gradient_history_;
+  Matrix delta_x_history_{size_, kMemory}, delta_gradient_history_{size_, kMemory};
   Index pairs_ = 0;
   double value_ = 0, step_size_ = 1;
   /// The length of the next step that has no curvature to go by.

@@ -33,7 +33,7 @@ class ParameterChain {
 
  private:
   const Model& model_;
-  /// For each output, A's Cholesky factor.
+  /// For each output, A's Cholesky factor, above rows of padding.
   std::vector<Matrix> factors_;
 };
 

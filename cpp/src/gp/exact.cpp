@@ -2,17 +2,20 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
 
 #include "gaussprop/gp_likelihood.hpp"
-#include "gp/kernels/rbf.hpp"
 #include "platform/interrupt.hpp"
 #include "platform/parallel.hpp"
 
 namespace gaussprop::gp {
 namespace {
 
-constexpr double kEpsilon = std::numeric_limits<double>::epsilon();
+/// Past this many points, filling the kernel matrix takes long enough to check for an interrupt.
+constexpr Index kLongFill = 2000;
+/// Fewer points than this are factorised before another thread would have woken.
+constexpr Index kThreadedPoints = 32;
+/// The largest rounding error in a sum over beta beta', as a share of the prior variance.
+constexpr double kLargestMeanRounding = 1e-3;
 
 void condition_output(Model& model, Index e, int threads) {
   const GpParameters& parameters = model.parameters;
@@ -21,11 +24,10 @@ void condition_output(Model& model, Index e, int threads) {
   Output& output = model.outputs[e];
 
   Matrix storage(model.count, n);
-  fill_kernel_matrix(*output.points, output.inverse_lengthscales, storage);
   auto a = storage.topRows(n);
-  a.diagonal() += scaled_noise(parameters, e);
-  double inverse_trace = std::numeric_limits<double>::infinity();
-  if (dense::cholesky(a, threads)) {
+  double inverse_trace = kInfinity;
+  if (factorise_kernel_matrix(*output.points, output.inverse_lengthscales,
+                              scaled_noise(parameters, e), a, threads)) {
     const auto lower = a.triangularView<Eigen::Lower>();
     auto beta = output.beta.head(n);
     beta = lower.solve(scaled_targets(parameters, e));
@@ -44,17 +46,20 @@ void condition_output(Model& model, Index e, int threads) {
 
 }  // namespace
 
-void fill_kernel_matrix(const Matrix& points, const Vector& inverse_lengthscales, dense::Ref out) {
+bool factorise_kernel_matrix(const Matrix& points, const Vector& inverse_lengthscales,
+                             const Vector& noise, dense::Ref a, int threads) {
   constexpr Index kColumns = 2 * simd::kPanel;
-  const Index n = out.cols(), D = points.cols();
+  const Index n = a.cols(), D = points.cols();
   for (Index first = 0; first < n; first += kColumns) {
-    if (n > 2000) check_interrupt();
+    if (n > kLongFill) check_interrupt();
     const Index cols = std::min(kColumns, n - first);
     simd::kernels<simd::Rbf>().matrix({&points(first, 0), n - first, D, points.rows()},
                                       {&points(first, 0), cols, D, points.rows()},
                                       inverse_lengthscales.data(),
-                                      {&out(first, first), n - first, cols, out.outerStride()});
+                                      {&a(first, first), n - first, cols, a.outerStride()});
   }
+  a.diagonal() += noise;
+  return dense::cholesky(a, threads);
 }
 
 double log_density(const dense::ConstRef& factor, double quadratic) noexcept {
@@ -65,15 +70,15 @@ Status check_conditioning(const GpParameters& parameters, Index output, double i
                           double beta_squared) noexcept {
   const double signal = parameters.signal_std[output], noise = parameters.noise_std[output];
   if (!(inverse_trace <= kLargestInverseTrace)) {
-    // The trace is at most n / noise^2. The margin covers rounding, and that of the printed figure.
+    // The trace is at most n / noise^2.
     const double enough =
-        1.2 * signal * std::sqrt(parameters.inputs.shape[0] / kLargestInverseTrace);
+        kAdviceMargin * signal * std::sqrt(parameters.inputs.shape[0] / kLargestInverseTrace);
     return Status::invalid(
         "the kernel matrix of output %td is singular to working precision: noise_std (%g) is too "
         "small for inputs this close together; use at least %.2g",
         output, noise, enough);
   }
-  if (!(kEpsilon * beta_squared <= 1e-3)) {
+  if (!(kEpsilon * beta_squared <= kLargestMeanRounding)) {
     return Status::invalid(
         "the targets of output %td are far noisier than noise_std (%g) allows, or far larger than "
         "signal_std (%g) allows around prior_mean, so its variance would be lost in rounding",
@@ -84,7 +89,7 @@ Status check_conditioning(const GpParameters& parameters, Index output, double i
 
 void condition_exactly(Model& model) {
   const Index n = model.parameters.inputs.shape[0];
-  const int threads = n < 32 ? 1 : max_threads();
+  const int threads = n < kThreadedPoints ? 1 : max_threads();
   require_exact_memory(n, model.kind == GpKind::exact ? model.E : 0,
                        static_cast<int>(std::min<Index>(threads, model.E)));
   use_inputs_as_points(model);

@@ -1,13 +1,10 @@
 #include <algorithm>
 #include <cmath>
-#include <limits>
 #include <utility>
 
 #include "base/checks.hpp"
 #include "gaussprop/gp_likelihood.hpp"
 #include "gp/exact.hpp"
-#include "gp/kernels/rbf.hpp"
-#include "gp/parameters.hpp"
 #include "gp/sparse.hpp"
 #include "platform/parallel.hpp"
 
@@ -15,35 +12,9 @@
 // alpha = C^-1 (y - prior_mean) / signal_std, the derivative of the log density by C is G / 2, for
 // G = alpha alpha' - C^-1. The other symbols are those of gp/sparse.hpp.
 namespace gaussprop {
-namespace {
 
-using dense::plain;
-using dense::transposed;
-using gp::Projection;
-
-/// The gradient of a weighted sum of kernels between points a and b.
-struct KernelGradient {
-  KernelGradient(Index b_count, Index D)
-      : differences(Matrix::Zero(b_count, D)), squares(Vector::Zero(D)) {}
-
-  /// Adds the terms of the rows of `a` from first_a and those of `b` from first_b. Destroys the
-  /// weights, whose columns need room for whole panels.
-  void add(const Matrix& a, Index first_a, const Matrix& b, Index first_b, const Vector& scale,
-           dense::Ref weights) {
-    const Index D = a.cols();
-    simd::kernels<simd::Rbf>().add_difference_moments(
-        {&a(first_a, 0), weights.rows(), D, a.rows()},
-        {&b(first_b, 0), weights.cols(), D, b.rows()}, scale.data(),
-        {weights.data(), weights.rows(), weights.cols(), weights.outerStride()},
-        {&differences(first_b, 0), weights.cols(), D, differences.rows()}, squares.data());
-  }
-
-  /// Over the squared length scales, these are the derivatives by b and by their logs.
-  Matrix differences;
-  Vector squares;
-};
-
-}  // namespace
+using dense::plain, dense::transposed;
+using gp::KernelGradient, gp::Projection;
 
 struct GpLikelihood::Problem {
   GpKind kind;
@@ -107,10 +78,8 @@ struct GpLikelihood::Problem {
   }
 
   void exact(int threads, LikelihoodValue& out) {
-    gp::fill_kernel_matrix(points, scale, storage);
     auto a = storage.topRows(n);
-    a.diagonal() += noise;
-    if (!dense::cholesky(a, threads)) return;
+    if (!gp::factorise_kernel_matrix(points, scale, noise, a, threads)) return;
     const auto lower = a.triangularView<Eigen::Lower>();
     Matrix whitened = y;
     for (Index col = 0; col < 2; ++col) lower.solveInPlace(whitened.col(col));
@@ -218,9 +187,7 @@ struct GpLikelihood::Problem {
     Matrix padded = Matrix::Zero(inducing.rows(), m);
     auto weights = padded.topRows(m);
     weights = explained - c.lazyProduct(c.transpose()) - total.weighted;
-    dense::solve_right(projection.factor, plain, weights);
-    dense::solve(projection.factor, transposed, weights);
-    weights = (0.5 * (weights + weights.transpose())).eval();
+    projection.unwhiten(weights);
     // An inducing point is on both sides of K_uu, so it counts twice as much as a length scale.
     KernelGradient among(m, D);
     among.add(inducing, 0, inducing, 0, scale, weights);
@@ -241,7 +208,7 @@ GpLikelihood::GpLikelihood(const ArrayView& inputs, const ArrayView& targets,
     require_shape("extra_noise_var", extra_noise_var, {n}, "to match targets");
   require_non_negative("extra_noise_var", extra_noise_var);
   for (const Interval& range : {limits.prior_mean, limits.signal_std, limits.noise_std}) {
-    if (!(range.low <= range.high)) Status::invalid("limits must have low <= high").raise();
+    if (!(range.low <= range.high)) refuse("limits must have low <= high");
   }
   problem_.reset(
       new Problem{kind, limits, n, D, gp::pad_points(inputs.data, n, D), Matrix::Ones(n, 2),
@@ -269,7 +236,7 @@ LikelihoodValue GpLikelihood::evaluate(const Query& query, int threads) {
     problem.noise += problem.extra_noise_var / std::pow(problem.within_limits(query.signal_std), 2);
   }
   LikelihoodValue out{};
-  out.value = -std::numeric_limits<double>::infinity();
+  out.value = -gp::kInfinity;
   out.gradient = Array(Shape{D + 2});
   threads = std::clamp(threads, 1, max_threads());
   if (gp::is_sparse(problem.kind)) {

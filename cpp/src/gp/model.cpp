@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "gp/exact.hpp"
-#include "gp/parameters.hpp"
 #include "gp/series.hpp"
 #include "gp/sparse.hpp"
 
@@ -52,9 +51,8 @@ void measure_inputs(Model& model) noexcept {
 
 void use_inputs_as_points(Model& model) {
   const Array& inputs = model.parameters.inputs;
-  const auto points =
-      std::make_shared<const Matrix>(pad_points(inputs.data(), inputs.shape[0], model.D));
-  model.set_count(model.parameters.inputs.shape[0]);
+  model.set_count(inputs.shape[0]);
+  const auto points = std::make_shared<Matrix>(pad_points(inputs.data(), model.filled, model.D));
   model.monomials = series_monomials(model);
   for (Output& output : model.outputs) {
     output.points = points;
@@ -63,43 +61,12 @@ void use_inputs_as_points(Model& model) {
 }
 
 void measure_mean(Model& model, Index e) noexcept {
-  const GpParameters& parameters = model.parameters;
+  const auto y = scaled_targets(model.parameters, e);
   Output& output = model.outputs[e];
-  output.beta_squared = output.beta.head(parameters.targets.shape[0]).squaredNorm();
-  output.squared_norm = 0;
-  for (Index row = 0; row < parameters.targets.shape[0]; ++row) {
-    // K beta is what the noise leaves of the targets.
-    const double y = (parameters.targets[row * model.E + e] - parameters.prior_mean[e]) /
-                     parameters.signal_std[e];
-    output.squared_norm +=
-        output.beta[row] * (y - scaled_noise(parameters, e, row) * output.beta[row]);
-  }
-}
-
-void scale_targets(const GpParameters& parameters, Index output, double* out) noexcept {
-  const Shape& shape = parameters.targets.shape;
-  const Eigen::Map<const RowMatrix> targets(parameters.targets.data(), shape[0], shape[1]);
-  Eigen::Map<Vector>(out, shape[0]) =
-      (targets.col(output).array() - parameters.prior_mean[output]) / parameters.signal_std[output];
-}
-
-Vector scaled_targets(const GpParameters& parameters, Index output) {
-  Vector y(parameters.targets.shape[0]);
-  scale_targets(parameters, output, y.data());
-  return y;
-}
-
-double scaled_noise(const GpParameters& parameters, Index output, Index row) noexcept {
-  const Array& extra = parameters.extra_noise_var;
-  const double signal = parameters.signal_std[output];
-  const double ratio = parameters.noise_std[output] / signal;
-  if (extra.values.empty()) return ratio * ratio;
-  return ratio * ratio + extra[row * extra.shape[1] + output] / signal / signal;
-}
-
-Vector scaled_noise(const GpParameters& parameters, Index output) {
-  return Vector::NullaryExpr(parameters.targets.shape[0],
-                             [&](Index row) { return scaled_noise(parameters, output, row); });
+  const auto beta = output.beta.head(y.size());
+  output.beta_squared = beta.squaredNorm();
+  // K beta is what the noise leaves of the targets.
+  output.squared_norm = beta.dot(y - scaled_noise(model.parameters, e).cwiseProduct(beta));
 }
 
 }  // namespace gp
@@ -107,7 +74,6 @@ Vector scaled_noise(const GpParameters& parameters, Index output) {
 GaussianProcess::GaussianProcess(const GpArguments& arguments, GpKind kind) {
   const std::shared_ptr<gp::Model> model = gp::start_model(gp::checked(arguments, kind), kind);
   gp::is_sparse(kind) ? gp::condition_sparsely(*model) : gp::condition_exactly(*model);
-
   model_ = model;
 }
 

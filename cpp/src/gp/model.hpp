@@ -13,6 +13,9 @@
 
 namespace gaussprop::gp {
 
+constexpr double kEpsilon = std::numeric_limits<double>::epsilon();
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
 /// One output, with signal_std = 1. For the vector k of kernels between x and `points`, its mean
 /// is beta' k and its variance 1 - k' W k, where k' W k = |L^-1 k|^2 - |M^-1 L^-1 k|^2.
 struct Output {
@@ -22,11 +25,11 @@ struct Output {
   /// Padded with zeros, to the model's count or beyond.
   Vector beta;
   /// At least beta' K beta, the squared norm of the mean in the kernel's space.
-  double squared_norm = std::numeric_limits<double>::infinity();
+  double squared_norm = kInfinity;
   /// |beta|^2, and at least the trace of W where that is known. Rounding errors in a sum over the
   /// pair weights are in proportion to the two.
-  double beta_squared = std::numeric_limits<double>::infinity();
-  double inverse_trace = std::numeric_limits<double>::infinity();
+  double beta_squared = kInfinity;
+  double inverse_trace = kInfinity;
   /// L. Without it the output is its mean alone, and has no variance.
   Triangle factor;
   /// M, for a sparse model. Without it that term is absent.
@@ -71,6 +74,11 @@ struct Model {
 Matrix pad_points(const double* rows, Index n, Index D);
 void pad_points(const double* rows, Index n, Index D, double* out) noexcept;
 
+inline bool is_sparse(GpKind kind) { return kind == GpKind::variational || kind == GpKind::fitc; }
+
+/// A copy of valid arguments at their full shapes. Throws std::invalid_argument for others.
+GpParameters checked(const GpArguments& arguments, GpKind kind);
+
 /// A model with its checked parameters and all that follows from them but the factorisations:
 /// each output still needs its points, beta and triangles, and the model its count.
 std::shared_ptr<Model> start_model(GpParameters parameters, GpKind kind);
@@ -84,12 +92,21 @@ void use_inputs_as_points(Model& model);
 /// Sets an exact output's squared_norm and beta_squared from its beta.
 void measure_mean(Model& model, Index output) noexcept;
 
-/// (targets - prior_mean) / signal_std for one output.
-Vector scaled_targets(const GpParameters& parameters, Index output);
-void scale_targets(const GpParameters& parameters, Index output, double* out) noexcept;
+/// (targets - prior_mean) / signal_std for one output, as an expression that allocates nothing.
+inline auto scaled_targets(const GpParameters& data, Index e) noexcept {
+  const Index n = data.targets.shape[0], E = data.targets.shape[1];
+  return Vector::NullaryExpr(n, [&data, e, E](Index row) {
+    return (data.targets[row * E + e] - data.prior_mean[e]) / data.signal_std[e];
+  });
+}
 
-/// The noise variance of one output's targets, over its signal variance.
-Vector scaled_noise(const GpParameters& parameters, Index output);
-double scaled_noise(const GpParameters& parameters, Index output, Index row) noexcept;
+/// Likewise, the noise variance of one output's targets over its signal variance.
+inline auto scaled_noise(const GpParameters& data, Index e) noexcept {
+  const double signal = data.signal_std[e], ratio = data.noise_std[e] / signal;
+  return Vector::NullaryExpr(data.targets.shape[0], [=, &extra = data.extra_noise_var](Index row) {
+    const double own = extra.values.empty() ? 0 : extra[row * extra.shape[1] + e];
+    return ratio * ratio + own / signal / signal;
+  });
+}
 
 }  // namespace gaussprop::gp

@@ -2,13 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
 
 #include "base/checks.hpp"
 #include "gaussprop/gp_likelihood.hpp"
 #include "gaussprop/gp_online.hpp"
 #include "gp/exact.hpp"
-#include "gp/kernels/rbf.hpp"
 #include "gp/series.hpp"
 #include "platform/interrupt.hpp"
 #include "platform/parallel.hpp"
@@ -19,9 +17,18 @@ namespace {
 
 using State = Window::State;
 
+/// No model that can be built comes near this |beta|^2, but the factors in a damaged file may.
+constexpr double kImpossibleBetaSquared = 1e100;
+/// With fewer points than this, an update is over before another thread would have woken.
+constexpr Index kThreadedPoints = 100;
+
 auto lower(Matrix& a, Index n) { return a.topLeftCorner(n, n).triangularView<Eigen::Lower>(); }
 
-void set_rows(Array& table, Index rows) noexcept { table.shape = {rows, table.shape[1]}; }
+/// The table's values have room reserved, so this allocates nothing.
+void append_row(Array& table, const double* row) noexcept {
+  table.values.insert(table.values.end(), row, row + table.shape[1]);
+  table.shape = {table.shape[0] + 1, table.shape[1]};
+}
 
 /// Makes the point on trial the last of n + 1. W gains the square of the new row of L^-1.
 void append(State& state, Index n) noexcept {
@@ -76,10 +83,9 @@ std::vector<double> shared_extra_noise(const GpParameters& data) {
     const double extra = data.extra_noise_var[at];
     if (extra >= kOutlierNoise * (data.signal_std[e] * data.signal_std[e])) continue;
     if (seen[e] && extra != shared[e]) {
-      Status::invalid(
+      refuse(
           "model must have the same extra_noise_var at every point, outliers aside, to learn "
-          "online")
-          .raise();
+          "online");
     }
     shared[e] = extra;
     seen[e] = true;
@@ -96,12 +102,11 @@ Window::Window(GpParameters parameters, Index capacity, const Fill& fill)
   std::vector<double>& extra = data.extra_noise_var.values;
   if (!extra.empty()) new_extra_noise_ = shared_extra_noise(data);
   if (capacity < size()) {
-    Status::invalid("capacity must be at least the model's %s, got %td",
-                    counted(size(), "point").c_str(), capacity)
-        .raise();
+    refuse("capacity must be at least the model's %s, got %td", counted(size(), "point").c_str(),
+           capacity);
   }
-  require_memory(24.0 * E * capacity * capacity, "a capacity of " + counted(capacity, "point"),
-                 "use a smaller one");
+  require_memory(3.0 * sizeof(double) * E * capacity * capacity,
+                 "a capacity of " + counted(capacity, "point"), "use a smaller one");
   const Index room = simd::padded(capacity + 1);
   data.inputs.values.reserve(room * D);
   data.targets.values.reserve(room * E);
@@ -118,17 +123,13 @@ Window::Window(GpParameters parameters, Index capacity, const Fill& fill)
     output.beta = Vector::Zero(room);
     output.factor.reserve(capacity);
     output.pair_weights.reserve(capacity);
-    states_[e] = {Matrix::Zero(room, room),
-                  Matrix::Zero(room, room),
-                  output.beta,
-                  output.beta,
-                  output.beta,
-                  output.beta};
-    fill(*model_, e, states_[e]);
+    State& state = states_[e];
+    state.factor = state.inverse = Matrix::Zero(room, room);
+    state.row = state.inverse_row = state.whitened = state.beta = output.beta;
+    fill(*model_, e, state);
     solve(e);
-    // The factors may have come from a file. No model that was ever built comes near this.
-    if (!(states_[e].beta.squaredNorm() < 1e100)) {
-      Status::invalid("the Cholesky factor of output %td does not fit its targets", e).raise();
+    if (!(state.beta.squaredNorm() < kImpossibleBetaSquared)) {
+      refuse("the Cholesky factor of output %td does not fit its targets", e);
     }
   }
   publish(*model_, 1);
@@ -143,7 +144,7 @@ void Window::arrange_points() noexcept {
 void Window::solve(Index e) noexcept {
   State& state = states_[e];
   const Index n = size();
-  scale_targets(model_->parameters, e, state.whitened.data());
+  state.whitened.head(n) = scaled_targets(model_->parameters, e);
   lower(state.factor, n).solveInPlace(state.whitened.head(n));
   state.beta.head(n) = state.whitened.head(n);
   lower(state.factor, n).transpose().solveInPlace(state.beta.head(n));
@@ -203,14 +204,9 @@ Status Window::insert(const double* input, const double* target, int threads) no
     if (!status.ok()) return status;
   }
 
-  data.inputs.values.insert(data.inputs.values.end(), input, input + D);
-  data.targets.values.insert(data.targets.values.end(), target, target + E);
-  set_rows(data.inputs, n + 1);
-  set_rows(data.targets, n + 1);
-  if (Array& extra = data.extra_noise_var; !extra.values.empty()) {
-    extra.values.insert(extra.values.end(), new_extra_noise_.begin(), new_extra_noise_.end());
-    set_rows(extra, n + 1);
-  }
+  append_row(data.inputs, input);
+  append_row(data.targets, target);
+  if (!new_extra_noise_.empty()) append_row(data.extra_noise_var, new_extra_noise_.data());
   if (n == capacity_) remove_data(0);
   arrange_points();
   parallel_for(E, threads, [&](Index e, int) {
@@ -227,7 +223,7 @@ void Window::remove_data(Index index) noexcept {
     if (table->values.empty()) continue;
     const auto first = table->values.begin() + index * table->shape[1];
     table->values.erase(first, first + table->shape[1]);
-    set_rows(*table, table->shape[0] - 1);
+    table->shape = {table->shape[0] - 1, table->shape[1]};
   }
 }
 
@@ -240,11 +236,10 @@ Status Window::add_point(const double* input, const double* target) noexcept {
 void Window::add_rows(const double* inputs, const double* targets, Index rows) {
   GpParameters& data = model_->parameters;
   const Index D = model_->D, E = model_->E;
-  const int threads = size() < 100 ? 1 : max_threads();
+  const int threads = size() < kThreadedPoints ? 1 : max_threads();
   // Enough to undo the rows before one that is refused or interrupted.
   const Index n = size();
-  const Array old_inputs = data.inputs, old_targets = data.targets,
-              old_extra = data.extra_noise_var;
+  const GpParameters old_data = data;
   std::vector<std::pair<Matrix, Matrix>> old(rows > 1 ? E : 0);
   for (std::size_t e = 0; e < old.size(); ++e) {
     old[e] = {states_[e].factor.topLeftCorner(n, n), states_[e].inverse.topLeftCorner(n, n)};
@@ -258,9 +253,7 @@ void Window::add_rows(const double* inputs, const double* targets, Index rows) {
     }
   } catch (...) {
     if (rows == 1) throw;
-    data.inputs = old_inputs;
-    data.targets = old_targets;
-    data.extra_noise_var = old_extra;
+    data = old_data;
     arrange_points();
     for (Index e = 0; e < E; ++e) {
       states_[e].factor.topLeftCorner(n, n) = old[e].first;
@@ -298,16 +291,15 @@ namespace {
 
 std::unique_ptr<Window> open_window(const GaussianProcess& start, Index capacity) {
   if (start.kind() != GpKind::exact) {
-    Status::invalid("model must be an exact one, not sparse, to learn online").raise();
+    refuse("model must be an exact one, not sparse, to learn online");
   }
   const auto fill = [](const Model& model, Index e, State& state) {
     const Index n = model.parameters.inputs.shape[0];
-    fill_kernel_matrix(pad_points(model.parameters.inputs.data(), n, model.D),
-                       model.outputs[e].inverse_lengthscales, state.factor.leftCols(n));
+    const Matrix points = pad_points(model.parameters.inputs.data(), n, model.D);
     auto a = state.factor.topLeftCorner(n, n);
-    a.diagonal() += scaled_noise(model.parameters, e);
-    if (!dense::cholesky(a)) {
-      check_conditioning(model.parameters, e, std::numeric_limits<double>::infinity(), 0).raise();
+    if (!factorise_kernel_matrix(points, model.outputs[e].inverse_lengthscales,
+                                 scaled_noise(model.parameters, e), a)) {
+      check_conditioning(model.parameters, e, kInfinity, 0).raise();
     }
     state.inverse.topLeftCorner(n, n) = a;
     dense::invert_from_cholesky(state.inverse.topLeftCorner(n, n));
@@ -351,11 +343,10 @@ void OnlineGaussianProcess::add(const ArrayView& inputs, const ArrayView& target
            (columns == 1 && (shape == Shape{rows} || (rows == 1 && shape.rank() == 0)));
   };
   if (!holds_rows(inputs.shape, D) || !holds_rows(targets.shape, E)) {
-    Status::invalid(
+    refuse(
         "inputs and targets must have shapes (%td,) and (%td,), or (k, %td) and (k, %td), got %s "
         "and %s",
-        D, E, D, E, inputs.shape.text().c_str(), targets.shape.text().c_str())
-        .raise();
+        D, E, D, E, inputs.shape.text().c_str(), targets.shape.text().c_str());
   }
   window_->add_rows(inputs.data, targets.data, rows);
 }

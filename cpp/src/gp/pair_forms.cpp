@@ -11,8 +11,8 @@ constexpr double kVarianceRounding = 1e-10, kDerivativeRounding = 1e-7;
 /// Whether the loop may sum g_1, as far as one of its two outputs is concerned.
 bool allows_first_order(const OutputPair& pair, const Expectation& side, double max_wp_squared) {
   const Output& output = side.output;
-  const double rounding = std::numeric_limits<double>::epsilon() *
-                          (output.beta_squared + (pair.has_variance() ? output.inverse_trace : 0));
+  const double rounding =
+      kEpsilon * (output.beta_squared + (pair.has_variance() ? output.inverse_trace : 0));
   const auto slopes = side.sums.tail(side.sums.size() - 1);
   if (pair.derivatives && rounding > kDerivativeRounding * slopes.cwiseAbs2().minCoeff()) {
     return false;

@@ -1,9 +1,9 @@
-#include "gp/parameters.hpp"
-
+// Checks of what defines a model, and of the memory that it would take.
 #include <string>
 
 #include "base/checks.hpp"
 #include "gaussprop/gp_likelihood.hpp"
+#include "gp/model.hpp"
 
 namespace gaussprop {
 namespace {
@@ -12,15 +12,13 @@ namespace {
 Index columns(const char* name, const ArrayView& table, const char* symbol, Index most) {
   const Shape& shape = table.shape;
   if (shape.rank() < 1 || shape.rank() > 2 || shape.size() == 0) {
-    Status::invalid("%s must have shape (n, %s), with at least one row and column, got %s", name,
-                    symbol, shape.text().c_str())
-        .raise();
+    refuse("%s must have shape (n, %s), with at least one row and column, got %s", name, symbol,
+           shape.text().c_str());
   }
   const Index count = shape.rank() == 1 ? 1 : shape[1];
   if (count > most) {
-    Status::invalid("%s may have at most %td columns, got shape %s: points go in rows", name, most,
-                    shape.text().c_str())
-        .raise();
+    refuse("%s may have at most %td columns, got shape %s: points go in rows", name, most,
+           shape.text().c_str());
   }
   return count;
 }
@@ -30,9 +28,8 @@ void require_scale(const char* name, const ArrayView& scales) {
   require_positive(name, scales);
   for (const double& scale : scales) {
     if (scale >= 1e-100 && scale <= 1e100) continue;
-    Status::invalid("%s must lie between 1e-100 and 1e100, but %s is %g", name,
-                    element_name(name, scales.shape, &scale - scales.data).c_str(), scale)
-        .raise();
+    refuse("%s must lie between 1e-100 and 1e100, but %s is %g", name,
+           element_name(name, scales.shape, &scale - scales.data).c_str(), scale);
   }
 }
 
@@ -42,11 +39,10 @@ Shape check_gp_data(const ArrayView& inputs, const ArrayView& targets) {
   const Index D = columns("inputs", inputs, "D", GaussianProcess::kMaxInputs);
   const Index E = columns("targets", targets, "E", GaussianProcess::kMaxOutputs);
   if (targets.shape[0] != inputs.shape[0]) {
-    Status::invalid(
+    refuse(
         "inputs and targets must have one row for each point, got shapes %s and %s: points go in "
         "rows",
-        inputs.shape.text().c_str(), targets.shape.text().c_str())
-        .raise();
+        inputs.shape.text().c_str(), targets.shape.text().c_str());
   }
   require_finite("inputs", inputs);
   require_finite("targets", targets);
@@ -58,11 +54,10 @@ Array checked_inducing_inputs(const ArrayView& inducing, Index D, Index E) {
   const Shape shape = given.rank() == 1 && D == 1 ? Shape{given[0], 1} : given;
   const bool fits = shape.rank() == 2 || (shape.rank() == 3 && shape[0] == E);
   if (!fits || shape[shape.rank() - 1] != D || shape.size() == 0) {
-    Status::invalid(
+    refuse(
         "inducing_inputs must have shape (m, %td), or (%td, m, %td) for a set per output, with at "
         "least one point, got %s",
-        D, E, D, inducing.given() ? given.text().c_str() : "nothing")
-        .raise();
+        D, E, D, inducing.given() ? given.text().c_str() : "nothing");
   }
   require_finite("inducing_inputs", inducing);
   return Array(ArrayView{inducing.data, shape});
@@ -112,9 +107,9 @@ GpParameters gp::checked(const GpArguments& arguments, GpKind kind) {
       for (double& value : result.inducing_noise_var.values) value *= value * kInducingNoise;
     }
   } else if (arguments.inducing_inputs.given()) {
-    Status::invalid("inducing_inputs needs a sparse kind of model: variational or fitc").raise();
+    refuse("inducing_inputs needs a sparse kind of model: variational or fitc");
   } else if (arguments.inducing_noise_var.given()) {
-    Status::invalid("inducing_noise_var is for a sparse model: give inducing_inputs too").raise();
+    refuse("inducing_noise_var is for a sparse model: give inducing_inputs too");
   }
   result.inputs = Array(ArrayView{arguments.inputs.data, {n, D}});
   result.targets = Array(ArrayView{arguments.targets.data, {n, E}});

@@ -16,8 +16,7 @@
 namespace gaussprop {
 namespace {
 
-using small::Mat;
-using small::Vec;
+using small::Mat, small::Vec;
 
 /// Points that share one pass over a factor.
 constexpr Index kBlock = 32;
@@ -32,79 +31,6 @@ constexpr double kThreadWork = 5e5, kExpWork = 40;
 struct Scratch {
   double *x, *kernel, *solved, *corrected, *sums;
 };
-
-struct Task {
-  const gp::Model& model;
-  Index output;
-  /// Row-major, and how many.
-  const double* x;
-  Index used;
-};
-
-/// Sets the sum over the model's points of weights (points - x) / lengthscales^2, times `factor`.
-void write_slopes(const Task& task, const Mat& weights, const Scratch& scratch, double factor,
-                  double* out) {
-  const gp::Output& output = task.model.outputs[task.output];
-  const Index D = task.model.D, stride = weights.rows();
-  Mat sums(scratch.sums, stride, D);
-  simd::kernels<simd::Rbf>().sum_differences(
-      {scratch.x, task.used, D, stride}, {output.points->data(), weights.cols(), D, weights.cols()},
-      {weights.data(), task.used, weights.cols(), stride}, {sums.data(), task.used, D, stride});
-  for (Index k = 0; k < task.used; ++k) {
-    Vec(out + (k * task.model.E + task.output) * D, D) =
-        factor * sums.row(k).transpose().cwiseProduct(output.inverse_lengthscales.cwiseAbs2());
-  }
-}
-
-/// From the mean and variance with signal_std = 1.
-void write_moments(const Task& task, Index point, double mean, double variance, bool noise,
-                   PredictionView out) {
-  const GpParameters& parameters = task.model.parameters;
-  const double signal = parameters.signal_std[task.output];
-  const double noise_std = noise ? parameters.noise_std[task.output] : 0;
-  const Index at = point * task.model.E + task.output;
-  out.mean[at] = parameters.prior_mean[task.output] + signal * mean;
-  // Only rounding can take it below zero: worse models are refused when they are built.
-  out.variance[at] = signal * signal * std::max(variance, 0.0) + noise_std * noise_std;
-}
-
-void predict_block(const Task& task, bool noise, const Scratch& scratch, PredictionView out) {
-  const FlushDenormals flush;
-  const gp::Model& model = task.model;
-  const gp::Output& output = model.outputs[task.output];
-  const Index count = model.count, D = model.D, used = task.used, stride = simd::padded(used);
-  const double signal = model.parameters.signal_std[task.output];
-
-  Mat x(scratch.x, stride, D), kernel(scratch.kernel, stride, count);
-  Mat solved(scratch.solved, stride, count);
-  x.setZero();
-  x.topRows(used) = Eigen::Map<const RowMatrix>(task.x, used, D);
-  simd::kernels<simd::Rbf>().matrix(
-      {x.data(), stride, D, stride}, {output.points->data(), count, D, count},
-      output.inverse_lengthscales.data(), {kernel.data(), stride, count, stride});
-  Eigen::Matrix<double, Eigen::Dynamic, 1, 0, kBlock> mean(stride), variance(stride);
-  mean.noalias() = kernel * output.beta.head(count);
-  variance.setConstant(output.factor.data() ? 1 : 0);
-  const gp::Columns columns{scratch.solved, scratch.corrected, used, stride};
-  if (output.factor.data()) {
-    solved = kernel;
-    gp::whiten(output, count, columns, [&](double sign, const double* z) {
-      variance -= sign * small::ConstMat(z, stride, count).rowwise().squaredNorm();
-    });
-  }
-  for (Index k = 0; k < used; ++k) write_moments(task, k, mean[k], variance[k], noise, out);
-  if (!out.mean_wrt_x) return;
-
-  if (output.factor.data()) {
-    gp::unwhiten(output, count, columns);
-    solved.array() *= kernel.array();
-  } else {
-    solved.setZero();
-  }
-  write_slopes(task, solved, scratch, -2 * signal * signal, out.variance_wrt_x);
-  kernel.array().rowwise() *= output.beta.head(count).transpose().array();
-  write_slopes(task, kernel, scratch, signal, out.mean_wrt_x);
-}
 
 /// z = L^-1 z, in blocks of rows. A thread starts on its block's early columns while another
 /// finishes the block before, so that all of them read the factor at once.
@@ -125,43 +51,108 @@ void solve_in_blocks(const double* factor, Index count, double* z) {
   });
 }
 
-/// As predict_block for a lone point, with vectors along the model's points instead.
-void predict_point(const Task& task, bool noise, const Scratch& scratch, PredictionView out) {
-  const FlushDenormals flush;
-  const gp::Model& model = task.model;
-  const gp::Output& output = model.outputs[task.output];
+/// The prediction of output e at `used` of the points, from the one numbered `first`.
+struct Task {
+  const gp::Model& model;
+  Index e, first, used;
+  /// Those points, row-major.
+  const double* x;
+  bool noise;
+  const Scratch& scratch;
+  PredictionView out;
+  const gp::Output& output = model.outputs[e];
   const Index count = model.count, D = model.D;
-  const small::ConstMat points(output.points->data(), count, D);
-  const auto beta = output.beta.head(count);
-  const gp::Columns column{scratch.solved, scratch.corrected, 1, 1};
-  Vec kernel(scratch.kernel, count), solved(scratch.solved, count);
-  simd::kernels<simd::Rbf>().matrix({points.data(), count, D, count}, {task.x, 1, D, 1},
-                                    output.inverse_lengthscales.data(),
-                                    {kernel.data(), count, 1, count});
-  solved = kernel;
-  double variance = 1;
-  if (!output.factor.data()) {
-    variance = 0;
-    solved.setZero();
-  } else if (model.E == 1 && count >= kSharedSolve && !output.correction.data()) {
-    solve_in_blocks(output.factor.data(), count, solved.data());
-    variance -= solved.squaredNorm();
-  } else {
-    variance -= gp::whitened_square(output, count, column);
-  }
-  write_moments(task, 0, kernel.dot(beta), variance, noise, out);
-  if (!out.mean_wrt_x) return;
+  const double signal = model.parameters.signal_std[e];
 
-  if (output.factor.data()) gp::unwhiten(output, count, column);
-  const double signal = model.parameters.signal_std[task.output];
-  for (Index d = 0; d < D; ++d) {
-    const double scale = output.inverse_lengthscales[d];
-    const auto slopes = (points.col(d).array() - task.x[d]) * kernel.array() * scale;
-    out.mean_wrt_x[task.output * D + d] = signal * scale * (slopes * beta.array()).sum();
-    out.variance_wrt_x[task.output * D + d] =
-        -2 * signal * signal * scale * (slopes * solved.array()).sum();
+  /// Where point k's mean and variance go.
+  Index place(Index k) const { return (first + k) * model.E + e; }
+
+  /// From the mean and variance with signal_std = 1.
+  void write_moments(Index k, double mean, double variance) const {
+    const double noise_std = noise ? model.parameters.noise_std[e] : 0;
+    out.mean[place(k)] = model.parameters.prior_mean[e] + signal * mean;
+    // Only rounding can take it below zero: worse models are refused when they are built.
+    out.variance[place(k)] = signal * signal * std::max(variance, 0.0) + noise_std * noise_std;
   }
-}
+
+  /// Sets the sum over the model's points of weights (points - x) / lengthscales^2, times `factor`.
+  void write_slopes(const Mat& weights, double factor, double* slopes) const {
+    const Index stride = weights.rows();
+    Mat sums(scratch.sums, stride, D);
+    simd::kernels<simd::Rbf>().sum_differences(
+        {scratch.x, used, D, stride}, {output.points->data(), count, D, count},
+        {weights.data(), used, count, stride}, {sums.data(), used, D, stride});
+    for (Index k = 0; k < used; ++k) {
+      Vec(slopes + place(k) * D, D) =
+          factor * sums.row(k).transpose().cwiseProduct(output.inverse_lengthscales.cwiseAbs2());
+    }
+  }
+
+  void predict_block() const {
+    const Index stride = simd::padded(used);
+    Mat block(scratch.x, stride, D), kernel(scratch.kernel, stride, count);
+    Mat solved(scratch.solved, stride, count);
+    block.setZero();
+    block.topRows(used) = Eigen::Map<const RowMatrix>(x, used, D);
+    simd::kernels<simd::Rbf>().matrix(
+        {block.data(), stride, D, stride}, {output.points->data(), count, D, count},
+        output.inverse_lengthscales.data(), {kernel.data(), stride, count, stride});
+    Eigen::Matrix<double, Eigen::Dynamic, 1, 0, kBlock> mean(stride), variance(stride);
+    mean.noalias() = kernel * output.beta.head(count);
+    variance.setConstant(output.factor.data() ? 1 : 0);
+    const gp::Columns columns{scratch.solved, scratch.corrected, used, stride};
+    if (output.factor.data()) {
+      solved = kernel;
+      gp::whiten(output, count, columns, [&](double sign, const double* z) {
+        variance -= sign * small::ConstMat(z, stride, count).rowwise().squaredNorm();
+      });
+    }
+    for (Index k = 0; k < used; ++k) write_moments(k, mean[k], variance[k]);
+    if (!out.mean_wrt_x) return;
+
+    if (output.factor.data()) {
+      gp::unwhiten(output, count, columns);
+      solved.array() *= kernel.array();
+    } else {
+      solved.setZero();
+    }
+    write_slopes(solved, -2 * signal * signal, out.variance_wrt_x);
+    kernel.array().rowwise() *= output.beta.head(count).transpose().array();
+    write_slopes(kernel, signal, out.mean_wrt_x);
+  }
+
+  /// As predict_block for a lone point, with vectors along the model's points instead.
+  void predict_point() const {
+    const small::ConstMat points(output.points->data(), count, D);
+    const auto beta = output.beta.head(count);
+    const gp::Columns column{scratch.solved, scratch.corrected, 1, 1};
+    Vec kernel(scratch.kernel, count), solved(scratch.solved, count);
+    simd::kernels<simd::Rbf>().matrix({points.data(), count, D, count}, {x, 1, D, 1},
+                                      output.inverse_lengthscales.data(),
+                                      {kernel.data(), count, 1, count});
+    solved = kernel;
+    double variance = 0;
+    if (!output.factor.data()) {
+      solved.setZero();
+    } else if (model.E == 1 && count >= kSharedSolve && !output.correction.data()) {
+      solve_in_blocks(output.factor.data(), count, solved.data());
+      variance = 1 - solved.squaredNorm();
+    } else {
+      variance = 1 - gp::whitened_square(output, count, column);
+    }
+    write_moments(0, kernel.dot(beta), variance);
+    if (!out.mean_wrt_x) return;
+
+    if (output.factor.data()) gp::unwhiten(output, count, column);
+    for (Index d = 0; d < D; ++d) {
+      const double scale = output.inverse_lengthscales[d];
+      const auto slopes = (points.col(d).array() - x[d]) * kernel.array() * scale;
+      out.mean_wrt_x[e * D + d] = signal * scale * (slopes * beta.array()).sum();
+      out.variance_wrt_x[e * D + d] =
+          -2 * signal * signal * scale * (slopes * solved.array()).sum();
+    }
+  }
+};
 
 }  // namespace
 
@@ -188,17 +179,13 @@ void predict(const GaussianProcess& process, const ArrayView& x, bool noise, Pre
                  arena.take(model.outputs[0].correction.data() ? size : 0), arena.take(stride * D)};
     }
   });
-  parallel_for(blocks * E, threads, [&](Index task, int thread) {
+  parallel_for(blocks * E, threads, [&](Index at, int thread) {
     if (blocks > 1) check_interrupt();
-    const Index first = task % blocks * kBlock;
-    PredictionView part{out.mean + first * E, out.variance + first * E};
-    if (out.mean_wrt_x) {
-      part.mean_wrt_x = out.mean_wrt_x + first * E * D;
-      part.variance_wrt_x = out.variance_wrt_x + first * E * D;
-    }
-    (points == 1 ? predict_point : predict_block)(
-        {model, task / blocks, x.data + first * D, std::min(kBlock, points - first)}, noise,
-        scratches[thread], part);
+    const FlushDenormals flush;
+    const Index first = at % blocks * kBlock, used = std::min(kBlock, points - first);
+    const Task task{model, at / blocks,       first, used, x.data + first * D,
+                    noise, scratches[thread], out};
+    points == 1 ? task.predict_point() : task.predict_block();
   });
 }
 

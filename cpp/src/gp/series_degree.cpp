@@ -6,9 +6,6 @@
 namespace gaussprop::gp {
 namespace {
 
-constexpr double kEpsilon = std::numeric_limits<double>::epsilon();
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
-
 /// The limits of tau in (G19). Other rounding errors hide a tail below the first, and the second
 /// holds a badly conditioned model to nine digits.
 constexpr double kLeastTau = 1e-13, kMostTau = 1e-9;

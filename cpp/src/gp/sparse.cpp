@@ -2,32 +2,35 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
 
+#include "base/checks.hpp"
 #include "gaussprop/gp_likelihood.hpp"
 #include "gp/exact.hpp"
-#include "gp/kernels/rbf.hpp"
 #include "gp/series.hpp"
 #include "platform/interrupt.hpp"
 #include "platform/parallel.hpp"
 
 namespace gaussprop::gp {
 
-using dense::plain;
-using dense::transposed;
+using dense::plain, dense::transposed;
+
+/// A segment's m x m sum costs a pass to add up, which takes this many blocks to repay. The sums
+/// must stay small beside the rest of the memory, and more of them than cores gain nothing.
+constexpr Index kSegmentBlocks = 4, kMostSumEntries = 1 << 23, kMostSegments = 16;
+/// In multiply-adds: the least work that is worth waking a thread, and that of one kernel.
+constexpr double kThreadWork = 1e6, kKernelWork = 30;
 
 bool Projection::factorise(Index m, double inducing_noise) {
   Matrix storage = Matrix::Zero(inducing.rows(), m);
-  fill_kernel_matrix(inducing, inverse_lengthscales, storage);
+  const bool definite = factorise_kernel_matrix(
+      inducing, inverse_lengthscales, Vector::Constant(m, inducing_noise), storage.topRows(m));
   factor = storage.topRows(m);
-  factor.diagonal().array() += inducing_noise;
-  return dense::cholesky(factor);
+  return definite;
 }
 
 Index Projection::segments() const {
-  // Each segment holds an m x m sum, which must stay small beside the rest.
-  const Index m = factor.cols();
-  return std::clamp<Index>(std::min(noise.size() / (4 * kRows), (1 << 23) / (m * m)), 1, 16);
+  const Index repaid = noise.size() / (kSegmentBlocks * kRows);
+  return std::clamp<Index>(std::min(repaid, kMostSumEntries / factor.size()), 1, kMostSegments);
 }
 
 void Projection::project(Index first, Block& block) const {
@@ -44,6 +47,13 @@ void Projection::project(Index first, Block& block) const {
   block.unexplained = (1 - v.rowwise().squaredNorm().array()).max(0.0);
   block.lambda = noise.segment(first, used);
   if (kind == GpKind::fitc) block.lambda += block.unexplained;
+}
+
+void Projection::unwhiten(dense::Ref w) const {
+  dense::solve_right(factor, plain, w);
+  dense::solve(factor, transposed, w);
+  // The errors of the two solves cancel in k' W k only over the whole matrix, not in one triangle.
+  w = (0.5 * (w + w.transpose())).eval();
 }
 
 bool SparseSummary::compute(const Projection& projection, const dense::ConstRef& y, int threads) {
@@ -100,23 +110,23 @@ void condition_output(Model& model, const Matrix& points, Index m, Index e, int 
   const Vector noise = scaled_noise(parameters, e);
   Projection projection{model.kind, points, *output.points, output.inverse_lengthscales, noise};
 
-  double inverse_trace = std::numeric_limits<double>::infinity();
+  double inverse_trace = kInfinity;
   if (projection.factorise(m, parameters.inducing_noise_var[e] / signal / signal)) {
     Matrix inverse = projection.factor;
     dense::invert_from_cholesky(inverse);
     inverse_trace = inverse.trace();
   }
   if (!(inverse_trace <= kLargestInverseTrace)) {
-    Status::invalid(
+    refuse(
         "the kernel matrix of the inducing inputs of output %td is singular to working precision: "
         "inducing_noise_var (%g) is too small for inputs this close together; use at least %.2g",
-        e, parameters.inducing_noise_var[e], 1.2 * signal * signal * m / kLargestInverseTrace)
-        .raise();
+        e, parameters.inducing_noise_var[e],
+        kAdviceMargin * signal * signal * m / kLargestInverseTrace);
   }
   SparseSummary summary;
   output.beta = Vector::Zero(model.count);
   if (!summary.compute(projection, scaled_targets(parameters, e), threads)) {
-    check_conditioning(parameters, e, std::numeric_limits<double>::infinity(), 0).raise();
+    check_conditioning(parameters, e, kInfinity, 0).raise();
   }
   auto beta = output.beta.head(m);
   beta = summary.whitened;
@@ -131,10 +141,7 @@ void condition_output(Model& model, const Matrix& points, Index m, Index e, int 
       n * std::log(signal);
 
   Matrix w = summary.explained();
-  dense::solve_right(projection.factor, plain, w);
-  dense::solve(projection.factor, transposed, w);
-  // The errors of the two solves cancel in k' W k only over the whole matrix, not in one triangle.
-  w = (0.5 * (w + w.transpose())).eval();
+  projection.unwhiten(w);
   output.factor.set_factor(projection.factor);
   output.correction.set_factor(summary.correction);
   output.pair_weights.set_pair_weights(output.beta.data(), w);
@@ -147,7 +154,7 @@ void condition_sparsely(Model& model) {
   const Index n = model.parameters.inputs.shape[0], D = model.D, E = model.E;
   const bool shared = inducing.shape.rank() == 2;
   const Index m = inducing.shape[shared ? 0 : 1];
-  const int threads = 1.0 * E * (n + m) * m * (m + 30) < 1e6 ? 1 : max_threads();
+  const int threads = (m + kKernelWork) * E * (n + m) * m < kThreadWork ? 1 : max_threads();
   require_sparse_memory(m, E, static_cast<int>(std::min<Index>(threads, E)));
   for (Index e = 0; e < E; ++e) {
     model.outputs[e].points =

@@ -23,6 +23,9 @@ struct Projection {
   /// False if the inducing points' kernel matrix is not positive definite.
   [[nodiscard]] bool factorise(Index m, double inducing_noise);
 
+  /// w = L'^-1 w L^-1, for a symmetric w.
+  void unwhiten(dense::Ref w) const;
+
   /// Rows [first, first + used) of V, of lambda, and of the variance that V leaves unexplained.
   struct Block {
     Index first, used;
@@ -36,9 +39,9 @@ struct Projection {
 
   /// Calls use(block) for each block of a segment.
   template <class Use>
-  void for_each_block(Index segment, Index spare_columns, Use use) const {
+  void for_each_block(Index segment, Index extra_columns, Use use) const {
     const Index n = noise.size(), blocks = (n + kRows - 1) / kRows, parts = segments();
-    Block block{0, 0, Matrix(kRows, factor.cols() + spare_columns), {}, {}};
+    Block block{0, 0, Matrix(kRows, factor.cols() + extra_columns), {}, {}};
     for (Index at = blocks * segment / parts; at < blocks * (segment + 1) / parts; ++at) {
       project(at * kRows, block);
       use(block);

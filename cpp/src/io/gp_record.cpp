@@ -5,7 +5,6 @@
 
 #include "base/checks.hpp"
 #include "gp/online.hpp"
-#include "gp/parameters.hpp"
 
 namespace gaussprop {
 namespace {

@@ -16,12 +16,7 @@ struct Distance {
 class Quadratic final : public Evaluator {
  public:
   explicit Quadratic(const Distance& distance)
-      : Evaluator(distance.target.size(), 1),
-        distance_(distance),
-        offset_(D),
-        weighted_offset_(D),
-        product_(D),
-        weighted_cov_(D, D) {}
+      : Evaluator(distance.target.size(), 1), distance_(distance) {}
 
   Status forward(const double* in, double* tape) noexcept override {
     const Packed x(in, D);
@@ -58,8 +53,8 @@ class Quadratic final : public Evaluator {
   }
 
   const Distance& distance_;
-  Vector offset_, weighted_offset_, product_;
-  RowMatrix weighted_cov_;
+  Vector offset_{D}, weighted_offset_{D}, product_{D};
+  RowMatrix weighted_cov_{D, D};
 };
 
 /// With q_k the expectation of exp(-k distance / 2), the mean is 1 - q_1 and the variance is
@@ -67,17 +62,7 @@ class Quadratic final : public Evaluator {
 class Saturating final : public Evaluator {
  public:
   explicit Saturating(const Distance& distance)
-      : Evaluator(distance.target.size(), 1),
-        distance_(distance),
-        r_(distance.root.cols()),
-        covariance_(r_),
-        offset_(D),
-        product_(D),
-        whitened_(r_),
-        scaled_root_(D, r_),
-        projected_cov_(r_, r_),
-        g_(r_, r_),
-        l_(r_, r_) {
+      : Evaluator(distance.target.size(), 1), distance_(distance) {
     for (Term& term : terms_) term = {0, 0, Vector(D), RowMatrix(D, D)};
   }
 
@@ -146,10 +131,10 @@ class Saturating final : public Evaluator {
   }
 
   const Distance& distance_;
-  Index r_;
-  Covariance covariance_;
-  Vector offset_, product_, whitened_;
-  Matrix scaled_root_, projected_cov_, g_, l_;
+  Index r_ = distance_.root.cols();
+  Covariance covariance_{r_};
+  Vector offset_{D}, product_{D}, whitened_{r_};
+  Matrix scaled_root_{D, r_}, projected_cov_{r_, r_}, g_{r_, r_}, l_{r_, r_};
   Term terms_[2];
 };
 
@@ -172,7 +157,7 @@ Piece cost(const char* kind, const ArrayView& target, const ArrayView& weights) 
   Covariance covariance(D);
   Vector checked(gaussian_size(D));
   if (!covariance.check(centre.data(), square.data(), checked.data()).ok()) {
-    Status::invalid("weights must be symmetric and positive semi-definite").raise();
+    refuse("weights must be symmetric and positive semi-definite");
   }
   const Packed both(checked.data(), D);
   Distance distance{both.mean, both.cov, covariance.factor(both.cov.data())};

@@ -104,9 +104,8 @@ Node affine_node(const ArrayView& matrix, const ArrayView& offset, const ArrayVi
                  bool policy) {
   const Shape& shape = matrix.shape;
   if (shape.rank() > 2 || matrix.size() == 0) {
-    Status::invalid("matrix must have shape (outputs, inputs), with at least one of each, got %s",
-                    shape.text().c_str())
-        .raise();
+    refuse("matrix must have shape (outputs, inputs), with at least one of each, got %s",
+           shape.text().c_str());
   }
   const Index E = shape.rank() == 2 ? shape[0] : 1, D = matrix.size() / E;
   require_finite("matrix", matrix);

@@ -24,12 +24,7 @@ struct Hyperbolics {
 class Sines final : public Evaluator {
  public:
   Sines(Index inputs, const std::vector<Sinusoid>& sinusoids)
-      : Evaluator(inputs, static_cast<Index>(sinusoids.size())),
-        sinusoids_(sinusoids),
-        value_(E),
-        derivative_(E),
-        variance_(E),
-        decay_(E) {}
+      : Evaluator(inputs, static_cast<Index>(sinusoids.size())), sinusoids_(sinusoids) {}
 
   Status forward(const double* in, double* tape) noexcept override {
     const Packed x(in, D);
@@ -99,9 +94,10 @@ class Sines final : public Evaluator {
   }
 
   const std::vector<Sinusoid>& sinusoids_;
-  /// Each sinusoid and its derivative at the mean phase, that phase's variance, and exp(-variance /
-  /// 2).
-  Vector value_, derivative_, variance_, decay_;
+  /// Each sinusoid and its derivative, at the mean phase.
+  Vector value_{E}, derivative_{E};
+  /// The phase's variance, and exp(-variance / 2).
+  Vector variance_{E}, decay_{E};
 };
 
 }  // namespace
@@ -122,7 +118,7 @@ Piece angle_features(Index inputs, const std::vector<Index>& angles) {
   std::vector<Sinusoid> sinusoids;
   for (Index angle : angles) {
     const auto place = std::find(others.begin(), others.end(), angle);
-    if (place == others.end()) Status::invalid("angles holds %td twice", angle).raise();
+    if (place == others.end()) refuse("angles holds %td twice", angle);
     others.erase(place);
     sinusoids.insert(sinusoids.end(), {{angle, 1, false}, {angle, 1, true}});
   }
