@@ -108,6 +108,14 @@ def test_heavy_tails_and_uneven_noise_are_not_outliers():
         assert not fit_gp(x, y + 0.05 * noise).outliers.any()
 
 
+def test_the_rare_steps_of_a_coarse_sensor_are_not_outliers_but_its_glitches_are():
+    readings = np.round(20 + 0.006 * np.arange(301), 1)
+    readings[200] = 85
+    model = fit_dynamics(readings, None)
+    assert_array_equal(np.flatnonzero(model.gp.outliers), [199, 200])
+    assert_allclose(model.predict([21.0]).mean, 0.006, rtol=0.2)
+
+
 def swing(rng, steps):
     """A pendulum's states and torques, and the changes that it would have made without noise."""
     torques, states, changes = rng.uniform(-3, 3, steps), [np.zeros(2)], []

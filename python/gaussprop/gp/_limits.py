@@ -102,6 +102,21 @@ class Inputs(NamedTuple):
         return cls(units.standardise(inputs), units, bulk_spread, rare)
 
 
+def resolution_of(targets: FloatArray) -> FloatArray:
+    """The step of each column that is mostly one value and otherwise quantised, or else zero.
+
+    A coarse sensor on a slow machine gives such changes. The few that are not zero are its signal.
+    """
+    distances = np.sort(np.abs(targets - np.median(targets, 0)), axis=0)
+    steps = np.zeros(targets.shape[1])
+    for e in np.flatnonzero(distances[len(distances) // 2] == 0):
+        least = distances[distances[:, e] > 0, e][:LEAST_GAPS]
+        # One step is less than half as large again as another, and two steps are more.
+        if len(least) == LEAST_GAPS and least[-1] < 1.5 * least[0]:
+            steps[e] = least[0]
+    return steps
+
+
 class Limits(NamedTuple):
     """The low and high end of each hyperparameter, on a first axis of two, in the data's units."""
 

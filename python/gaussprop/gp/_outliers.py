@@ -21,10 +21,12 @@ from gaussprop.gp._limits import STD_PER_MAD
 from gaussprop.gp._problem import Estimate, Fit, Problem
 from gaussprop.gp._residuals import (
     MOST_OUTLIERS,
+    MOST_ROWS,
     Mask,
     clustered,
     extreme,
     glitched_inputs,
+    is_negligible,
     look_abnormal,
     nearest,
     outlying,
@@ -48,6 +50,11 @@ SPOILED_SCALE, FRESH_ITERATIONS = 0.6, 50
 # scales and noise ratio. The second has these least length scales, in standard deviations, and
 # ratios. Noise beyond the last ratio would hide the function itself.
 SMOOTHER, SMOOTHEST = ((1.5, 2), (3, 5)), ((0.3, 0.2), (1, 0.5))
+# Normal residuals have a `_contrast` of 0.4. Below this in every smooth model, nothing is hidden.
+LEAST_CONTRAST = 0.6
+# Trimmed fits are compared as if they had at least this noise, over the targets' spread. Below it,
+# their variances depend more on the floor under the noise than on the data.
+FINEST_NOISE = 3e-3
 # The outliers have settled when this share of them changes, or after this many fits.
 SETTLED, MOST_REFITS = 0.02, 5
 # Step 5 is repeated, since the rows that it removes may have hidden more.
@@ -58,8 +65,6 @@ MOST_RESTARTS = 2
 RESOLVED_ROWS, RESOLVED, TAPERED = 4, 0.15, 0.6
 # A cluster that departs by less than this share of the targets' spread is a detail of the function.
 DETAIL = 0.05
-# What holds for this share of a cluster's rows holds for the cluster.
-MOST_ROWS = 0.75
 # A row is at the edge of the data if it has an input in this outer share of the others' values.
 OUTER_TAIL = 0.02
 # Each side of a step has at least this share of the cluster's squared residuals.
@@ -135,7 +140,7 @@ class _OutlierSearch:
 
     def run(self) -> tuple[Fit, Mask]:
         trimmed, suspects = self.find_suspects()
-        if not suspects.any():
+        if is_negligible(trimmed.scores, suspects) and is_negligible(self.first.scores, suspects):
             return self.first, self.none
         cluster = clustered(suspects, self.points)
         if not cluster.any():
@@ -187,13 +192,16 @@ class _OutlierSearch:
         models = self.smooth_models(small.columns.units.spread)
         sizes = [_trimmed_residuals(small, self.e, model, eligible) for model in models]
         clearest = int(np.argmax(list(map(_contrast, sizes))))
+        if _contrast(sizes[clearest]) < LEAST_CONTRAST and is_negligible(scores, self.obvious):
+            return self.first, self.none
         spoiled = STD_PER_MAD * np.median(np.abs(scores)) < SPOILED_SCALE
         fit, found = concentrate(models[clearest], _largest(sizes[clearest], TRIMMED), spoiled)
+        least = (FINEST_NOISE * float(small.targets[~found, self.e].std())) ** 2
         # A model that half follows a cluster blames only the rows on both sides of its rim.
         for region in self.suspect_regions(sample, found):
             other = concentrate(models[-1], region & eligible, True)
-            fit, found = min((fit, found), other, key=lambda each: _trimmed_loss(each[0]))
-        if not (found.any() or self.obvious.any()):
+            fit, found = min((fit, found), other, key=lambda each: _trimmed_loss(each[0], least))
+        if not found.any() and is_negligible(scores, self.obvious):
             return self.first, self.none
         sample[sample] = ~found
         fit = problem.fit_rows(self.e, sample, fit.estimate, self.tick, quick)
@@ -249,7 +257,8 @@ class _OutlierSearch:
             outliers |= omitted & (fit.residuals * offsets > np.square(offsets) / 2)
             if np.count_nonzero(outliers != omitted) <= SETTLED * omitted.sum():
                 break
-        return fit, omitted
+        # So many rows are part of the function, however badly it fits them.
+        return (fit, omitted) if omitted.mean() <= MOST_OUTLIERS else (self.first, self.none)
 
     def is_feature(self, cluster: Mask, others: Mask, trimmed: Fit, whole: Fit) -> bool:
         """Whether the cluster is part of the function. `whole` includes it, and `trimmed` not."""
@@ -282,11 +291,13 @@ class _OutlierSearch:
             np.flatnonzero(others),
             fit.residuals[cluster],
         )
-        around = rest[nearest(points[rest], points[rows], AROUND)]
+        # The surroundings must reach across the gap that the cluster leaves.
+        count = AROUND + min(len(rows), AROUND)
+        around = rest[nearest(points[rest], points[rows], count)]
         beyond = np.sign(residuals)[:, None] * (targets[rows, None] - targets[around])
         usual = beyond.min(1) < np.abs(residuals) / 2
         some = rest[:: 1 + len(rest) // LEAST_SAMPLE]
-        variation = np.ptp(targets[rest[nearest(points[rest], points[some], AROUND)]], axis=1)
+        variation = np.ptp(targets[rest[nearest(points[rest], points[some], count)]], axis=1)
         if usual.mean() >= MOST_ROWS and np.median(variation) < np.abs(residuals).max() / 2:
             return True
         above = residuals > 0
@@ -326,7 +337,8 @@ def _contrast(sizes: FloatArray) -> float:
     return float(logs[: int(TRIMMED / 2 * len(logs))].mean() - logs[int(MOST_OUTLIERS * len(logs))])
 
 
-def _trimmed_loss(fit: Fit) -> float:
+def _trimmed_loss(fit: Fit, least_variance: float) -> float:
     """Twice the log loss of the rows that a fit predicts best, but for a constant."""
-    losses = fit.scores**2 + np.log(fit.variances)
+    variances = fit.variances + least_variance
+    losses = fit.residuals**2 / variances + np.log(variances)
     return float(losses[~_largest(losses, TRIMMED)].sum())

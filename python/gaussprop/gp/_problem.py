@@ -15,6 +15,7 @@ from gaussprop.gp._limits import (
     Units,
     limits_of,
     noise_ratio_range,
+    resolution_of,
 )
 from gaussprop.gp._model import GaussianProcess
 from gaussprop.gp._search import Candidate, Search, Start
@@ -88,11 +89,13 @@ class Problem:
         targets: FloatArray,
         extra_noise_var: FloatArray | None,
         settings: Settings,
+        resolution: FloatArray | None = None,
     ) -> None:
         self.inputs, self.targets = inputs, targets
         self.extra_noise_var, self.settings = extra_noise_var, settings
         self.columns = Inputs.of(inputs)
         self.y_units = y_units = Units.of(targets, "targets", extra_noise_var)
+        self.resolution = resolution_of(targets) if resolution is None else resolution
         self.y = y_units.standardise(targets)
         self.limits = limits = limits_of(self.columns, y_units, settings.fixed, settings.bounds)
         ratios = noise_ratio_range(limits, y_units, len(inputs), settings.max_snr)
@@ -102,7 +105,7 @@ class Problem:
 
     def subset(self, rows: np.ndarray, settings: Settings) -> "Problem":
         extra = None if self.extra_noise_var is None else self.extra_noise_var[rows]
-        return Problem(self.inputs[rows], self.targets[rows], extra, settings)
+        return Problem(self.inputs[rows], self.targets[rows], extra, settings, self.resolution)
 
     def fit(self, e: int, start: Estimate | None, tick: Tick) -> Fit:
         """Maximise the likelihood of output `e`."""
@@ -135,6 +138,7 @@ class Problem:
             mean, variance = part._model(e, fit.estimate).predict(self.inputs[~rows])
             residuals[~rows] = self.targets[~rows, e] - mean[:, 0]
             variances[~rows] = variance[:, 0] + (0 if extra is None else extra[~rows, e])
+            variances[~rows] += self._rounding_variance(e)
         return Fit(fit.estimate, residuals, variances)
 
     def residuals(self, e: int, estimate: Estimate, ignored: np.ndarray) -> FloatArray:
@@ -180,7 +184,11 @@ class Problem:
             leave_one_out = search.evaluate(best, best.inducing, True).leave_one_out
             assert leave_one_out is not None
         residuals, variances = leave_one_out * [[spread], [spread**2]]
-        return Fit(self._estimate(e, best), residuals, variances)
+        return Fit(self._estimate(e, best), residuals, variances + self._rounding_variance(e))
+
+    def _rounding_variance(self, e: int) -> float:
+        """This holds the score of a target that is one step of the sensor off to two."""
+        return float(self.resolution[e] / 2) ** 2
 
     def _position(self, lengthscales: FloatArray, ratio: FloatArray) -> FloatArray:
         scaled = lengthscales / self.columns.units.spread

@@ -23,6 +23,8 @@ FALSE_ALARMS = 0.02
 LEAST_SCALE = 0.75
 # No score below the first is an outlier's. With other evidence, the second is enough.
 LEAST_SCORE, SUSPICIOUS_SCORE = 3.0, 2.0
+# Rows may stay if none has this score, and they add less than this share to the noise variance.
+GROSS_SCORE, NEGLIGIBLE = 7, 0.1
 # The inliers follow Student's t, with any of these degrees of freedom and scales (in medians of the
 # absolute scores). Heavy tails are ordinary in real data, and are not outliers.
 TAILS = np.array([2.5, 4, 8, 1000])[:, None, None]
@@ -32,6 +34,8 @@ LEAST_MEDIAN = 0.3
 PARAMETER_COST = 2.0
 # A row adjoins this many nearest rows, and its local noise is measured on the second number.
 ADJOINING, LOCAL_ROWS = 3, 10
+# What holds for this share of a cluster's rows holds for the cluster.
+MOST_ROWS = 0.75
 # Rows are bad as a whole if this share of them have a suspicious score. By chance, 5% do.
 SUSPICIOUS_SHARE = 1 / 3
 # A glitch in a log lasts at most this many rows. Its first step is this many times the upper
@@ -79,6 +83,12 @@ def extreme(scores: FloatArray) -> Mask:
     return found
 
 
+def is_negligible(scores: FloatArray, rows: Mask) -> bool:
+    """Whether these rows are too few, and too near the rest, to be worth another fit."""
+    squares = scores[rows] ** 2
+    return bool(np.all(squares < GROSS_SCORE**2) and squares.sum() < NEGLIGIBLE * len(scores))
+
+
 def nearest(points: FloatArray, to: FloatArray, count: int) -> NDArray[np.intp]:
     """For each row of `to`, the indices of the nearest `points`."""
     return np.asarray(KDTree(points).query(to, range(1, min(count, len(points)) + 1))[1])
@@ -104,10 +114,10 @@ def outlying(scores: FloatArray, points: FloatArray) -> Mask:
 
 
 def clustered(rows: Mask, points: FloatArray) -> Mask:
-    """Those of `rows` that adjoin another, if at least twice as many do as would by chance."""
+    """Those of `rows` that adjoin another, if most do, or twice as many as would by chance."""
     adjoining = rows[nearest(points, points[rows], ADJOINING + 1)].sum(1) > 1
     found = np.zeros_like(rows)
-    if adjoining.sum() >= max(2, 2 * ADJOINING * rows.mean() * rows.sum()):
+    if adjoining.sum() >= max(2, min(2 * ADJOINING * rows.mean(), MOST_ROWS) * rows.sum()):
         found[rows] = adjoining
     return found
 
@@ -127,7 +137,7 @@ def glitched_inputs(inputs: FloatArray, outliers: Mask) -> Mask:
     steps, spoiled = np.diff(inputs, axis=0), np.zeros(len(inputs), bool)
     surprise = np.abs(np.diff(steps, axis=0, prepend=0))
     usual = np.quantile(surprise, 0.75, axis=0)
-    jumps = (np.minimum(surprise, np.abs(steps)) > GLITCH_STEP * usual) & (usual > 0)
+    jumps = np.minimum(surprise, np.abs(steps)) > GLITCH_STEP * usual
     for row, d in np.argwhere(jumps & outliers[:-1].any(1, keepdims=True)):
         later = steps[row + 1 : row + 1 + GLITCH_ROWS, d] / steps[row, d]
         # A step back undoes over half of the jump. A glitch's own end starts no other glitch.

@@ -45,6 +45,7 @@ SINGULAR_LOSS = 1e10
 # The loss is divided by its first gradient. Above this much per row, that makes the tolerances
 # too coarse, and the optimisation is run again.
 STEEP_GRADIENT = 10
+# SciPy's status for a run that reached max_iter.
 OUT_OF_ITERATIONS = 1
 # Fewer nats than this tell no two models apart.
 NEGLIGIBLE_GAIN = 1.0
@@ -53,6 +54,8 @@ NEGLIGIBLE_GAIN = 1.0
 # signal_std and noise_std to at most these many standard deviations of the targets: beyond them,
 # interpolation loses more than extrapolation gains. A lift by less than the factor is not made.
 LIFTED_SIGNAL, LIFTED_NOISE, LEAST_LIFT = 10, 1e-2, 2.5
+# The floor is rounded down to this many octaves, so that it is the same in any units.
+FLOOR_STEP = 0.25
 
 # Inducing inputs are first learned on this many rows for each, or on the least number, and then on
 # samples that grow by the factor.
@@ -186,7 +189,7 @@ class Search:
             found, inducing = start, start.inducing
             if move_inducing:
                 inducing = at[hyperparameters:].reshape(-1, size - 1) * unit
-            if move_inducing or not np.array_equal(at, first):
+            if move_inducing or scale or not np.array_equal(at, first):
                 signal = np.exp(at[size]) if move_signal else 1.0
                 found = self.evaluate(Start(at[:size], signal), inducing)
             value, gradient = found.log_likelihood, found.gradient[:hyperparameters]
@@ -269,6 +272,13 @@ class Search:
             if restarts is None and optima and not any(map(found.is_near, optima)):
                 wanted = min(wanted + DEFAULT_STARTS, MOST_STARTS)
             optima.append(found)
+            # A model that fits many noiseless rows to the least noise leaves nothing to look for.
+            if (
+                restarts is None
+                and len(optima) == 2
+                and self.wanted_noise_floor(_likeliest(optima))
+            ):
+                break
         if np.any(self.bulk_spread < 1) and restarts != 0:
             shift = np.append(np.log(self.bulk_spread), 0)
             finer = [Start(self.isotropic(scale) + shift) for scale in START_LENGTHSCALES[:-1]]
@@ -282,22 +292,25 @@ class Search:
         and every row rewards that. The bands then narrow without end as rows are added, even far
         from the data. A floor under the noise itself removes the reward.
         """
+        if not (floor := self.wanted_noise_floor(best)):
+            return best
         prior_mean, signal_range, (_, noise_ceiling) = self.ranges
+        self.noise_floor, self.ranges = floor, (prior_mean, signal_range, (floor, noise_ceiling))
+        return self.raise_signal_floor(best)
+
+    def wanted_noise_floor(self, best: Candidate) -> float:
+        """The floor that `best` calls for, or zero."""
         noise = best.signal_std * np.exp(best.position[-1])
         if not (np.isfinite(best.log_likelihood) and noise * LEAST_LIFT < LIFTED_NOISE):
-            return best
+            return 0.0
         # A larger signal brings longer length scales, which imply a larger one again. Applying the
         # factor twice, and doubling, comes near the fixed point.
         factor = (best.implied_signal_std / best.signal_std) ** 2
-        signal = min(2 * factor * best.signal_std, LIFTED_SIGNAL, signal_range[1])
-        floor = min(signal * np.exp(self.low[-1]), LIFTED_NOISE, noise_ceiling)
+        signal = min(2 * factor * best.signal_std, LIFTED_SIGNAL, self.ranges[1][1])
+        floor = min(signal * np.exp(self.low[-1]), LIFTED_NOISE, self.ranges[2][1])
         if not min(factor, floor / noise) > LEAST_LIFT:
-            return best
-        # Rounding keeps the floor the same in any units.
-        floor = float(np.exp2(np.floor(4 * np.log2(floor)) / 4))
-        self.noise_floor = floor
-        self.ranges = prior_mean, signal_range, (floor, noise_ceiling)
-        return self.raise_signal_floor(best)
+            return 0.0
+        return float(np.exp2(np.floor(np.log2(floor) / FLOOR_STEP) * FLOOR_STEP))
 
     def raise_signal_floor(self, best: Candidate) -> Candidate:
         """`best`, or a new optimum with the signal_std that goes with the floor under the noise.
