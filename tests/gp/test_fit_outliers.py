@@ -116,7 +116,7 @@ def test_the_rare_steps_of_a_coarse_sensor_are_not_outliers_but_its_glitches_are
     assert_allclose(model.predict([21.0]).mean, 0.006, rtol=0.2)
 
 
-def swing(rng, steps):
+def swing(rng, steps, wall=np.inf):
     """A pendulum's states and torques, and the changes that it would have made without noise."""
     torques, states, changes = rng.uniform(-3, 3, steps), [np.zeros(2)], []
     for torque in torques:
@@ -124,6 +124,8 @@ def swing(rng, steps):
         acceleration = torque - 6 * np.sin(angle) - 0.4 * speed
         changes.append(0.1 * np.array([speed + 0.1 * acceleration, acceleration]))
         states.append(states[-1] + changes[-1] + 0.01 * rng.standard_normal(2))
+        if states[-1][0] > wall:
+            states[-1] = np.array([wall, -0.6 * states[-1][1]])
     return np.array(states), torques, np.array(changes)
 
 
@@ -144,3 +146,16 @@ def test_glitches_in_a_log_do_no_harm_to_any_state(steps, n_inducing, glitch):
     assert np.all(errors(model) < 2 * errors(fit_dynamics(states, torques, **options)))
     assert model.gp.outliers[rows].all()
     assert model.gp.outliers[rows - 1, 1].all()
+
+
+@pytest.mark.parametrize(("steps", "n_inducing"), [(300, None), (1000, 15)])
+def test_bounces_off_a_wall_are_named_and_do_no_harm_away_from_it(steps, n_inducing):
+    states, torques, changes = swing(np.random.default_rng(1), steps, wall=0.3)
+    bounced = states[1:, 0] == 0.3
+    model = fit_dynamics(states, torques, n_inducing=n_inducing, progress=False)
+    x = np.column_stack([states[:-1], torques])[~bounced]
+    clean = fit_gp(x, np.diff(states, axis=0)[~bounced], n_inducing=n_inducing, progress=False)
+    errors = [np.std(each.predict(x).mean - changes[~bounced], axis=0) for each in (model, clean)]
+    assert np.all(errors[0] < 2 * errors[1])
+    assert model.gp.outliers[bounced, 1].all()
+    assert model.gp.outliers[~bounced].sum() <= 2

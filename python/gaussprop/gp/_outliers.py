@@ -20,6 +20,7 @@ from gaussprop._progress import Tick
 from gaussprop.gp._limits import STD_PER_MAD
 from gaussprop.gp._problem import Estimate, Fit, Problem
 from gaussprop.gp._residuals import (
+    GROSS_SCORE,
     MOST_OUTLIERS,
     MOST_ROWS,
     Mask,
@@ -60,13 +61,13 @@ SETTLED, MOST_REFITS = 0.02, 5
 # Step 5 is repeated, since the rows that it removes may have hidden more.
 MOST_RESTARTS = 2
 # A cluster is resolved if it has this many rows, and they predict one another to this share of
-# their largest offset. The rim of a jump is off by about half, so only a peak that tapers, with a
-# quarter of its rows below half its height, is allowed the last share.
+# their largest offset. The rim of a jump is off by about half, so only a peak that tapers to
+# nothing, with a quarter of its rows below half its height, is allowed the last share.
 RESOLVED_ROWS, RESOLVED, TAPERED = 4, 0.15, 0.6
 # A cluster that departs by less than this share of the targets' spread is a detail of the function.
 DETAIL = 0.05
-# A row is at the edge of the data if it has an input in this outer share of the others' values.
-OUTER_TAIL = 0.02
+# A row is at the edge of the data if no more than this share of the others lie further out.
+OUTER_TAIL = 0.1
 # Each side of a step has at least this share of the cluster's squared residuals.
 SIDE_SHARE = 0.15
 # The number of nearest rows that make up a row's surroundings.
@@ -83,27 +84,50 @@ def fit_robustly(
 ) -> tuple[list[Estimate], Mask]:
     """Each output's hyperparameters, and the (n, E) outliers that they leave out."""
     found = run_all([partial(_fit_output, problem, e, start) for e, start in enumerate(starts)])
-    fits, outliers = [fit for fit, _ in found], np.transpose([own for _, own in found])
-    omitted = np.zeros_like(outliers)
     for _ in range(MOST_RESTARTS):
+        outliers = np.transpose([own for _, own in found])
         if not outliers.any():
             break
-        glitches, tasks = glitched_inputs(problem.inputs, outliers), {}
-        for e, fit in enumerate(fits):
-            elsewhere = np.delete(outliers, e, axis=1).sum(1) > 0
-            shared = share_a_cause(fit.scores[elsewhere[~omitted[:, e]]])
-            bad = omitted[:, e] | glitches | (elsewhere & shared)
-            if np.any(bad & ~outliers[:, e]) and bad.mean() <= 2 * MOST_OUTLIERS:
-                omitted[:, e] = bad
-                tasks[e] = partial(
-                    _fit_output, problem.subset(~bad, problem.settings), e, starts[e]
-                )
-        if not tasks:
+        glitches = glitched_inputs(problem.inputs, outliers)
+        found = run_all(
+            [
+                partial(_reconsider, problem, e, starts[e], fit, outliers, glitches)
+                for e, (fit, _) in enumerate(found)
+            ]
+        )
+        if all(np.array_equal(own, outliers[:, e]) for e, (_, own) in enumerate(found)):
             break
-        for e, (fit, own) in zip(tasks, run_all(list(tasks.values())), strict=True):
-            fits[e], outliers[:, e] = fit, omitted[:, e]
-            outliers[~omitted[:, e], e] = own
-    return [fit.estimate for fit in fits], outliers
+    return [fit.estimate for fit, _ in found], np.transpose([own for _, own in found])
+
+
+def _reconsider(
+    problem: Problem,
+    e: int,
+    start: Estimate | None,
+    fit: Fit,
+    outliers: Mask,
+    glitches: Mask,
+    tick: Tick,
+) -> tuple[Fit, Mask]:
+    """`fit`, or a new one without the glitches and the rows that other outputs show to be bad."""
+    own, omitted = outliers[:, e], outliers[:, e] | glitches
+    elsewhere = np.delete(outliers, e, axis=1).sum(1) > 0
+    if np.any(elsewhere & ~omitted):
+        scores, points = fit.scores, problem.inputs / fit.estimate.lengthscales
+        # The fit may have bent to follow a cluster, so that must be judged by a fit without it.
+        rest, warm = ~(omitted | elsewhere), problem.settings._replace(restarts=0)
+        hidden = not share_a_cause(scores[elsewhere]) and clustered(elsewhere, points).any()
+        if hidden and rest.mean() >= 1 - 2 * MOST_OUTLIERS:
+            scores = problem.fit_rows(e, rest, fit.estimate, tick, warm).scores
+        omitted |= elsewhere & share_a_cause(scores[elsewhere])
+    if np.array_equal(omitted, own) or omitted.mean() > 2 * MOST_OUTLIERS:
+        return fit, own
+    kept = ~omitted
+    again, omitted[kept] = _fit_output(problem.subset(kept, problem.settings), e, start, tick)
+    # The omitted rows keep the residuals that condemned them.
+    residuals, variances = fit.residuals.copy(), fit.variances.copy()
+    residuals[kept], variances[kept] = again.residuals, again.variances
+    return Fit(again.estimate, residuals, variances), omitted
 
 
 def _fit_output(problem: Problem, e: int, start: Estimate | None, tick: Tick) -> tuple[Fit, Mask]:
@@ -192,16 +216,18 @@ class _OutlierSearch:
         models = self.smooth_models(small.columns.units.spread)
         sizes = [_trimmed_residuals(small, self.e, model, eligible) for model in models]
         clearest = int(np.argmax(list(map(_contrast, sizes))))
-        if _contrast(sizes[clearest]) < LEAST_CONTRAST and is_negligible(scores, self.obvious):
-            return self.first, self.none
         spoiled = STD_PER_MAD * np.median(np.abs(scores)) < SPOILED_SCALE
+        # Otherwise there may be outliers in the rows outside the sample, whatever it shows.
+        sound = not spoiled and is_negligible(scores, self.obvious)
+        if sound and _contrast(sizes[clearest]) < LEAST_CONTRAST:
+            return self.first, self.none
         fit, found = concentrate(models[clearest], _largest(sizes[clearest], TRIMMED), spoiled)
         least = (FINEST_NOISE * float(small.targets[~found, self.e].std())) ** 2
         # A model that half follows a cluster blames only the rows on both sides of its rim.
         for region in self.suspect_regions(sample, found):
             other = concentrate(models[-1], region & eligible, True)
             fit, found = min((fit, found), other, key=lambda each: _trimmed_loss(each[0], least))
-        if not found.any() and is_negligible(scores, self.obvious):
+        if sound and not found.any():
             return self.first, self.none
         sample[sample] = ~found
         fit = problem.fit_rows(self.e, sample, fit.estimate, self.tick, quick)
@@ -265,19 +291,30 @@ class _OutlierSearch:
         sizes = np.abs(trimmed.residuals[cluster])
         if sizes.max() < DETAIL * self.problem.targets[others, self.e].std():
             return True
-        tapers = np.quantile(sizes, 0.25) < sizes.max() / 2
+        fades = (
+            sizes.min() < DETAIL * sizes.max()
+            or np.abs(trimmed.scores[cluster]).min() < GROSS_SCORE
+        )
+        tapers = fades and np.quantile(sizes, 0.25) < sizes.max() / 2
         unexplained = np.abs(whole.residuals[cluster]).max() / sizes.max()
         resolved = len(sizes) >= RESOLVED_ROWS and unexplained < (TAPERED if tapers else RESOLVED)
-        return not self.is_at_edge(cluster, others) and (
+        return not self.is_at_edge(cluster, others, trimmed) and (
             resolved or self.is_step(cluster, others, trimmed)
         )
 
-    def is_at_edge(self, cluster: Mask, others: Mask) -> bool:
-        """Whether the cluster lies at the edge of the data, as contacts with a wall do."""
-        inputs = self.problem.inputs
-        low, high = np.quantile(inputs[others], [OUTER_TAIL, 1 - OUTER_TAIL], axis=0)
-        outside = (inputs[cluster] < low) | (inputs[cluster] > high)
-        return bool(outside.any(1).mean() >= MOST_ROWS)
+    def is_at_edge(self, cluster: Mask, others: Mask, fit: Fit) -> bool:
+        """Whether the cluster lies at the edge of the data, as contacts with a wall do.
+
+        A wall need not lie along an input, and opposite walls give residuals of opposite signs.
+        """
+        x, outside = self.problem.columns.x, 0
+        x = x - x[others].mean(0)
+        for side in cluster & (fit.residuals > 0), cluster & (fit.residuals <= 0):
+            if side.any():
+                # This is the direction of Fisher's linear discriminant.
+                along = x @ np.linalg.lstsq(x.T @ x, x[side].mean(0), rcond=None)[0]
+                outside += int(np.sum(along[side] > np.quantile(along[others], 1 - OUTER_TAIL)))
+        return bool(outside >= MOST_ROWS * cluster.sum())
 
     def is_step(self, cluster: Mask, others: Mask, fit: Fit) -> bool:
         """Whether the cluster lines a step in the function, which `fit` rounds off.
