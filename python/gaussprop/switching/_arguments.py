@@ -33,6 +33,8 @@ def real_number(value: Any, name: str) -> float:
 
 def read_response(response: Any, n_features: int | None = None) -> FloatArray:
     """`response` as an array. A list of them, one for each run, is the likely mistake."""
+    if type(response) is np.ndarray and response.dtype == np.float64:
+        return response
     if isinstance(response, list | tuple) and all(np.ndim(each) == 1 for each in response):
         lengths = {len(each) for each in response}
         if len(lengths) > 1 or (n_features and lengths - {n_features}):
@@ -69,7 +71,9 @@ def one_posterior(posterior: Any) -> Posterior:
 
 def counted_names(names: Any, count: int, argument: str) -> Names:
     """A distinct name for each of `count` columns, or none."""
-    texts = () if names is None else checked_names(names, argument)
+    if names is None:
+        return ()
+    texts = checked_names(names, argument)
     if texts and len(texts) != count:
         raise ValueError(f"{argument} must be {count} distinct names, got {list(texts)}")
     return texts

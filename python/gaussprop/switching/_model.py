@@ -103,18 +103,18 @@ class SwitchingModel(Storable, kind="switching_model"):
     ) -> None:
         names = column_names(means, "means")
         if checked_preparation(preparation) is None and feature_names is None:
-            feature_names = names
+            feature_names = names or None
         elif preparation is None:
             names = counted_names(feature_names, last_length(means, "means"), "feature_names")
-        if conditions is None:
-            conditions = column_names(typical_stimuli, "typical_stimuli")
-        means, baseline = by_name(means, names, "means"), by_name(baseline, names, "baseline")
-        covs, response = (
-            symmetric_by_name(covs, names, "covs"),
-            by_name(response, names, "response", names),
-        )
-        noise_cov = symmetric_by_name(noise_cov, names, "noise_cov")
-        typical_stimuli = by_name(typical_stimuli, tuple(conditions), "typical_stimuli")
+        if names:
+            means, baseline = by_name(means, names, "means"), by_name(baseline, names, "baseline")
+            covs = symmetric_by_name(covs, names, "covs")
+            response = by_name(response, names, "response", names)
+            noise_cov = symmetric_by_name(noise_cov, names, "noise_cov")
+        if typical_stimuli is not None:
+            if conditions is None:
+                conditions = column_names(typical_stimuli, "typical_stimuli")
+            typical_stimuli = by_name(typical_stimuli, tuple(conditions), "typical_stimuli")
         required = means, covs, read_response(response), noise_cov, transition_logits
         optional = stimulus_weights, initial, baseline, typical_stimuli, noise_autocorrelation
         self._adopt(
@@ -126,7 +126,7 @@ class SwitchingModel(Storable, kind="switching_model"):
         core: "_core.switching.Model",
         preparation: Preparation | None,
         feature_names: Sequence[str] | None,
-        conditions: Sequence[str],
+        conditions: Sequence[str] | None,
     ) -> None:
         self._core, self._preparation = core, checked_preparation(preparation)
         self._parameters = Parameters(*core.parameters())

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from gaussprop import _core
 from gaussprop._arrays import FloatArray
-from gaussprop._names import Names, by_name
+from gaussprop._names import Names, by_name, is_plain
 from gaussprop.switching._arguments import stimulus_by_name
 from gaussprop.switching._preparation import Preparation, RunningPreparation
 
@@ -50,10 +50,10 @@ class Stream:
 
         A row of a data frame is matched by name.
         """
-        y, stimulus = (
-            by_name(y, self._feature_names, "y"),
-            stimulus_by_name(stimulus, self._conditions),
-        )
+        if self._feature_names:
+            y = by_name(y, self._feature_names, "y")
+        if not (stimulus is None or is_plain(stimulus)):
+            stimulus = stimulus_by_name(stimulus, self._conditions)
         with self._lock:
             running = self._running
             if running is not None:
