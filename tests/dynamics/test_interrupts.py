@@ -29,6 +29,7 @@ for call in [
     lambda: planner.step(*start),
     lambda: g.compat.gp2d(controller, log[0], np.eye(20)),
     lambda: g.fit_dynamics(log[:, :1], log[:, 1:], restarts=10**6),
+    lambda: g.identify(log[:, :8], log[:, 8:], n_states=40),
 ]:
     began = time.thread_time()
     signal.setitimer(signal.ITIMER_PROF, 0.2)
@@ -46,4 +47,4 @@ for call in [
 def test_ctrl_c_stops_each_long_loop_within_a_second_and_leaves_the_model_usable(
     run_python, threads
 ):
-    assert run_python("-c", SCRIPT, OMP_NUM_THREADS=threads).split() == ["True"] * 12
+    assert run_python("-c", SCRIPT, OMP_NUM_THREADS=threads).split() == ["True"] * 13

@@ -16,7 +16,9 @@ from reference.saved_models import every_kind
 from reference.switching import exact_posterior
 
 CASES = sorted((Path(__file__).parents[1] / "cases").glob("gp_*.npz"))
+# C++ takes an identified model's pieces, and not the whole.
 MODELS = every_kind()
+MODELS["identified"] = MODELS["identified"].transition
 SWITCHING = [kind for kind in MODELS if isinstance(MODELS[kind], gaussprop.SwitchingModel)]
 
 

@@ -5,6 +5,7 @@ import numpy as np
 import gaussprop
 from gaussprop import pieces
 from reference.gp_problems import problem
+from reference.identification import small_identified_model
 from reference.switching import random_problem
 
 
@@ -49,4 +50,5 @@ def every_kind():
     models["correlated-noise"] = gaussprop.SwitchingModel(
         **fields, noise_autocorrelation=[0.5, 0.4]
     )
+    models["identified"] = small_identified_model()
     return models

@@ -9,6 +9,7 @@ from gaussprop._arrays import FloatArray
 from . import compat_gp as compat_gp
 from . import gp as gp
 from . import hosts as hosts
+from . import identification as identification
 from . import loops as loops
 from . import pieces as pieces
 from . import switching as switching

@@ -5,14 +5,18 @@ from gaussprop.dynamics._model import Dynamics, fit_dynamics
 from gaussprop.dynamics._plots import plot_learning_curve, plot_trajectory
 from gaussprop.dynamics._resampling import resample_log
 from gaussprop.dynamics._rollout import Trajectory, rollout, sample_rollouts
+from gaussprop.dynamics.identification import Forecast, IdentifiedModel, identify
 
 __all__ = [
     "Dynamics",
     "Filter",
+    "Forecast",
+    "IdentifiedModel",
     "StateEstimates",
     "Trajectory",
     "filter_states",
     "fit_dynamics",
+    "identify",
     "plot_learning_curve",
     "plot_trajectory",
     "resample_log",

@@ -53,6 +53,7 @@ def require_radians(
     angles: NDArray[np.int_],
     dt: float | None,
     labels: list[str],
+    argument: str,
 ) -> None:
     """Refuses an angle that is in degrees, as judged from a log's steps.
 
@@ -70,7 +71,7 @@ def require_radians(
         # Within one turn, the sine and cosine lose nothing whatever the unit.
         if high - low <= TURN:
             continue
-        fault = f"the angle in column {labels[angle]} of states must be in radians, but"
+        fault = f"the angle in column {labels[angle]} of {argument} must be in radians, but"
         if dt is not None and (rate := _rate_in_radians(x, y, y[:, angle] / dt)) is not None:
             raise ValueError(
                 f"{fault} it moves 57.3 times as fast as column {labels[rate]}: {ADVICE}"

@@ -1,7 +1,7 @@
 """Reading logs of states and controls, as arrays or as tables with names and times."""
 
 from collections.abc import Sequence, Sized
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -23,7 +23,10 @@ SMOOTHED_TICKS = 20
 
 
 class Log(NamedTuple):
-    """Checked states (T, E), the controls between (T - 1, U), and any times (T,)."""
+    """Checked states (T, E), the controls between (T - 1, U), and any times (T,).
+
+    A log of outputs has them in place of states. It has T rows of controls, and NaN where missing.
+    """
 
     states: FloatArray
     controls: FloatArray
@@ -39,7 +42,14 @@ class Logs(NamedTuple):
     angles: NDArray[np.int_]
 
 
-def read_logs(states: Any, controls: Any, times: Any, angles: ArrayLike, several: bool) -> Logs:
+def read_logs(
+    states: Any,
+    controls: Any,
+    times: Any,
+    angles: ArrayLike,
+    several: bool,
+    argument: Literal["states", "outputs"] = "states",
+) -> Logs:
     """The checked logs in arguments that hold one, or if `several` a list of them."""
     given = [(states, controls, times, "")]
     if several:
@@ -47,27 +57,29 @@ def read_logs(states: Any, controls: Any, times: Any, angles: ArrayLike, several
         for name, each in ("controls", controls), ("times", times):
             if each is not None and not (isinstance(each, Sized) and len(each) == count):
                 raise ValueError(
-                    f"{name} must be a list with an entry for each of the {count} logs in states. "
-                    "If those are the columns of one log, join them with np.column_stack"
+                    f"{name} must be a list with an entry for each of the {count} logs in "
+                    f"{argument}. If those are the columns of one log, join them with "
+                    "np.column_stack"
                 )
         lists = ([None] * count if each is None else each for each in (controls, times))
         given = list(zip(states, *lists, (f"[{k}]" for k in range(count)), strict=True))
     state_names, control_names = (
         next(filter(None, (column_names(log[k], f"{name}{log[3]}") for log in given)), ())
-        for k, name in enumerate(["states", "controls"])
+        for k, name in enumerate([argument, "controls"])
     )
     logs = []
     for x, u, t, which in given:
-        log = _read_columns(x, u, state_names, control_names, which)
+        log = _read_columns(x, u, state_names, control_names, argument, which)
         indices = _angle_indices(angles, state_names, log.states.shape[1])
         for angle in indices:
-            name = f"the angle in column {column_label(state_names, angle)} of states{which}"
-            log.states[:, angle] = unwrapped(log.states[:, angle], name)
-        t = _indexed_times(x, u, which) if t is None else t
+            name = f"the angle in column {column_label(state_names, angle)} of {argument}{which}"
+            if (seen := ~np.isnan(log.states[:, angle])).sum() > 1:
+                log.states[seen, angle] = unwrapped(log.states[seen, angle], name)
+        t = _indexed_times(x, u, argument, which) if t is None else t
         logs += _unbroken_stretches(log, x) if t is None else [_timed(log, t, which)]
     widths = [(log.states.shape[1], log.controls.shape[1]) for log in logs]
     if len(set(widths)) > 1:
-        raise ValueError(f"all logs must have as many states and controls, got {widths}")
+        raise ValueError(f"all logs must have as many {argument} and controls, got {widths}")
     return Logs(logs, state_names, control_names, indices)
 
 
@@ -100,11 +112,16 @@ def _angle_indices(angles: Any, names: Names, n_states: int) -> NDArray[np.int_]
     return np.asarray(angles, dtype=int).reshape(-1)
 
 
-def _table(value: ArrayLike, name: str) -> FloatArray:
+def _table(value: ArrayLike, name: str, *, missing: bool = False) -> FloatArray:
     table = real_array(value, name)
     if table.ndim not in (1, 2):
         raise ValueError(f"{name} must have a row for each sample, got shape {table.shape}")
-    if not np.isfinite(table).all():
+    if missing and np.isinf(table).any():
+        row = np.argwhere(np.isinf(table))[0, 0]
+        raise ValueError(
+            f"{name} must be finite, or NaN where missing, but row {row} is {table[row]}"
+        )
+    if not missing and not np.isfinite(table).all():
         row = np.argwhere(~np.isfinite(table))[0, 0]
         raise ValueError(
             f"{name} must be finite, but row {row} is {table[row]}: drop such rows from the log, "
@@ -114,26 +131,30 @@ def _table(value: ArrayLike, name: str) -> FloatArray:
 
 
 def _read_columns(
-    states: Any, controls: Any, state_names: Names, control_names: Names, which: str
+    states: Any, controls: Any, state_names: Names, control_names: Names, argument: str, which: str
 ) -> Log:
-    x = _table(table_by_name(states, state_names, f"states{which}"), f"states{which}").copy()
+    name, of_outputs = argument + which, argument == "outputs"
+    x = _table(table_by_name(states, state_names, name), name, missing=of_outputs).copy()
     T = len(x)
     if T < 2 or x.size == 0:
-        raise ValueError(f"states{which} must have two rows or more, got shape {x.shape}")
+        raise ValueError(f"{name} is too short: it must have two rows or more, got shape {x.shape}")
+    rows = T if of_outputs else T - 1
     if controls is None:
-        return Log(x, np.empty((T - 1, 0)), None)
-    u = _table(table_by_name(controls, control_names, f"controls{which}"), f"controls{which}")
-    if len(u) not in (T - 1, T):
+        return Log(x, np.empty((rows, 0)), None)
+    u = table_by_name(controls, control_names, f"controls{which}")
+    u = _table(u, f"controls{which}", missing=of_outputs)
+    if len(u) not in (rows, T):
         raise ValueError(
-            f"controls{which} must have {T - 1} or {T} rows to match states{which} of shape "
-            f"{x.shape}, got shape {u.shape}: samples go in rows"
+            f"controls{which} must have {T if of_outputs else f'{rows} or {T}'} rows to match "
+            f"{name} of shape {x.shape}, got shape {u.shape}: samples go in rows"
         )
-    return Log(x, u[: T - 1], None)
+    return Log(x, u[:rows], None)
 
 
-def _indexed_times(states: Any, controls: Any, which: str) -> Any:
+def _indexed_times(states: Any, controls: Any, argument: str, which: str) -> Any:
     """The time index of the states, or else that of the controls, or None."""
-    of_states = time_index(states, f"states{which}")
+    name = argument + which
+    of_states = time_index(states, name)
     of_controls = time_index(controls, f"controls{which}")
     if of_controls is None:
         return of_states
@@ -144,30 +165,50 @@ def _indexed_times(states: Any, controls: Any, which: str) -> Any:
             return np.r_[times, times[-1] + np.median(np.diff(times))] if len(times) > 1 else None
         return times
     shared = min(len(of_states), len(of_controls))
-    interval = np.ptp(time_array(of_states, f"the index of states{which}")) / len(of_states)
+    interval = np.ptp(time_array(of_states, f"the index of {name}")) / len(of_states)
     if (of_states.dtype.kind in "mM") != (of_controls.dtype.kind in "mM") or (
         np.abs(time_array(of_controls[:shared] - of_states[:shared], "times")) > interval / 2
     ).any():
         raise ValueError(
-            f"controls{which} must have the times of states{which} in its index, as row t is "
-            "applied from state t on: join the two tables by their times, or give times"
+            f"controls{which} must have the times of {name} in its index, as each is applied "
+            "from its own row on: join the two tables by their times, or give times"
         )
     return of_states
 
 
 def _unbroken_stretches(log: Log, states: Any) -> list[Log]:
-    """A log without times, split where a frame's row numbers show dropped or joined rows."""
+    """A log without times, split where a frame's row numbers show dropped or joined rows.
+
+    In a log of outputs, a few dropped rows come back as missing ones.
+    """
     index = index_of(states)
     if index is None or index.dtype.kind not in "iu":
         return [log]
     strides = np.diff(np.asarray(index, dtype=np.int64))
-    breaks = np.flatnonzero(strides != np.median(strides)) + 1
-    if len(breaks) > (1 - EVEN_SHARE) * len(strides):
+    usual = np.median(strides)
+    if usual == 0 or (strides != usual).mean() > 1 - EVEN_SHARE:
         return [log]
-    return [
-        Log(log.states[first:end], log.controls[first : end - 1], None)
-        for first, end in zip([0, *breaks], [*breaks, len(index)], strict=True)
-    ]
+    steps, fewer_controls = strides / usual, len(log.states) - len(log.controls)
+    unbroken = np.isin(steps, 1 if fewer_controls else np.arange(1, LONGEST_PAUSE))
+    breaks = np.flatnonzero(~unbroken) + 1
+    stretches = []
+    for first, end in zip([0, *breaks], [*breaks, len(index)], strict=True):
+        rows = np.r_[0, np.cumsum(steps[first : end - 1])].astype(int)
+        x = np.full((rows[-1] + 1, log.states.shape[1]), np.nan)
+        u = np.full((len(x) - fewer_controls, log.controls.shape[1]), np.nan)
+        x[rows] = log.states[first:end]
+        u[rows[: len(rows) - fewer_controls]] = log.controls[first : end - fewer_controls]
+        stretches.append(Log(x, u, None))
+    return stretches
+
+
+def interpolated(table: FloatArray) -> FloatArray:
+    """A copy with straight lines across the NaN in each column that has any numbers."""
+    table, rows = table.copy(), np.arange(len(table))
+    for column in table.T:
+        if (missing := np.isnan(column)).any() and not missing.all():
+            column[missing] = np.interp(rows[missing], rows[~missing], column[~missing])
+    return table
 
 
 def _timed(log: Log, times: ArrayLike, which: str) -> Log:
@@ -185,11 +226,10 @@ def _timed(log: Log, times: ArrayLike, which: str) -> Log:
             "sort the log, split it where its clock restarts, or for an even rate give dt alone"
         )
     t = t[:, 0] - t[0, 0]
-    if _clock_is_coarse(log.states, pauses == 0):
+    if _clock_is_coarse(interpolated(log.states), pauses == 0):
         t = _smoothed_clock(t)
-    later = np.diff(t) > 0
-    kept = np.r_[later, True]
-    return Log(log.states[kept], log.controls[later], t[kept])
+    kept = np.r_[np.diff(t) > 0, True]
+    return Log(log.states[kept], log.controls[kept[: len(log.controls)]], t[kept])
 
 
 def _clock_is_coarse(states: FloatArray, repeats: NDArray[np.bool_]) -> bool:

@@ -32,7 +32,7 @@ class Dynamics(Piece, kind="dynamics"):
 
     def __init__(
         self,
-        gp: GaussianProcess,
+        gp: PieceLike,
         *,
         angles: ArrayLike = (),
         known: PieceLike | None = None,

@@ -1,18 +1,32 @@
 """From logs to the evenly spaced steps that a model learns from."""
 
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from gaussprop import _core
 from gaussprop._arrays import FloatArray
+from gaussprop._names import Names
 from gaussprop.dynamics._angles import require_radians
-from gaussprop.dynamics._logs import LONGEST_PAUSE, Log, Logs, column_label, read_logs
+from gaussprop.dynamics._logs import (
+    LONGEST_PAUSE,
+    Log,
+    Logs,
+    column_label,
+    holds_several_logs,
+    interpolated,
+    read_logs,
+)
 from gaussprop.dynamics._time import Duration, step_length
 
 # A shorter step than this share of the sample interval would mostly see the interpolation.
 SHORTEST_STEP = 0.5
 # Rounding may leave a time this share of the sample interval off a multiple of dt.
 ROUNDING_MARGIN = 1e-3
+# An output is missing at a time with no sample within this many steps, as where a row was lost.
+NEAR = 0.75
 
 
 def resample_log(
@@ -53,13 +67,16 @@ def transitions(logs: Logs, dt: float | None) -> tuple[FloatArray, FloatArray]:
 
 
 def _checked_transitions(
-    logs: Logs, dt: float | None, steps: list[tuple[FloatArray, FloatArray]]
+    logs: Logs,
+    dt: float | None,
+    steps: list[tuple[FloatArray, FloatArray]],
+    argument: str = "states",
 ) -> tuple[FloatArray, FloatArray]:
     inputs = np.vstack([np.hstack([states[:-1], controls]) for states, controls in steps])
     changes = np.vstack([np.diff(states, axis=0) for states, _ in steps])
     whole = ~np.isnan(changes).any(axis=1)
     labels = [column_label(logs.state_names, e) for e in range(changes.shape[1])]
-    require_radians(inputs[whole], changes[whole], logs.angles, dt, labels)
+    require_radians(inputs[whole], changes[whole], logs.angles, dt, labels, argument)
     return inputs[whole], changes[whole]
 
 
@@ -75,6 +92,16 @@ def _even_steps(
     if log.times is None:
         return log.states, log.controls
     times = log.times - log.times[0]
+    grid, in_hole = _grid(times, dt, log, whole_holes=whole_holes)
+    states = PchipInterpolator(times, log.states)(np.minimum(grid, times[-1]))
+    states[in_hole] = np.nan
+    return states, _mean_controls(log.controls, times, grid)
+
+
+def _grid(
+    times: FloatArray, dt: float | None, log: Log, *, whole_holes: bool = False
+) -> tuple[FloatArray, NDArray[np.bool_]]:
+    """The multiples of `dt` among times that start at zero, and which of them lie in a hole."""
     pauses = np.diff(times)
     usual = float(np.median(pauses))
     if dt is None or dt < SHORTEST_STEP * usual:
@@ -93,15 +120,87 @@ def _even_steps(
         firsts = np.maximum(np.floor(times[np.r_[True, holes]] / dt) - 1, 0)
         ends = np.minimum(np.floor(times[np.r_[holes, True]] / dt) + 3, count)
         grid = dt * np.unique(np.concatenate(list(map(np.arange, firsts, ends))))
-    states = PchipInterpolator(times, log.states)(np.minimum(grid, times[-1]))
     pause = np.minimum(np.searchsorted(times, grid, "right"), len(pauses)) - 1
     inside = (grid > times[pause] + margin) & (grid < times[pause + 1] - margin)
-    states[holes[pause] & inside] = np.nan
+    return grid, holes[pause] & inside
 
+
+def _mean_controls(controls: FloatArray, times: FloatArray, grid: FloatArray) -> FloatArray:
+    """The mean over each step of the grid, of controls that are held between the times."""
     # Integrating the departure from the first control keeps a constant one exactly constant.
-    impulses = (log.controls - log.controls[0]) * pauses[:, None]
-    controls = np.empty((len(grid) - 1, log.controls.shape[1]))
+    impulses = (controls - controls[0]) * np.diff(times)[:, None]
+    means = np.empty((len(grid) - 1, controls.shape[1]))
     for column, impulse in enumerate(impulses.T):
         integral = np.interp(grid, times, np.r_[0, np.cumsum(impulse)])
-        controls[:, column] = log.controls[0, column] + np.diff(integral) / dt
-    return states, controls
+        means[:, column] = controls[0, column] + np.diff(integral) / np.diff(grid)
+    return means
+
+
+class Series(NamedTuple):
+    """Evenly spaced logs of outputs (T, P), with NaN where missing, and of controls (T, U)."""
+
+    outputs: list[FloatArray]
+    controls: list[FloatArray]
+    output_names: Names
+    control_names: Names
+    angles: NDArray[np.int_]
+    dt: float | None
+
+
+def read_series(
+    outputs: Any, controls: Any, times: Any, dt: Duration | None, angles: ArrayLike
+) -> Series:
+    """One log or a list of them, as `identify` takes them.
+
+    A few missing controls are interpolated. Where more are missing, or at a hole in the times, a
+    log is split.
+    """
+    logs = read_logs(outputs, controls, times, angles, holds_several_logs(outputs), "outputs")
+    dt = chosen_step(logs, dt)
+    stretches = [even for log in logs.each for even in _even_rows(log, dt)]
+    if not stretches:
+        raise ValueError("the log is too short: no two rows in a row have all their controls")
+    if logs.angles.size:
+        _checked_transitions(logs, dt, [(y, u[:-1]) for y, u in stretches], "outputs")
+    y, u = map(list, zip(*stretches, strict=True))
+    return Series(y, u, logs.state_names, logs.control_names, logs.angles, dt)
+
+
+def _even_rows(log: Log, dt: float | None) -> Iterator[tuple[FloatArray, FloatArray]]:
+    """The evenly spaced outputs and controls of each stretch of a log whose controls are known."""
+    known = np.flatnonzero(~np.isnan(log.controls).any(axis=1))
+    controls = interpolated(log.controls)
+    for rows in np.split(known, np.flatnonzero(np.diff(known) > LONGEST_PAUSE) + 1):
+        if len(rows) < 2:
+            continue
+        stretch = slice(rows[0], rows[-1] + 1)
+        if log.times is None:
+            yield log.states[stretch], controls[stretch]
+        else:
+            yield from _resampled_rows(
+                log.states[stretch], controls[stretch], log.times[stretch], dt
+            )
+
+
+def _resampled_rows(
+    outputs: FloatArray, controls: FloatArray, times: FloatArray, dt: float | None
+) -> Iterator[tuple[FloatArray, FloatArray]]:
+    from scipy.interpolate import PchipInterpolator
+
+    times = times - times[0]
+    grid, in_hole = _grid(times, dt, Log(outputs, controls, times))
+    step = max(dt or 0, float(np.median(np.diff(times))))
+    even = np.full((len(grid), outputs.shape[1]), np.nan)
+    for column, values in zip(even.T, outputs.T, strict=True):
+        if len(seen := times[~np.isnan(values)]) > 1:
+            after = np.searchsorted(seen, grid).clip(1, len(seen) - 1)
+            near = np.minimum(abs(grid - seen[after - 1]), abs(grid - seen[after])) < NEAR * step
+            curve = PchipInterpolator(seen, values[~np.isnan(values)])
+            column[near] = curve(grid[near].clip(seen[0], seen[-1]))
+    # The last control is held for as long as the last step needs.
+    held = np.r_[times, times[-1] + 2 * step]
+    means = _mean_controls(controls, held, np.r_[grid, grid[-1] + (dt or step)])
+    outside = np.flatnonzero(~in_hole)
+    for rows in np.split(outside, np.flatnonzero(np.diff(outside) > 1) + 1):
+        if len(rows) > 1:
+            yield even[rows], means[rows]

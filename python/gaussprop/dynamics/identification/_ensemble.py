@@ -1,0 +1,109 @@
+"""Several models that forecast together, with weights and bands set by their held-out errors.
+
+Numbers in brackets are equations of docs/identification-mathematics.md.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gaussprop._arrays import FloatArray
+from gaussprop.dynamics.identification._candidates import DIVERGED, LEAST_ERROR, Backtest, Windows
+from gaussprop.dynamics.identification._state_space import StateSpace
+
+# The power of a member's error in (12).
+ERROR_POWER = 4
+# A forecast is out of range beyond this many standard deviations, both of the logs and its own.
+OUT_OF_RANGE = 5
+# The bands are scaled so that this share of held-out errors are within so many deviations.
+COVERAGE, DEVIATIONS = 0.95, 1.96
+# In (14), the independent errors that it takes to widen a band, and to narrow one.
+TO_WIDEN, TO_NARROW = 3, 50
+
+
+class Member(NamedTuple):
+    """A model, a square root of its parameters' covariance, and its error at each horizon."""
+
+    model: StateSpace
+    deviations: FloatArray
+    errors: FloatArray
+
+
+def at_steps(values: FloatArray, horizons: Sequence[int], steps: NDArray[np.int_]) -> FloatArray:
+    """A positive value for each horizon, interpolated. Each is for the middle of its windows."""
+    middles = np.log((np.array(horizons) + 1) / 2)
+    return np.asarray(np.exp(np.interp(np.log(steps), middles, np.log(values))))
+
+
+def runs_away(means: FloatArray, covs: FloatArray) -> NDArray[np.bool_]:
+    """(..., H): whether a forecast has by then surely left the range of the logs.
+
+    Logs of an unstable machine stay in range because of their feedback, and a stable model can
+    forecast them well from the controller's moves. It knows nothing of controls that let go.
+    """
+    with np.errstate(all="ignore"):
+        variances = np.einsum("...ii->...i", covs)
+        far = (np.abs(means) > OUT_OF_RANGE) & (np.abs(means) > OUT_OF_RANGE * np.sqrt(variances))
+    return np.asarray(np.logical_or.accumulate(far.any(axis=-1), axis=-1))
+
+
+class Mixture:
+    """The weighted mean and covariance (13) of members' forecasts, added one member at a time."""
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        self.weight = np.zeros(shape[:-1])
+        self.means, self.covs = np.zeros(shape), np.zeros((*shape, shape[-1]))
+
+    def add(self, means: FloatArray, covs: FloatArray, usual_error: FloatArray) -> None:
+        """Adds means (..., P) and covs (..., P, P), of a member with this error at those steps."""
+        with np.errstate(all="ignore"):
+            variances = np.einsum("...ii->...i", covs)
+            sound = ((np.abs(means) < DIVERGED) & (variances > 0) & (variances < DIVERGED)).all(-1)
+            square = usual_error**2 + np.exp(np.log(variances).mean(axis=-1))
+            weight = np.where(sound, square ** (-ERROR_POWER / 2), 0)
+            self.weight += weight
+            share = np.where(weight > 0, weight / self.weight, 0)[..., None]
+        gap = np.where(sound[..., None], means - self.means, 0)
+        self.means += share * gap
+        share = share[..., None]
+        self.covs = (1 - share) * (self.covs + share * gap[..., None] * gap[..., None, :])
+        self.covs += share * np.where(sound[..., None, None], covs, 0)
+
+
+def band_scales(
+    members: Sequence[Member],
+    backtests: Sequence[Backtest],
+    windows: Windows,
+    seen: NDArray[np.bool_],
+) -> FloatArray:
+    """(horizons, P): the factors (14) on the mixture's standard deviations.
+
+    `seen` marks the outputs that are not missing.
+    """
+    P = seen.shape[1]
+    mixture = Mixture(seen.shape)
+    for member, (_, errors, variances) in zip(members, backtests, strict=True):
+        usual = at_steps(member.errors, windows.horizons, windows.steps)
+        mixture.add(errors, variances.clip(0, DIVERGED)[..., None] * np.eye(P), usual)
+    scales = np.ones((len(windows.horizons), P))
+    for level, output in np.ndindex(scales.shape):
+        rows = (windows.levels == level) & seen[:, output] & (mixture.weight > 0)
+        if rows.any():
+            scores = mixture.means[rows, output] / np.sqrt(mixture.covs[rows, output, output])
+            scales[level, output] = _scale(scores, len(np.unique(windows.rows[rows])))
+    return scales
+
+
+def _scale(scores: FloatArray, distinct: int) -> float:
+    """From errors over their standard deviations, which fall on so many distinct rows."""
+    power = scores @ scores + np.finfo(float).tiny
+    correlations = np.fft.irfft(np.abs(np.fft.rfft(scores, 2 * len(scores))) ** 2) / power
+    time = 2 * correlations[: max(int((correlations < 0).argmax()), 1)].sum() - 1
+    count = max(distinct / time, 1)
+    found = max(np.quantile(np.abs(scores), COVERAGE) / DEVIATIONS, LEAST_ERROR)
+    return float(
+        found ** (count / (count + (TO_NARROW if found < 1 else TO_WIDEN)))
+        * (1 + 1 / np.sqrt(count))
+    )
