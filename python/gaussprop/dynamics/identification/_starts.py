@@ -65,7 +65,7 @@ class Subspace:
         def lagged(series: FloatArray, rows: Rows, offsets: Rows, a: int) -> FloatArray:
             values = series[rows[:, None] + offsets]
             values[..., :a] -= series[rows, None, :a]
-            return values.reshape(len(rows), -1)
+            return np.asarray(values.reshape(len(rows), -1))
 
         def past(rows: Rows) -> FloatArray:
             return np.hstack([lagged(y, rows, -1 - offsets, a), lagged(u, rows, -1 - offsets, 0)])
