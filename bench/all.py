@@ -32,6 +32,7 @@ def commands(data: list[str], originals: str | None) -> list[list[str]]:
         ["gp_fit.py", "online"],
         ["gp_fit.py", "sparse"],
         ["rollout.py"],
+        ["physics.py"],
         ["operations.py"],
         ["switching.py"],
         ["switching_fit.py", "posterior"],

@@ -4,7 +4,7 @@ from gaussprop import compat, pieces
 from gaussprop._config import __version__, get_config, show_config
 from gaussprop._moments import Gradient, Jacobians, Moments
 from gaussprop._storage import load
-from gaussprop._warnings import ConvergenceWarning
+from gaussprop._warnings import ConvergenceWarning, HiddenStateWarning
 from gaussprop.control import (
     ChanceConstraints,
     ExpectedCost,
@@ -53,6 +53,7 @@ __all__ = [
     "GaussianProcess",
     "Gradient",
     "IdentifiedModel",
+    "HiddenStateWarning",
     "Jacobians",
     "Linear",
     "Moments",

@@ -3,3 +3,7 @@
 
 class ConvergenceWarning(UserWarning):
     """An iterative method ran out of iterations."""
+
+
+class HiddenStateWarning(UserWarning):
+    """The columns of a log do not seem to be the whole state of the machine."""

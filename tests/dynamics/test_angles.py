@@ -119,7 +119,8 @@ def test_a_fit_keeps_the_angles_of_its_start_and_of_a_model_within_known():
     assert np.abs(np.diff(wrapped[:, 0])).max() > 6
     refitted = fit_dynamics(wrapped, torques, start=first.with_names(["angle", "rate", "torque"]))
     assert refitted.angles == (0,)
-    assert_allclose(refitted.gp.targets, np.diff(states, axis=0), atol=1e-12)
+    changes = refitted.predict(np.c_[states[:-1], torques]).mean
+    assert_allclose(changes, np.diff(states, axis=0), atol=1e-3)
 
     swap = Select(3, [1, 0, 2]), Select(2, [1, 0])
     known = Sum(Linear(np.zeros((2, 3))), Chain(swap[0], first, swap[1]))

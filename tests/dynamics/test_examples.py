@@ -16,13 +16,14 @@ def test_the_cart_pole_is_swung_up_and_balanced(run_python, tmp_path):
     assert plot.stat().st_size > 0
 
 
-def test_bands_cover_the_held_out_double_pendulum(run_python, recordings):
-    printed = run_python("examples/pendulum_rollouts.py", recordings, "--particles", 200)
-    rows = re.findall(r"^(\w+) +10 +\S+ +\S+ +(\S+) +(\S+)%", printed.split("fit_dyn")[1], re.M)
-    loss, coverage = ({row[0]: float(row[k]) for row in rows} for k in (1, 2))
-    assert loss["persistent"] < loss["independent"]
-    assert coverage["persistent"] >= 80
-    assert coverage["particles"] >= 85
+def test_the_held_out_double_pendulum_beats_least_squares_inside_its_bands(run_python, recordings):
+    printed = run_python(
+        "examples/pendulum_rollouts.py", recordings, "--particles", 100, "--runs", 4
+    )
+    ratio, overall = re.search(r"^all +\S+ +\S+ +(\S+) +(\S+)%", printed, re.M).groups()
+    assert float(ratio) <= 0.85
+    assert float(overall) >= 90
+    assert float(re.search(r"^particles +10 +\S+ +\S+ +\S+ +(\S+)%", printed, re.M)[1]) >= 90
 
 
 def test_the_filter_beats_finite_differences_on_each_pendulum_log(run_python, recordings):

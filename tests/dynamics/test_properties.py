@@ -116,7 +116,7 @@ def test_an_empty_batch_goes_through_every_loop():
     assert model.predict(np.empty((4, 0, 3))).variance.shape == (4, 0, 2)
 
 
-@pytest.mark.parametrize("rows", [2, 3, 10])
+@pytest.mark.parametrize("rows", [9, 45])
 def test_a_log_with_fewer_rows_than_inducing_points_gets_the_exact_model(rows):
     states = np.sin(np.arange(rows)[:, None] + [0, 1])
     sparse, exact = (gaussprop.fit_dynamics(states, None, n_inducing=m) for m in (50, None))

@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose
 
 import gaussprop
 from reference.gp_problems import problem
+from reference.saved_models import small_physics
 
 ROOT = Path(__file__).parents[2]
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses glibc and seccomp")
@@ -37,6 +38,9 @@ def model_of(kind, n=50):
         online = gaussprop.OnlineGaussianProcess(exact, n)
         online.add(np.zeros(6), np.zeros(4))
         return online
+    if kind == "physics":
+        columns = {"features": range(1, 7), "outputs": range(4), "linear": np.eye(4, 6)}
+        return gaussprop.Dynamics(exact, known=small_physics(7, 5), noise_std=0.1, **columns)
     return gaussprop.Dynamics(exact, angles=[1]) if kind == "dynamics" else exact
 
 
@@ -79,7 +83,8 @@ def test_the_controller_allocates_no_more_for_more_steps(run, embed, programs, t
 
 
 @pytest.mark.parametrize(
-    ("kind", "n"), [("exact", 50), ("exact", 600), ("variational", 300), ("dynamics", 150)]
+    ("kind", "n"),
+    [("exact", 50), ("exact", 600), ("variational", 300), ("dynamics", 150), ("physics", 50)],
 )
 def test_real_time_calls_touch_no_heap_lock_thread_or_kernel(run, programs, tmp_path, kind, n):
     printed = run(programs / "realtime", saved(model_of(kind, n), tmp_path), OMP_NUM_THREADS=2)

@@ -4,9 +4,17 @@ import numpy as np
 
 import gaussprop
 from gaussprop import pieces
+from gaussprop.pieces._expression import OPERATIONS
 from reference.gp_problems import problem
 from reference.identification import small_identified_model
 from reference.switching import random_problem
+
+
+def small_physics(D, E):
+    """0.1 sin(x[0]) x[-1], and then 0.1 x[1] for every other output."""
+    sin, multiply = OPERATIONS.index("sin"), OPERATIONS.index("mul")
+    rows = [sin, 0, 0], [multiply, D + 1, D - 1], [multiply, D, D + 2], [multiply, D, 1]
+    return pieces.Expression(D, [0.1], rows, [D + 3] + [D + 4] * (E - 1))
 
 
 def every_kind():
@@ -38,6 +46,17 @@ def every_kind():
         gaussprop.Dynamics(gp, angles=[0], known=pieces.Linear(np.eye(2)), dt=0.1),
     ):
         models[type(piece).__name__] = piece
+    models["Expression"] = physics = small_physics(4, 3)
+    models["corrected-physics"] = gaussprop.Dynamics(
+        gp,
+        angles=[0],
+        known=physics,
+        features=[3, 0],
+        outputs=[2, 1],
+        linear=lengthscales,
+        noise_std=[0.1, 0, 0],
+        measurement_std=0.2,
+    )
     for coupling, lags, stimuli in (
         ("shared", 4, 1),
         ("shared", 1, 0),

@@ -1,6 +1,6 @@
 #include "pieces/angles.hpp"
 
-#include "pieces/packed.hpp"
+#include "pieces/program.hpp"
 
 namespace gaussprop::pieces {
 namespace {
@@ -20,6 +20,9 @@ Vector periods_of(const Piece& piece, const Vector& outputs) {
       if (inputs[d] == 0) inputs[d] = outputs[e++];
     }
     if (parts.size() > 1) inputs = inputs.cwiseMax(angle_periods(parts[1]));
+  } else if (kind == "expression") {
+    const Program program = program_of(piece.recipe());
+    for (Index d : program.nonlinear_inputs()) inputs[d] = program.is_angle(d) ? kTurn : 0;
   } else if (kind == "select") {
     for (Index e = 0; e < E; ++e) {
       double& input = inputs[static_cast<Index>(arrays.at("indices")[e])];

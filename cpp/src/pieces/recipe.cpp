@@ -1,7 +1,7 @@
 #include <cmath>
 
 #include "base/checks.hpp"
-#include "gaussprop/piece.hpp"
+#include "gaussprop/physics.hpp"
 
 namespace gaussprop {
 namespace {
@@ -77,6 +77,10 @@ Piece build(const Recipe& recipe) {
   if (kind == "saturation") return periodic_saturation(in.array("limits"));
   if (kind == "quadratic_cost") return quadratic_cost(in.array("target"), in.array("weights"));
   if (kind == "saturating_cost") return saturating_cost(in.array("target"), in.array("weights"));
+  if (kind == "expression") {
+    return expression(in.count("inputs"), in.array("constants"), in.array("instructions"),
+                      in.indices("results"));
+  }
   if (kind == "chain") return chain(recipe.parts);
   if (kind == "stack") return stack(recipe.parts);
   if (kind == "sum") return sum(recipe.parts);
@@ -86,7 +90,15 @@ Piece build(const Recipe& recipe) {
     std::optional<double> dt;
     if (recipe.parts.size() > 1) known = recipe.parts[1];
     if (in.optional("dt").given()) dt = in.number("dt");
-    return dynamics(in.first_part(), in.indices("angles"), known, dt);
+    DynamicsOptions options;
+    if (in.optional("features").given()) options.features = in.indices("features");
+    if (in.optional("outputs").given()) options.outputs = in.indices("outputs");
+    if (in.optional("inputs").given()) options.inputs = in.count("inputs");
+    if (in.optional("states").given()) options.states = in.count("states");
+    options.linear = in.optional("linear");
+    options.noise_std = in.optional("noise_std");
+    options.measurement_std = in.optional("measurement_std");
+    return dynamics(in.first_part(), in.indices("angles"), known, dt, options);
   }
   Status::invalid("there is no piece of kind '%s'", kind.c_str()).raise();
 }

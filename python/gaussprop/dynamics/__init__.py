@@ -1,7 +1,8 @@
 """Models of dynamics, and prediction and filtering over many steps."""
 
 from gaussprop.dynamics._filter import Filter, StateEstimates, filter_states, smooth_states
-from gaussprop.dynamics._model import Dynamics, fit_dynamics
+from gaussprop.dynamics._fit import fit_dynamics
+from gaussprop.dynamics._model import Dynamics
 from gaussprop.dynamics._plots import plot_learning_curve, plot_trajectory
 from gaussprop.dynamics._resampling import resample_log
 from gaussprop.dynamics._rollout import Trajectory, rollout, sample_rollouts

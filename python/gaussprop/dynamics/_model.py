@@ -1,34 +1,48 @@
-"""A model of dynamics, and how it is learned from logs."""
+"""A model of how a measured state changes over one step."""
 
 import math
 import re
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gaussprop._integers import indices_of
-from gaussprop._names import Names, Table, column_names, distinct, padded
+from gaussprop._arrays import FloatArray
+from gaussprop._integers import indices_of, integer
+from gaussprop._names import Names, distinct, padded
 from gaussprop.dynamics._arguments import step_length_of
-from gaussprop.dynamics._logs import holds_several_logs, read_logs
-from gaussprop.dynamics._resampling import chosen_step, transitions
 from gaussprop.dynamics._time import CLOCK_DRIFT, Duration, step_length
-from gaussprop.gp import GaussianProcess, fit_gp
-from gaussprop.pieces import AngleFeatures, Linear, Piece, PieceLike
-from gaussprop.pieces._piece import core_of, piece_of
-from gaussprop.pieces._wiring import Core, adding_to, angle_inputs, merged, named, taking
+from gaussprop.gp import GaussianProcess
+from gaussprop.pieces import Piece, PieceLike
+from gaussprop.pieces._piece import Stored, core_of
+from gaussprop.pieces._wiring import Core, adding_to, merged, named, taking
+
+# Columns of a table, by their indices or their names.
+Columns: TypeAlias = ArrayLike | Sequence[int | str]
 
 
 class Dynamics(Piece, kind="dynamics"):
     """The change of state over one step, from the state (E,) and the controls (U,).
 
+    It is `known`, plus `gp` and `linear` on the `AngleFeatures` of the `features`.
+
     Args:
-        gp: From the `AngleFeatures` of state and controls to the change that `known` leaves out.
+        gp: From those F features to the change that the other parts leave out of the `outputs`.
         angles: The entries of the state that are angles, in radians.
         known: From the state and controls themselves to the change that is known beforehand.
         dt: The length of a step. A table whose time index has other steps is refused.
+        features: The entries of (state, controls) that `gp` and `linear` see: by default, all.
+            Here and in `outputs`, the names of `known`'s inputs serve as indices.
+        outputs: The states that they correct: by default, all.
+        n_states: E. With `features` or `outputs`, and no `known`, give this and the next.
+        n_controls: U.
+        linear: A matrix with a row for each of `gp`'s outputs, and F columns.
+        noise_std: (E,), the noise on each state's change besides that of `gp`.
+        measurement_std: (E,), the noise of the states' sensors. Predictions leave it out.
     """
+
+    linear = Stored[FloatArray | None]()
 
     def __init__(
         self,
@@ -37,23 +51,48 @@ class Dynamics(Piece, kind="dynamics"):
         angles: ArrayLike = (),
         known: PieceLike | None = None,
         dt: Duration | None = None,
+        features: Columns | None = None,
+        outputs: Columns | None = None,
+        n_states: int | None = None,
+        n_controls: int | None = None,
+        linear: ArrayLike | None = None,
+        noise_std: ArrayLike | None = None,
+        measurement_std: ArrayLike | None = None,
     ) -> None:
-        process = core_of(gp, "gp")
-        arrays: dict[str, Any] = {"angles": indices_of(angles, "angles")}
-        if dt is not None:
-            arrays["dt"] = step_length(dt)
-        self._build("dynamics", [process], **arrays)
-        inputs = _input_names(tuple(process.names.inputs), self.angles)
-        outputs, parts = tuple(process.names.outputs), [process]
+        parts = [core_of(gp, "gp")] + ([] if known is None else [core_of(known, "known")])
+        names = () if known is None else tuple(parts[1].names.inputs)
+        arrays: dict[str, Any] = {
+            "angles": indices_of(angles, "angles"),
+            "dt": None if dt is None else step_length(dt),
+            "linear": linear,
+            "noise_std": noise_std,
+            "measurement_std": measurement_std,
+        }
+        for name, columns in ("features", features), ("outputs", outputs):
+            arrays[name] = None if columns is None else column_indices(columns, names, name)
+        if n_states is not None:
+            arrays["states"] = integer(n_states, "n_states", 1)
+        if n_controls is not None:
+            states = arrays.get("states", parts[-1].outputs)
+            arrays["inputs"] = states + integer(n_controls, "n_controls", 0)
+        arrays = {name: value for name, value in arrays.items() if value is not None}
+        whole = features is None and outputs is None
+        # Where the process shows every column, its names set their order.
+        self._build("dynamics", parts[:1] if whole else parts, **arrays)
+        inputs, changes = self._process_names(parts[0])
         if known is not None:
-            parts.append(_known_part(known, inputs, outputs, self.dt))
+            if not whole:
+                _require_same_names(inputs, names)
+                inputs = merged(inputs, names)
+                changes = merged(changes, inputs[: self.n_outputs])
+            parts[1] = known_part(known, inputs, changes, self.dt)
             inputs = merged(inputs, parts[1].names.inputs)
             self._build("dynamics", parts, **arrays)
-        self._core = named(self._core, inputs, outputs)
+        self._core = named(self._core, inputs, changes)
 
     @property
     def gp(self) -> GaussianProcess:
-        """The learned part."""
+        """The learned part that is not linear."""
         gp: GaussianProcess = self.parts[0]
         return gp
 
@@ -65,7 +104,27 @@ class Dynamics(Piece, kind="dynamics"):
     @property
     def angles(self) -> tuple[int, ...]:
         """The entries of the state that are angles."""
-        return tuple(map(int, np.asarray(self._core.array("angles"))))
+        return self._indices("angles", 0)
+
+    @property
+    def features(self) -> tuple[int, ...]:
+        """The entries of (state, controls) that the learned parts see."""
+        return self._indices("features", self.n_inputs)
+
+    @property
+    def outputs(self) -> tuple[int, ...]:
+        """The states that the learned parts correct."""
+        return self._indices("outputs", self.n_outputs)
+
+    @property
+    def noise_std(self) -> FloatArray:
+        """(E,): the noise on each state's change, besides that of `gp`."""
+        return self._deviations("noise_std")
+
+    @property
+    def measurement_std(self) -> FloatArray:
+        """(E,): the noise of the states' sensors. Predictions are of the states without it."""
+        return self._deviations("measurement_std")
 
     @property
     def dt(self) -> float | None:
@@ -73,80 +132,36 @@ class Dynamics(Piece, kind="dynamics"):
         dt = self._core.array("dt")
         return None if dt is None else float(dt)
 
+    def _indices(self, name: str, all_of: int) -> tuple[int, ...]:
+        stored = self._core.array(name)
+        return tuple(range(all_of) if stored is None else map(int, stored))
 
-def fit_dynamics(
-    states: ArrayLike | Sequence[ArrayLike],
-    controls: ArrayLike | Sequence[ArrayLike] | None,
-    *,
-    times: ArrayLike | Sequence[ArrayLike] | None = None,
-    dt: Duration | None = None,
-    angles: ArrayLike = (),
-    known: PieceLike | None = None,
-    n_inducing: int | None = None,
-    seed: int = 0,
-    start: Dynamics | None = None,
-    **options: Any,
-) -> Dynamics:
-    """Learn how a state changes over one step, from one log or a list of logs.
+    def _deviations(self, name: str) -> FloatArray:
+        stored = self._core.array(name)
+        return np.zeros(self.n_outputs) if stored is None else stored
 
-    Args:
-        states: (T, E), or (T,) for one. The model keeps the names of a table's columns, here and
-            in `controls`. Other logs are matched by name with the first.
-        controls: (T - 1, U), with row t applied from state t to the next, or None. A row T is
-            ignored.
-        times: (T,), in order: by default, a data frame's time index. With them, logs go through
-            `resample_log`. Timestamps and durations, here and in `dt`, are taken in seconds.
-        dt: The length of the model's step: by default, the median interval of `times`. In a log
-            without times, it is the interval between the rows.
-        angles: The entries of the state that are angles, in radians, wrapped or not: their
-            indices, or their names in a data frame. The process sees their sines and cosines.
-        known: A `Linear`, or another piece, from state and controls to the change of state. Only
-            what it leaves out is learned. That includes all noise, so a `Linear`'s own is dropped.
-        n_inducing: Fit a sparse model with this many inducing inputs, as suits a long log.
-        seed: The same seed gives the same model.
-        start: An earlier model, from whose hyperparameters to start.
-        options: Passed to `fit_gp`.
-    """
-    if not isinstance(start, Dynamics | None):
-        raise TypeError(f"start must be a Dynamics, got {type(start).__name__}")
-    several = holds_several_logs(states)
-    tables: Any = states if several else [states]
-    has_names = any(column_names(table, "states") for table in tables)
-    for earlier in start, known:
-        if earlier is not None and np.size(angles) == 0:
-            angles = angle_inputs(core_of(earlier, "known"), by_name=has_names)
-    logs = read_logs(states, controls, times, angles, several)
-    dt = chosen_step(logs, dt)
-    inputs, changes = transitions(logs, dt)
-    if len(inputs) == 0:
-        raise ValueError(f"no log spans a whole step of dt={dt}")
-    D, E = inputs.shape[1], changes.shape[1]
-    names = distinct(padded(logs.state_names, E) + padded(logs.control_names, D - E))
-
-    if isinstance(known, Linear):
-        known = Linear(known.matrix, known.offset).with_names(known.input_names, known.output_names)
-    if known is not None:
-        core = _known_part(known, names, logs.state_names, dt)
-        if (core.inputs, core.outputs) != (D, E):
-            raise ValueError(
-                f"known must map the {D} states and controls to the change of the {E} states, but "
-                f"it has {core.inputs} inputs and {core.outputs} outputs"
-            )
-        known = piece_of(core)
-        changes = changes - known.predict(inputs).mean
-    features = AngleFeatures(D, logs.angles).predict(inputs).mean
-    gp = fit_gp(
-        Table(features, _feature_names(names, logs.angles.tolist())),
-        Table(changes, logs.state_names),
-        n_inducing=n_inducing,
-        seed=seed,
-        start=None if start is None else start.gp,
-        **options,
-    )
-    return Dynamics(gp, angles=logs.angles, known=known, dt=dt)
+    def _process_names(self, process: Core) -> tuple[Names, Names]:
+        """The names of the inputs and outputs, as far as the process shows them."""
+        seen = _names_of_features(tuple(process.names.inputs), seen_angles(self))
+        return (
+            _placed(seen, self.features, self.n_inputs),
+            _placed(tuple(process.names.outputs), self.outputs, self.n_outputs),
+        )
 
 
-def _known_part(known: PieceLike, inputs: Names, outputs: Names, dt: float | None) -> Core:
+def column_indices(columns: Any, names: Names, argument: str) -> FloatArray:
+    """Columns that are given by index or by name, as indices for the core to check."""
+    given = np.asarray(columns, dtype=object).ravel().tolist()
+    if not any(isinstance(column, str) for column in given):
+        return indices_of(columns, argument)
+    for column in given:
+        if isinstance(column, str) and not (column and column in names):
+            choice = f"names from {list(names)}" if names else "names, but the columns have none"
+            raise ValueError(f"{argument} must be indices or {choice}: got {column!r}")
+    return indices_of([names.index(c) if isinstance(c, str) else c for c in given], argument)
+
+
+def known_part(known: PieceLike, inputs: Names, outputs: Names, dt: float | None) -> Core:
     """`known` with its columns in the order of these names, if it is for steps of `dt`."""
     core = core_of(known, "known")
     own = step_length_of(core)
@@ -155,7 +170,12 @@ def _known_part(known: PieceLike, inputs: Names, outputs: Names, dt: float | Non
     return adding_to(taking(core, inputs, "known"), outputs, "known")
 
 
-def _feature_names(inputs: Names, angles: Sequence[int]) -> Names:
+def seen_angles(model: Dynamics) -> list[int]:
+    """The places of the angles among a model's features."""
+    return [model.features.index(angle) for angle in model.angles if angle in model.features]
+
+
+def feature_names(inputs: Names, angles: Sequence[int]) -> Names:
     """The names of the `AngleFeatures` of named inputs."""
     if not inputs:
         return ()
@@ -164,8 +184,8 @@ def _feature_names(inputs: Names, angles: Sequence[int]) -> Names:
     return distinct(others + waves)
 
 
-def _input_names(features: Names, angles: Sequence[int]) -> Names:
-    """The inverse of `_feature_names`. An angle whose sine is named otherwise has no name."""
+def _names_of_features(features: Names, angles: Sequence[int]) -> Names:
+    """The inverse of `feature_names`. An angle whose sine is named otherwise has no name."""
     if not features:
         return ()
     first_sine = len(features) - 2 * len(angles)
@@ -174,3 +194,17 @@ def _input_names(features: Names, angles: Sequence[int]) -> Names:
         found = re.fullmatch(r"sin\((.*)\)", sine, re.DOTALL)
         names.insert(angle, found[1] if found else "")
     return distinct(names)
+
+
+def _placed(names: Names, places: Sequence[int], count: int) -> Names:
+    at = dict(zip(places, padded(names, len(places)), strict=True))
+    return distinct(at.get(place, "") for place in range(count))
+
+
+def _require_same_names(of_process: Names, of_known: Names) -> None:
+    for own, other in zip(of_process, of_known, strict=False):
+        if own and other and own != other:
+            raise ValueError(
+                f"features must be in the order of gp's inputs, but gp has {own!r} where they "
+                f"give {other!r}"
+            )

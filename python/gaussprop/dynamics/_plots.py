@@ -53,7 +53,7 @@ def plot_trajectory(
             raise ValueError(f"{name} must have one entry for each of {E} states, got {len(each)}")
 
     if axes is None:
-        axes = _new_axes(E, height=1 + 1.5 * E)
+        axes = new_axes(E, height=1 + 1.5 * E)
     first = 1 if isinstance(trajectory, StateEstimates) else 0
     at = (first + np.arange(T)) * (step or 1)
     labels = (states or columns or [""] * E) if names is None else names
@@ -95,7 +95,7 @@ def plot_learning_curve(
             raise ValueError(f"{name} must have shape ({count},), got {curve.shape}")
 
     if ax is None:
-        (ax,) = _new_axes(1, height=3.5)
+        (ax,) = new_axes(1, height=3.5)
     at = curves.get("experience", np.arange(1, count + 1))
     ax.plot(at, curves["costs"], "o-", color="black", label="observed")
     if predicted is not None:
@@ -107,10 +107,16 @@ def plot_learning_curve(
     return ax.figure
 
 
-def _new_axes(rows: int, height: float) -> list[Any]:
+def new_axes(rows: int, height: float, columns: int = 1) -> list[Any]:
+    """Panels that share their horizontal axis, row by row."""
     import matplotlib.pyplot as plt
 
     _, axes = plt.subplots(
-        rows, sharex=True, squeeze=False, figsize=(7, height), layout="constrained"
+        rows,
+        columns,
+        sharex=True,
+        squeeze=False,
+        figsize=(5 + 2 * columns, height),
+        layout="constrained",
     )
-    return list(axes[:, 0])
+    return list(axes.flat)

@@ -13,6 +13,7 @@ from gaussprop.pieces._builtin import (
 )
 from gaussprop.pieces._combined import Append, Chain, Stack, Sum
 from gaussprop.pieces._custom import CustomPiece
+from gaussprop.pieces._expression import Expression, from_casadi
 from gaussprop.pieces._piece import Piece, PieceLike
 
 __all__ = [
@@ -20,6 +21,7 @@ __all__ = [
     "Append",
     "Chain",
     "CustomPiece",
+    "Expression",
     "Linear",
     "LinearPolicy",
     "PeriodicSaturation",
@@ -32,4 +34,5 @@ __all__ = [
     "Select",
     "Stack",
     "Sum",
+    "from_casadi",
 ]

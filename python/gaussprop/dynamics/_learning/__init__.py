@@ -1,0 +1,1 @@
+"""How `fit_dynamics` turns a fit of single steps into a model that predicts many."""
