@@ -21,6 +21,7 @@ from gaussprop.dynamics import (
     IdentifiedModel,
     StateEstimates,
     Trajectory,
+    Validation,
     filter_states,
     fit_dynamics,
     identify,
@@ -30,6 +31,7 @@ from gaussprop.dynamics import (
     rollout,
     sample_rollouts,
     smooth_states,
+    validate,
 )
 from gaussprop.gp import (
     GaussianProcess,
@@ -52,8 +54,8 @@ __all__ = [
     "Forecast",
     "GaussianProcess",
     "Gradient",
-    "IdentifiedModel",
     "HiddenStateWarning",
+    "IdentifiedModel",
     "Jacobians",
     "Linear",
     "Moments",
@@ -68,6 +70,7 @@ __all__ = [
     "StateEstimates",
     "SwitchingModel",
     "Trajectory",
+    "Validation",
     "__version__",
     "compat",
     "expected_cost",
@@ -90,4 +93,5 @@ __all__ = [
     "sample_rollouts",
     "show_config",
     "smooth_states",
+    "validate",
 ]

@@ -6,6 +6,7 @@ from gaussprop.dynamics._model import Dynamics
 from gaussprop.dynamics._plots import plot_learning_curve, plot_trajectory
 from gaussprop.dynamics._resampling import resample_log
 from gaussprop.dynamics._rollout import Trajectory, rollout, sample_rollouts
+from gaussprop.dynamics._validation import Validation, validate
 from gaussprop.dynamics.identification import Forecast, IdentifiedModel, identify
 
 __all__ = [
@@ -15,6 +16,7 @@ __all__ = [
     "IdentifiedModel",
     "StateEstimates",
     "Trajectory",
+    "Validation",
     "filter_states",
     "fit_dynamics",
     "identify",
@@ -24,4 +26,5 @@ __all__ = [
     "rollout",
     "sample_rollouts",
     "smooth_states",
+    "validate",
 ]

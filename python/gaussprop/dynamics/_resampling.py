@@ -166,6 +166,23 @@ def read_series(
     return Series(y, u, logs.state_names, logs.control_names, logs.angles, dt)
 
 
+def state_series(logs: Logs, dt: Duration | None) -> Series:
+    """Logs of states in the form of `read_series`, split at their holes.
+
+    Each has a last row of controls, which is zero and acts on nothing.
+    """
+    dt, states, controls = chosen_step(logs, dt), [], []
+    for log in logs.each:
+        x, u = _even_steps(log, dt)
+        whole = np.flatnonzero(~np.isnan(x).any(axis=1))
+        for rows in np.split(whole, np.flatnonzero(np.diff(whole) > 1) + 1):
+            states.append(x[rows])
+            controls.append(np.vstack([u[rows[:-1]], np.zeros((1, u.shape[1]))]))
+    if logs.angles.size:
+        _checked_transitions(logs, dt, [(x, u[:-1]) for x, u in zip(states, controls, strict=True)])
+    return Series(states, controls, logs.state_names, logs.control_names, logs.angles, dt)
+
+
 def _even_rows(log: Log, dt: float | None) -> Iterator[tuple[FloatArray, FloatArray]]:
     """The evenly spaced outputs and controls of each stretch of a log whose controls are known."""
     known = np.flatnonzero(~np.isnan(log.controls).any(axis=1))
