@@ -111,6 +111,8 @@ def compare(n: int, D: int, E: int) -> None:
 
     cost = partial(gaussprop.expected_cost, gp, gaussprop.pieces.QuadraticCost(np.zeros(E)))
     gradient = jax.value_and_grad(loops.cost, (0, 1, 2))
+    row("expected_cost, persistent", cost, problem, None, None, base)
+    cost = partial(cost, model_error="independent")
     row("expected_cost", cost, problem, gradient, lambda a, b: (a.wrt_controls, b[1][2]), base)
 
     sensor = gaussprop.Linear(np.eye(E // 2, E), noise_std=SENSOR_STD)
@@ -119,7 +121,10 @@ def compare(n: int, D: int, E: int) -> None:
         (gaussprop.filter_states, loops.filter),
         (gaussprop.smooth_states, loops.smooth),
     ):
-        row(call.__name__, partial(call, gp, sensor), log, peer, lambda a, b: (a.means, b[0]))
+        own = partial(call, gp, sensor)
+        row(f"{call.__name__}, persistent", own, log, None, None)
+        own = partial(own, model_error="independent")
+        row(call.__name__, own, log, peer, lambda a, b: (a.means, b[0]))
 
 
 if __name__ == "__main__":

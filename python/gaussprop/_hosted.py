@@ -8,7 +8,7 @@ in cpp/interfaces/hosts.
 import hashlib
 import os
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -16,14 +16,13 @@ import numpy as np
 from gaussprop import _core
 from gaussprop._integers import integer
 from gaussprop._names import Names, gaussian_by_name
-from gaussprop.dynamics._arguments import Loop
+from gaussprop.dynamics._arguments import Loop, ModelError, is_persistent
 from gaussprop.gp import GaussianProcess, OnlineGaussianProcess
 from gaussprop.pieces import Piece
 from gaussprop.pieces._piece import core_of
 from gaussprop.pieces._wiring import Core
 
 Model: TypeAlias = Piece | GaussianProcess
-ModelError: TypeAlias = Literal["independent", "persistent"]
 Shape: TypeAlias = tuple[int, ...]
 
 ARGUMENTS = "mean", "cov", "controls", "parameters"
@@ -146,10 +145,7 @@ class Rollout:
         model_error: ModelError,
         *costs: Any,
     ) -> None:
-        if model_error not in ("independent", "persistent"):
-            raise ValueError(
-                f"model_error must be 'independent' or 'persistent', got {model_error!r}"
-            )
+        persistent = is_persistent(model_error)
         cost, terminal_cost = costs or (None, None)
         models = {"model": model, "policy": policy, "cost": cost, "terminal_cost": terminal_cost}
         for name, each in models.items():
@@ -167,7 +163,7 @@ class Rollout:
             "expected_cost" if costs else "rollout": True,
             "noise": noise,
             "differences": differences,
-            "persistent": model_error == "persistent",
+            "persistent": persistent,
             "policy": policy is not None,
         }
         words = " ".join(word for word, holds in chosen.items() if holds)
@@ -189,7 +185,9 @@ class Rollout:
         if self.costs:
             # With an empty batch, the core only checks that the costs fit the model.
             nothing = np.empty((0, E)), np.eye(E), np.empty((0, U)) if U else None
-            _core.loops.expected_cost(self.system, self.costs, _core.loops.Start(*nothing, 0))
+            _core.loops.expected_cost(
+                self.system, self.costs, _core.loops.Start(*nothing, 0), False
+            )
         if parameters is not None:
             if self.system.policy is None:
                 raise ValueError("parameters replace those of a policy, so give policy too")

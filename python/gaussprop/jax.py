@@ -23,7 +23,6 @@ from gaussprop._hosted import (
     Call,
     Message,
     Model,
-    ModelError,
     Operation,
     Propagation,
     Rollout,
@@ -31,6 +30,7 @@ from gaussprop._hosted import (
 )
 from gaussprop._moments import Moments
 from gaussprop.dynamics import Trajectory
+from gaussprop.dynamics._arguments import ModelError
 from gaussprop.gp import GaussianProcess
 from gaussprop.pieces._wiring import Core
 
@@ -91,12 +91,13 @@ def expected_cost(
     terminal_cost: Model | None = None,
     differences: bool = True,
     noise: bool = True,
+    model_error: ModelError = "persistent",
 ) -> jax.Array:
     """The `cost` of `gaussprop.expected_cost`, with first derivatives by every array.
 
     `parameters` (..., P) take the place of `policy.parameters`.
     """
-    call = Rollout(model, policy, steps, differences, noise, "independent", cost, terminal_cost)
+    call = Rollout(model, policy, steps, differences, noise, model_error, cost, terminal_cost)
     return _apply(call, (mean, cov, controls, parameters), keeps_jacobians=True)[0]
 
 

@@ -22,7 +22,6 @@ from gaussprop._hosted import (
     PRECISIONS,
     Call,
     Model,
-    ModelError,
     Operation,
     Propagation,
     Rollout,
@@ -31,6 +30,7 @@ from gaussprop._hosted import (
 from gaussprop._moments import Moments
 from gaussprop._names import Names
 from gaussprop.dynamics import Trajectory
+from gaussprop.dynamics._arguments import ModelError
 from gaussprop.pieces._wiring import Core
 
 __all__ = ["expected_cost", "propagate", "rollout"]
@@ -90,9 +90,10 @@ def expected_cost(
     terminal_cost: Model | None = None,
     differences: bool = True,
     noise: bool = True,
+    model_error: ModelError = "persistent",
 ) -> torch.Tensor:
     """The `cost` of `gaussprop.expected_cost`, with the derivatives that `rollout` has."""
-    options = model, policy, steps, differences, noise, "independent", cost, terminal_cost
+    options = model, policy, steps, differences, noise, model_error, cost, terminal_cost
     (total, *_), _ = _apply(Rollout, options, mean, cov, controls, parameters)
     return total
 

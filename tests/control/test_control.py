@@ -33,11 +33,14 @@ CART = np.array([[0, 0.1, 0.005], [0, 0, 0.1]])
 cart, effort = Linear(CART, noise_std=0.01), pieces.QuadraticCost(np.zeros(3), [1, 0.1, 0.01])
 
 
-def test_the_cost_sums_the_expectations_along_the_rollout():
-    states = gaussprop.rollout(model, mean, cov, controls, model_error="independent")
+@pytest.mark.parametrize("options", [{}, {"model_error": "independent"}])
+def test_the_cost_sums_the_expectations_along_the_rollout(options):
+    states = gaussprop.rollout(model, mean, cov, controls, **options)
     each = COSTS["state"].propagate(*states).mean[1:].sum()
     last = terminal.propagate(*states).mean[-1, 0]
-    found = expected_cost(model, COSTS["state"], mean, cov, controls, terminal_cost=terminal)
+    found = expected_cost(
+        model, COSTS["state"], mean, cov, controls, terminal_cost=terminal, **options
+    )
     assert found.cost == pytest.approx(each + last, rel=1e-11)
 
 
@@ -104,7 +107,7 @@ def test_policy_search_warns_when_it_runs_out():
 )
 def test_the_planner_reaches_scipys_bounded_optimum(system, cost, start, shape):
     def objective(u):
-        found = expected_cost(system, cost, *start, u.reshape(shape))
+        found = expected_cost(system, cost, *start, u.reshape(shape), model_error="independent")
         return found.cost, found.wrt_controls.ravel()
 
     size = np.prod(shape)
@@ -197,7 +200,8 @@ def test_the_penalised_plan_is_a_minimum_where_controls_change_the_spread():
     def total(u):
         means, covs = gaussprop.rollout(model, mean, cov, u, model_error="independent")
         excess = means[1:, 0] + norm.ppf(0.99) * np.sqrt(covs[1:, 0, 0]) - mean[0]
-        return expected_cost(model, cost, mean, cov, u).cost + 5 * np.sum(excess.clip(0) ** 2)
+        found = expected_cost(model, cost, mean, cov, u, model_error="independent")
+        return found.cost + 5 * np.sum(excess.clip(0) ** 2)
 
     assert plan.violation > 0.1
     assert plan.cost == pytest.approx(total(plan.controls))

@@ -15,10 +15,10 @@ measurements[[2, 11]] = measurements[4, 0] = measurements[7, 1] = np.nan
 linear = Linear(A, 0.1, 0.2), Linear(H, -1, [0.3, 0.5])
 
 
-def check(ours, theirs, start, y, u, **options):
+def check(ours, theirs, start, y, u, model_error="persistent", **options):
     *expected, log_likelihood = reference.estimate(*theirs, *start, y, u, **options)
     for run, (means, covs) in zip((filter_states, smooth_states), expected, strict=True):
-        found = run(*ours, *start, y, u, **options)
+        found = run(*ours, *start, y, u, model_error=model_error, **options)
         np.testing.assert_allclose(found.means, means, atol=1e-8)
         np.testing.assert_allclose(found.covs, covs, atol=1e-8)
         assert found.log_likelihood == pytest.approx(log_likelihood, rel=1e-8)
@@ -35,7 +35,7 @@ def test_processes_follow_the_textbook_recursions():
     arguments = gentle_problem(30, 4, 3), problem(25, 3, 2, snr=5)
     ours = [GaussianProcess(*each) for each in arguments]
     theirs = [reference.gp_model(*each) for each in arguments]
-    check(ours, theirs, gaussian(3), measurements, controls)
+    check(ours, theirs, gaussian(3), measurements, controls, "independent")
 
 
 @pytest.mark.parametrize("spread", [[0, 0, 0], [1, 2, 0], [1, 1, 1], [1e6, 1e6, 1e6]])

@@ -80,7 +80,7 @@ def test_persistent_errors_sum_the_posterior_covariance(steps):
     np.testing.assert_allclose(found.covs[1:, 0, 0], expected, rtol=1e-4)
 
 
-def test_a_path_longer_than_the_memory_keeps_its_recent_correlations():
+def test_a_long_path_keeps_its_correlations():
     gp, u = GaussianProcess([[0, -1e3]], [0], [1e9, 1], 1, 0.1), 0.6 * np.arange(700)
     found = rollout(gp, [0], [[0]], u, noise=False, model_error="persistent")
     expected = np.exp(-0.5 * (u[:, None] - u) ** 2).cumsum(0).cumsum(1).diagonal()

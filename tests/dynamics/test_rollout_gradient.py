@@ -125,10 +125,3 @@ def test_an_infinite_cotangent_is_refused_or_spoils_only_its_own_item():
     wrt_controls = vjp(*arguments, finite=False)[0]
     assert np.isfinite(wrt_controls[0]).all()
     assert np.isnan(wrt_controls[1]).all()
-
-
-def test_persistent_errors_refuse_more_steps_than_they_remember():
-    arguments = MODELS["exact"], mean, cov, np.zeros((257, 2)), (1.0, 1.0)
-    with pytest.raises(ValueError, match=r'model_error "persistent".* up to 256 steps, got 257'):
-        vjp(*arguments)
-    assert np.isfinite(vjp(*arguments, model_error="independent")[2]).all()

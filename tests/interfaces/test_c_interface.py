@@ -136,12 +136,17 @@ def test_a_rollout_under_a_policy(c, model, gp):
     assert_same(found, expected)
 
 
-def test_the_expected_cost_and_its_gradient(c, model, gp):
+@pytest.mark.parametrize(
+    ("flags", "error"), [(0, "persistent"), (INDEPENDENT_ERROR, "independent")]
+)
+def test_the_expected_cost_and_its_gradient(c, model, gp, flags, error):
     step, last = pieces.SaturatingCost(MEAN, WEIGHTS), pieces.QuadraticCost(MEAN, WEIGHTS)
-    result = gaussprop.expected_cost(gp, step, MEAN, COV, CONTROLS, terminal_cost=last)
+    result = gaussprop.expected_cost(
+        gp, step, MEAN, COV, CONTROLS, terminal_cost=last, model_error=error
+    )
     expected = result.cost, result.wrt_controls, result.wrt_mean, result.wrt_cov
     costs = [c.make(f"model_{kind}_cost", 2, MEAN, WEIGHTS) for kind in ("saturating", "quadratic")]
-    found, objective = blanks(expected), c.make("objective_create", model, None, *costs, 4, 0)
+    found, objective = blanks(expected), c.make("objective_create", model, None, *costs, 4, flags)
     c.call("objective_evaluate", objective, MEAN, COV, CONTROLS, *found)
     assert_same(found, expected)
     c.raw.gaussprop_objective_destroy(objective)
@@ -170,12 +175,17 @@ def test_the_planner(c, model, gp):
     c.raw.gaussprop_planner_destroy(planner)
 
 
-def test_the_filter(c, model, gp):
+@pytest.mark.parametrize(
+    ("flags", "error"), [(0, "persistent"), (INDEPENDENT_ERROR, "independent")]
+)
+def test_the_filter(c, model, gp, flags, error):
     noise, seen = np.array([0.1, 0.2]), np.array([[0.3, -1], [np.nan, -2], [np.nan] * 2, [1, -3]])
     sensor = gaussprop.Linear(WEIGHTS, 0, noise)
-    means, covs, log_likelihood = gaussprop.filter_states(gp, sensor, MEAN, COV, seen, CONTROLS)
+    means, covs, log_likelihood = gaussprop.filter_states(
+        gp, sensor, MEAN, COV, seen, CONTROLS, model_error=error
+    )
     sensor = c.make("model_linear", 2, 2, WEIGHTS, None, noise)
-    handle = c.make("filter_create", model, sensor, -MEAN, 2 * COV, 0)
+    handle = c.make("filter_create", model, sensor, -MEAN, 2 * COV, flags)
     c.call("filter_reset", handle, MEAN, COV)
     for step, (measurement, control) in enumerate(zip(seen, CONTROLS, strict=True)):
         c.call("filter_step", handle, None if step == 2 else measurement, control)

@@ -71,7 +71,7 @@ def test_the_gradient_of_a_scan_is_that_of_the_cores_rollout(gp):
 
     found = jax.jit(jax.value_and_grad(lambda u: jax.lax.scan(step, start, u)[1].sum()))(controls)
     cost = gaussprop.pieces.QuadraticCost(np.zeros(2), np.eye(2))
-    expected = gaussprop.expected_cost(gp, cost, *start, controls)
+    expected = gaussprop.expected_cost(gp, cost, *start, controls, model_error="independent")
     assert_allclose(found[0], expected.cost, rtol=1e-10)
     assert_allclose(found[1], expected.wrt_controls, rtol=1e-8)
 
@@ -166,8 +166,9 @@ def test_a_rollout_has_the_cores_values_and_their_differences(
         assert_allclose(ours, theirs, rtol=1e-5, atol=1e-6)
 
 
-def test_an_expected_cost_has_the_cores_gradient(dynamics, start):
-    options = {"terminal_cost": pieces.QuadraticCost([0.0, 1.0]), "noise": False}
+@pytest.mark.parametrize("chosen", [{}, {"model_error": "independent"}])
+def test_an_expected_cost_has_the_cores_gradient(dynamics, start, chosen):
+    options = {"terminal_cost": pieces.QuadraticCost([0.0, 1.0]), "noise": False, **chosen}
     cost = jax.value_and_grad(partial(expected_cost, dynamics, COST, **options), (0, 1, 2))
     value, gradient = jax.jit(jax.vmap(cost, (0, None, None)))(*start)
     expected = gaussprop.expected_cost(dynamics, COST, *start, **options)
@@ -183,9 +184,7 @@ def test_each_item_may_have_its_own_policy_parameters(dynamics, start, policy):
         return expected_cost(dynamics, COST, means, cov, parameters=parameters, **options).sum()
 
     def by_rollout(parameters):
-        path = rollout(
-            dynamics, means, cov, parameters=parameters, model_error="independent", **options
-        )
+        path = rollout(dynamics, means, cov, parameters=parameters, **options)
         return propagate(COST, path.means[:, 1:], path.covs[:, 1:]).mean.sum()
 
     expected = [

@@ -120,13 +120,14 @@ def test_a_rollout_has_the_cores_values_and_passes_gradcheck(dynamics, start, po
     assert torch.autograd.gradcheck(with_policy, leaves(policy.parameters + np.c_[[0, 0.2]]))
 
 
-def test_an_expected_cost_has_the_cores_gradient(dynamics, start, policy):
+@pytest.mark.parametrize("chosen", [{}, {"model_error": "independent"}])
+def test_an_expected_cost_has_the_cores_gradient(dynamics, start, policy, chosen):
     def cost(mean, cov, controls):
-        return expected_cost(dynamics, COST, mean, cov, controls, terminal_cost=COST)
+        return expected_cost(dynamics, COST, mean, cov, controls, terminal_cost=COST, **chosen)
 
     each = torch.func.vmap(torch.func.grad_and_value(cost, (0, 1, 2)), (0, None, None))
     gradient, value = each(*map(torch.tensor, start))
-    expected = gaussprop.expected_cost(dynamics, COST, *start, terminal_cost=COST)
+    expected = gaussprop.expected_cost(dynamics, COST, *start, terminal_cost=COST, **chosen)
     wanted = expected.cost, expected.wrt_mean, expected.wrt_cov, expected.wrt_controls
     for ours, theirs in zip([value, *gradient], wanted, strict=True):
         assert_allclose(ours, theirs, rtol=1e-12)

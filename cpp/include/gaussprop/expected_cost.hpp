@@ -2,7 +2,8 @@
 
 #include "gaussprop/rollout.hpp"
 
-// The expected cost of a rollout with independent model errors, and its gradient.
+// The expected cost of a rollout, and its gradient. The errors of a model that follows online
+// updates are always independent.
 namespace gaussprop {
 
 /// Pieces with one output.
@@ -25,7 +26,8 @@ class CostWorkspace {
  public:
   /// Throws std::invalid_argument if the pieces do not fit together. With one thread, `evaluate`
   /// starts no thread and takes no lock.
-  CostWorkspace(const System& system, const Costs& costs, Index steps, int threads = 1);
+  CostWorkspace(const System& system, const Costs& costs, Index steps, int threads = 1,
+                ModelError model_error = ModelError::persistent);
   CostWorkspace(CostWorkspace&&) noexcept;
   CostWorkspace& operator=(CostWorkspace&&) noexcept;
   ~CostWorkspace();
@@ -56,6 +58,7 @@ struct ExpectedCost : RolloutGradient {
 
 /// A batch, over threads. Bad input throws std::invalid_argument.
 ExpectedCost expected_cost(const System& system, const Costs& costs,
-                           const RolloutArguments& arguments);
+                           const RolloutArguments& arguments,
+                           ModelError model_error = ModelError::persistent);
 
 }  // namespace gaussprop

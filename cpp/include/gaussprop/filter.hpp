@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "gaussprop/piece.hpp"
+#include "gaussprop/rollout.hpp"
 
 // Assumed-density filtering with exact moments (Deisenroth, Huber and Hanebeck, 2009), and its
 // Rauch-Tung-Striebel smoother (Deisenroth et al., 2012). A NaN in a measurement is missing.
@@ -15,6 +15,8 @@ struct StateSpace {
   Piece observation;
   /// If false, the transition gives the next state rather than the change.
   bool differences = true;
+  /// For both pieces. The errors of a model that follows online updates are always independent.
+  ModelError model_error = ModelError::persistent;
 };
 
 /// Estimates of the state after each of T steps.
@@ -52,6 +54,9 @@ class Filter {
  private:
   friend StateEstimates smooth_states(const StateSpace&, const ArrayView&, const ArrayView&,
                                       const ArrayView&, const ArrayView&);
+  Filter(const StateSpace& model, const ArrayView& mean, const ArrayView& cov, int threads,
+         Index smoothed_steps);
+
   struct State;
   std::unique_ptr<State> state_;
 };

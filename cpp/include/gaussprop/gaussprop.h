@@ -149,12 +149,12 @@ gaussprop_status gaussprop_rollout_run(gaussprop_rollout* rollout, const double*
 
 void gaussprop_rollout_destroy(gaussprop_rollout* rollout);
 
-/* The expected cost of a rollout with independent errors, and its gradient. */
+/* The expected cost of a rollout, and its gradient. */
 typedef struct gaussprop_objective gaussprop_objective;
 
 /* `cost` is paid after each step. It takes the new state, or that and the control that led to it.
- * `terminal_cost` is paid once more on the last state, or is null. Flags: GAUSSPROP_NO_NOISE and
- * GAUSSPROP_NEXT_STATE. */
+ * `terminal_cost` is paid once more on the last state, or is null. The flags are those of
+ * gaussprop_rollout_create. */
 gaussprop_status gaussprop_objective_create(const gaussprop_model* model,
                                             const gaussprop_model* policy,
                                             const gaussprop_model* cost,
@@ -223,7 +223,7 @@ void gaussprop_planner_destroy(gaussprop_planner* planner);
 typedef struct gaussprop_filter gaussprop_filter;
 
 /* `transition` takes the state and the controls, and `observation` the state. The filter starts at
- * `mean` (E,) and `cov` (E, E). Flag: GAUSSPROP_NEXT_STATE. */
+ * `mean` (E,) and `cov` (E, E). Flags: GAUSSPROP_NEXT_STATE and GAUSSPROP_INDEPENDENT_ERROR. */
 gaussprop_status gaussprop_filter_create(const gaussprop_model* transition,
                                          const gaussprop_model* observation, const double* mean,
                                          const double* cov, unsigned flags,
@@ -266,7 +266,8 @@ gaussprop_status gaussprop_online_drop(gaussprop_online* online, ptrdiff_t index
 size_t gaussprop_online_size(const gaussprop_online* online);
 
 /* A model that follows later updates, as does whatever is made from it. None of them may be in use
- * during an update. A rollout of it needs GAUSSPROP_INDEPENDENT_ERROR. */
+ * during an update. A rollout of it needs GAUSSPROP_INDEPENDENT_ERROR, and an objective or a
+ * filter takes its errors as independent with or without that flag. */
 gaussprop_status gaussprop_online_current(const gaussprop_online* online, gaussprop_model** model,
                                           gaussprop_error* error);
 

@@ -94,7 +94,7 @@ struct RolloutGradient {
 };
 
 /// The gradient of the sum of a rollout's means and covariances times their cotangents. It takes
-/// one rollout and one reverse pass. With persistent errors, it refuses more than 256 steps.
+/// one rollout and one reverse pass.
 RolloutGradient rollout_vjp(const System& system, const RolloutArguments& arguments,
                             ModelError model_error, const TrajectoryCotangents& cotangents);
 

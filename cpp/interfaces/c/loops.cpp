@@ -39,6 +39,10 @@ System system_of(const gaussprop_model* model, const gaussprop_model* policy, un
           !(flags & GAUSSPROP_NO_NOISE)};
 }
 
+ModelError model_error_of(unsigned flags) {
+  return flags & GAUSSPROP_INDEPENDENT_ERROR ? ModelError::independent : ModelError::persistent;
+}
+
 Index controls_of(const gaussprop_model* model) {
   return std::max<Index>(model->piece.inputs() - model->piece.outputs(), 0);
 }
@@ -77,11 +81,9 @@ gaussprop_status gaussprop_rollout_create(const gaussprop_model* model,
                                           gaussprop_error* error) {
   return c::create(rollout, {{"model", model}}, error, [&] {
     c::require_flags(flags, kSystemFlags | GAUSSPROP_INDEPENDENT_ERROR);
-    const ModelError model_error =
-        flags & GAUSSPROP_INDEPENDENT_ERROR ? ModelError::independent : ModelError::persistent;
-    return gaussprop_rollout{
-        {system_of(model, policy, flags & kSystemFlags), c::count("steps", steps), model_error},
-        !policy && controls_of(model) > 0 && steps > 0};
+    return gaussprop_rollout{{system_of(model, policy, flags & kSystemFlags),
+                              c::count("steps", steps), model_error_of(flags)},
+                             !policy && controls_of(model) > 0 && steps > 0};
   });
 }
 
@@ -106,8 +108,10 @@ gaussprop_status gaussprop_objective_create(const gaussprop_model* model,
                                             unsigned flags, gaussprop_objective** objective,
                                             gaussprop_error* error) {
   return c::create(objective, {{"model", model}, {"cost", cost}}, error, [&] {
+    c::require_flags(flags, kSystemFlags | GAUSSPROP_INDEPENDENT_ERROR);
     const Costs costs{cost->piece, optional_piece(terminal_cost)};
-    return gaussprop_objective{{system_of(model, policy, flags), costs, c::count("steps", steps)},
+    return gaussprop_objective{{system_of(model, policy, flags & kSystemFlags), costs,
+                                c::count("steps", steps), 1, model_error_of(flags)},
                                !policy && controls_of(model) > 0 && steps > 0};
   });
 }
@@ -175,9 +179,10 @@ gaussprop_status gaussprop_filter_create(const gaussprop_model* transition,
       filter,
       {{"transition", transition}, {"observation", observation}, {"mean", mean}, {"cov", cov}},
       error, [&] {
-        c::require_flags(flags, GAUSSPROP_NEXT_STATE);
+        c::require_flags(flags, GAUSSPROP_NEXT_STATE | GAUSSPROP_INDEPENDENT_ERROR);
         const Index E = transition->piece.outputs();
-        const StateSpace space{transition->piece, observation->piece, flags == 0};
+        const StateSpace space{transition->piece, observation->piece,
+                               !(flags & GAUSSPROP_NEXT_STATE), model_error_of(flags)};
         return gaussprop_filter{{space, {mean, {E}}, {cov, {E, E}}}, controls_of(transition) > 0};
       });
 }

@@ -59,15 +59,15 @@ std::vector<Array> roll_out(const Call& call, const System& system,
                                    in[3].size() > 0 ? found.wrt_parameters : Array(in[3])});
     return results;
   };
+  const ModelError error =
+      call.has("persistent") ? ModelError::persistent : ModelError::independent;
   if (call.has("expected_cost")) {
     const std::size_t first = system.policy ? 2 : 1;
     Costs costs{call.pieces.at(first)};
     if (call.pieces.size() > first + 1) costs.terminal = call.pieces.back();
-    const ExpectedCost found = expected_cost(system, costs, start);
+    const ExpectedCost found = expected_cost(system, costs, start, error);
     return call.has("jacobians") ? in_order(found, {found.cost}) : std::vector{found.cost};
   }
-  const ModelError error =
-      call.has("persistent") ? ModelError::persistent : ModelError::independent;
   if (call.has("vjp")) {
     const RolloutGradient found =
         rollout_vjp(system, start, error, {in.at(4), in.at(5), /*require_finite=*/false});

@@ -60,11 +60,16 @@ py::array sample(const System& system, const Start& start, Index particles, std:
   return take(out);
 }
 
-py::tuple cost_of(const System& system, const Costs& costs, const Start& start) {
+py::tuple cost_of(const System& system, const Costs& costs, const Start& start, bool persistent) {
   ExpectedCost out;
-  run_pieces([&] { out = expected_cost(system, costs, start.arguments); });
+  run_pieces([&] { out = expected_cost(system, costs, start.arguments, model_error(persistent)); });
   return py::make_tuple(take(out.cost), take(out.wrt_controls), take(out.wrt_parameters),
                         take(out.wrt_mean), take(out.wrt_cov));
+}
+
+StateSpace make_state_space(const Piece& transition, const Piece& observation, bool differences,
+                            bool persistent) {
+  return {transition, observation, differences, model_error(persistent)};
 }
 
 py::tuple estimate(const StateSpace& model, py::handle mean, py::handle cov,
@@ -120,7 +125,7 @@ void bind_loops(py::module_ module) {
       .def(py::init<Piece, std::optional<Piece>>())
       .def_readonly("step", &Costs::step)
       .def_readonly("terminal", &Costs::terminal);
-  py::class_<StateSpace>(module, "StateSpace").def(py::init<Piece, Piece, bool>());
+  py::class_<StateSpace>(module, "StateSpace").def(py::init(&make_state_space));
   py::class_<Start>(module, "Start")
       .def(py::init<py::handle, py::handle, py::handle, std::optional<Index>>());
   module.def("rollout", &roll_out)

@@ -53,9 +53,9 @@ class CostTerm {
 /// A rollout with its costs.
 struct Objective {
   Objective(const System& system, const Costs& costs, Index steps, int threads,
-            CovarianceTolerance tolerance = {})
+            ModelError model_error, CovarianceTolerance tolerance = {})
       : sweeps(system, step_piece(system, costs.step.inputs() != system.model.outputs()), steps,
-               ModelError::independent, true, threads, tolerance),
+               model_error, true, threads, tolerance),
         running(costs.step, threads),
         last(gaussian_size(sweeps.E)) {
     if (costs.terminal) terminal.emplace(*costs.terminal, threads);
@@ -92,9 +92,10 @@ struct CostWorkspace::State : Objective {
   using Objective::Objective;
 };
 
-CostWorkspace::CostWorkspace(const System& system, const Costs& costs, Index steps, int threads) {
+CostWorkspace::CostWorkspace(const System& system, const Costs& costs, Index steps, int threads,
+                             ModelError model_error) {
   require_costs(system, costs);
-  state_ = std::make_unique<State>(system, costs, steps, threads);
+  state_ = std::make_unique<State>(system, costs, steps, threads, model_error);
 }
 CostWorkspace::CostWorkspace(CostWorkspace&&) noexcept = default;
 CostWorkspace& CostWorkspace::operator=(CostWorkspace&&) noexcept = default;
@@ -121,7 +122,7 @@ const Trajectory& CostWorkspace::trajectory() const noexcept { return state_->sw
 Array CostWorkspace::parameter_gradient() { return state_->sweeps.parameter_gradient(); }
 
 ExpectedCost expected_cost(const System& system, const Costs& costs,
-                           const RolloutArguments& arguments) {
+                           const RolloutArguments& arguments, ModelError model_error) {
   const RolloutBatch batch(system, arguments);
   require_costs(system, costs);
   ExpectedCost out{batch.make_gradient(system), Array(batch.shape)};
@@ -131,7 +132,7 @@ ExpectedCost expected_cost(const System& system, const Costs& costs,
   for_each_item(
       batch.shape.size(), load,
       [&](int threads) {
-        return Objective(system, costs, batch.steps, threads, arguments.tolerance);
+        return Objective(system, costs, batch.steps, threads, model_error, arguments.tolerance);
       },
       [&](Objective& objective, Index k) {
         require_item(objective.evaluate(batch.mean(k), batch.cov(k), batch.controls(k), out.cost[k],

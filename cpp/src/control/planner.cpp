@@ -44,7 +44,7 @@ struct Planner::State {
         U(system.model.inputs() - E),
         budget(settings.iterations),
         chance(std::move(constraints)),
-        work(system, with_penalty(costs, chance), H, threads),
+        work(system, with_penalty(costs, chance), H, threads, ModelError::independent),
         lower(repeated("lower", settings.lower, H, U)),
         upper(repeated("upper", settings.upper, H, U)) {
     for (Index u = 0; u < U; ++u) {

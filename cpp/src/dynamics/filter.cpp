@@ -1,7 +1,7 @@
 #include "gaussprop/filter.hpp"
 
+#include "dynamics/filter_errors.hpp"
 #include "dynamics/square_root_filter.hpp"
-#include "dynamics/step.hpp"
 #include "pieces/angles.hpp"
 
 namespace gaussprop {
@@ -66,7 +66,7 @@ StateEstimates run(Filter& filter, const StateSpace& model, const ArrayView& mea
 }  // namespace
 
 struct Filter::State {
-  State(const StateSpace& model, const Mode& mode)
+  State(const StateSpace& model, const Mode& mode, Index smoothed_steps)
       : step(step_piece({model.transition, {}, model.differences}, false, "transition"),
              model.transition.outputs(), mode),
         observation(model.observation),
@@ -83,11 +83,16 @@ struct Filter::State {
         tape(observer->tape_size),
         turned(gaussian_size(E) + observer->tape_size),
         unexplained(std::max(E * E, M * M)) {
-    if (observation.inputs() == E) return;
-    Status::invalid(
-        "observation must take the state, for which the transition has %s, but it is %s",
-        counted(E, "output").c_str(), describe(observation).c_str())
-        .raise();
+    if (observation.inputs() != E) {
+      Status::invalid(
+          "observation must take the state, for which the transition has %s, but it is %s",
+          counted(E, "output").c_str(), describe(observation).c_str())
+          .raise();
+    }
+    if (errors_persist(step.piece(), model.model_error) ||
+        errors_persist(observation, model.model_error)) {
+      errors.emplace(step, observation, *observer, mode, model.model_error, smoothed_steps);
+    }
   }
 
   /// Takes whole turns out of the innovation of entry i, if that measures an angle, or a sum or
@@ -127,7 +132,8 @@ struct Filter::State {
     const Packed seen(tape.data(), M, E);
     if (!seen.cov.allFinite()) return Status::invalid("the observation's moments overflow");
     observer->unexplained(next.data(), tape.data(), {unexplained.data(), M, M});
-    kalman.observe(seen.slope.data(), unexplained.data());
+    if (errors) RETURN_IF_ERROR(errors->observe(next.data(), tape.data(), unexplained.data()));
+    kalman.observe(errors ? errors->observation_slope() : seen.slope.data(), unexplained.data());
     for (Index i = 0; i < M; ++i) {
       if (std::isnan(y[i])) continue;
       double innovation = y[i] - seen.mean[i];
@@ -152,6 +158,7 @@ struct Filter::State {
   /// A whole turn of each entry of the state that is an angle, and otherwise zero.
   Vector periods;
   SquareRootFilter kalman;
+  std::optional<FilterErrors> errors;
   Covariance covariance;
   RowMatrix root;
   Vector current, next, step_tape, tape, turned, unexplained;
@@ -159,7 +166,11 @@ struct Filter::State {
 };
 
 Filter::Filter(const StateSpace& model, const ArrayView& mean, const ArrayView& cov, int threads)
-    : state_(std::make_unique<State>(model, Mode{true, false, false, threads})) {
+    : Filter(model, mean, cov, threads, 0) {}
+
+Filter::Filter(const StateSpace& model, const ArrayView& mean, const ArrayView& cov, int threads,
+               Index smoothed_steps)
+    : state_(std::make_unique<State>(model, Mode{true, false, false, threads}, smoothed_steps)) {
   require_state(mean, cov, state_->E);
   reset(mean.data, cov.data).require();
 }
@@ -173,6 +184,7 @@ Status Filter::reset(const double* mean, const double* cov) noexcept {
   const small::ConstMat root = s.covariance.factor(&s.current[s.E]);
   s.root.setZero();
   s.root.leftCols(root.cols()) = root;
+  if (s.errors) s.errors->clear();
   s.steps = 0;
   s.log_likelihood = 0;
   return {};
@@ -182,14 +194,20 @@ Status Filter::step(const double* measurement, const double* control) noexcept {
   State& s = *state_;
   double* tape = s.step_tape.data();
   RETURN_IF_ERROR(s.step.forward(s.steps, &s.current[0], &s.current[s.E], control, tape));
-  RETURN_IF_ERROR(s.step.finish(s.steps, tape, &s.next[0], &s.next[s.E]));
-  const double* moments = s.step.result(tape);
+  double* moments = s.step.result(tape);
   s.step.evaluator().unexplained(tape, moments, {s.unexplained.data(), s.E, s.E});
-  s.kalman.predict(s.root, moments + gaussian_size(s.E), s.unexplained.data());
+  if (s.errors) {
+    RETURN_IF_ERROR(
+        at_step(s.steps, s.errors->predict(s.current.data(), tape, moments, s.unexplained.data())));
+  }
+  RETURN_IF_ERROR(s.step.finish(s.steps, tape, &s.next[0], &s.next[s.E]));
+  const double* slope = s.errors ? s.errors->transition_slope() : moments + gaussian_size(s.E);
+  s.kalman.predict(s.root, slope, s.unexplained.data());
   double total = s.log_likelihood;
   if (measurement) {
     RETURN_IF_ERROR(at_step(s.steps, s.update(measurement, total)));
   }
+  if (s.errors) s.kalman.find_gain(s.errors->gain);
   s.kalman.finish();
   Packed next(s.next.data(), s.E);
   next.mean += s.kalman.state_shift();
@@ -198,6 +216,7 @@ Status Filter::step(const double* measurement, const double* control) noexcept {
   if (!std::isfinite(total) || !s.next.allFinite()) {
     return at_step(s.steps, Status::invalid("the estimate diverged: its moments overflow"));
   }
+  if (s.errors) s.errors->advance(next.cov.data());
   s.root = s.kalman.root();
   s.current = s.next;
   s.log_likelihood = total;
@@ -230,8 +249,15 @@ StateEstimates filter_states(const StateSpace& model, const ArrayView& mean, con
 
 StateEstimates smooth_states(const StateSpace& model, const ArrayView& mean, const ArrayView& cov,
                              const ArrayView& measurements, const ArrayView& controls) {
-  Filter filter(model, mean, cov, max_threads());
+  Filter filter(model, mean, cov, max_threads(),
+                measurements.shape.rank() > 0 ? measurements.shape[0] : 0);
   const SquareRootFilter& kalman = filter.state_->kalman;
+  if (std::optional<FilterErrors>& errors = filter.state_->errors) {
+    StateEstimates out =
+        run(filter, model, measurements, controls, [&] { errors->record(kalman.state_shift()); });
+    errors->smooth(out);
+    return out;
+  }
   const Index E = filter.state_->E, size = gaussian_size(E) + 2 * E * E;
 
   // For each step: the old u given the new one, as a mean, covariance and gain; then the new F.

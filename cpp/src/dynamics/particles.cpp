@@ -1,7 +1,7 @@
 #include <map>
 #include <random>
 
-#include "dynamics/error_path.hpp"
+#include "dynamics/function_draws.hpp"
 #include "dynamics/step.hpp"
 
 namespace gaussprop {
@@ -11,8 +11,7 @@ using namespace pieces;
 
 namespace {
 
-/// A block of particles. Each draws a function's value at a new point given its own earlier draws,
-/// which is the same as drawing the whole function first.
+/// A block of particles, each with its own draw of every function.
 class ParticleBlock final : public Sampler {
  public:
   ParticleBlock(const RolloutBatch& batch, bool noise, CovarianceTolerance tolerance)
@@ -25,7 +24,7 @@ class ParticleBlock final : public Sampler {
         in_(kBlock, batch.E + batch.U),
         states_(kBlock, batch.E) {
     for (const GaussianProcess& process : batch.piece.node().processes) {
-      processes_.emplace_back(process.model(), kBlock, batch.steps, 1);
+      for (Index e = 0; e < process.outputs(); ++e) draws_.emplace_back(process.model(), e);
     }
   }
 
@@ -34,7 +33,10 @@ class ParticleBlock final : public Sampler {
     const Index E = batch_.E, U = batch_.U, rows = batch_.steps + 1;
     random_.seed(seed);
     normal_.reset();
-    for (ErrorPaths& paths : processes_) paths.clear();
+    for (FunctionDraws& draws : draws_) {
+      check_interrupt();
+      draws.draw(random_);
+    }
     RETURN_IF_ERROR(
         step_.start(batch_.mean(item), batch_.cov(item), &start_[0], &start_[E], tolerance_));
     states_.rowwise() = start_.head(E).transpose();
@@ -47,7 +49,7 @@ class ParticleBlock final : public Sampler {
       RETURN_IF_ERROR(check_controls(t, control, U));
       in_.leftCols(E) = states_;
       in_.rightCols(U).rowwise() = ConstValues(control, U).transpose();
-      next_process_ = 0;
+      next_process_ = next_draws_ = 0;
       RETURN_IF_ERROR(
           at_step(t, step_.evaluator().sample(in_.data(), states_.data(), tape_.data(), *this)));
       if (!states_.allFinite()) return at_step(t, Status::invalid("a particle diverged"));
@@ -61,18 +63,14 @@ class ParticleBlock final : public Sampler {
   }
 
   void evaluate_process(const double* x, double* y) override {
-    ErrorPaths& paths = processes_[next_process_++];
-    const GpParameters& parameters = paths.model.parameters;
-    paths.visit(x, y);
-    for (Index k = 0; k < kBlock; ++k) {
-      for (Index e = 0; e < paths.model.E; ++e, ++y) {
-        ErrorPath& path = paths(k, e);
-        auto draws = path.carried();
-        draws(draws.rows() - 1, 0) = normal_(random_);
-        *y += parameters.signal_std[e] * std::sqrt(path.variance()) *
-              path.weights().dot(draws.col(0));
-        if (noise_) *y += parameters.noise_std[e] * normal_(random_);
-        path.leave();
+    const gp::Model& model = batch_.piece.node().processes[next_process_++].model();
+    points_ = ConstRows(x, kBlock, model.D);
+    for (Index e = 0; e < model.E; ++e) {
+      double values[kBlock];
+      draws_[next_draws_++].evaluate(points_.data(), values);
+      for (Index k = 0; k < kBlock; ++k) {
+        y[k * model.E + e] =
+            values[k] + (noise_ ? model.parameters.noise_std[e] * normal_(random_) : 0);
       }
     }
   }
@@ -84,8 +82,9 @@ class ParticleBlock final : public Sampler {
   Step step_;
   Vector tape_, start_;
   RowMatrix in_, states_;
-  std::vector<ErrorPaths> processes_;
-  std::size_t next_process_ = 0;
+  Matrix points_;
+  std::vector<FunctionDraws> draws_;
+  std::size_t next_process_ = 0, next_draws_ = 0;
   std::map<Index, Covariance> covariances_;
   std::mt19937_64 random_;
   std::normal_distribution<double> normal_;

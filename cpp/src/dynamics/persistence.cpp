@@ -1,10 +1,21 @@
 #include "dynamics/persistence.hpp"
 
+#include <cmath>
+
 namespace gaussprop::loops {
 
 using namespace pieces;
 
 namespace {
+
+/// The factor in y of (R3). With it, a rollout from rest under a prior with one input is as wide as
+/// its particles, to about a tenth, until they have long settled.
+constexpr double kSettlingRate = 0.3;
+
+/// k of (R3). Draws settle in one or two dimensions, and wander for longer in more.
+double wandering(const gp::Model& model) {
+  return std::max(1 - 2.0 / std::min(model.D, model.E), 0.0);
+}
 
 gp::Model mean_of(const gp::Model& whole, Index e) {
   gp::Model model;
@@ -25,134 +36,212 @@ gp::Model mean_of(const gp::Model& whole, Index e) {
 
 }  // namespace
 
-Persistence::Error::Error(const gp::Model& whole, Index output, const Mode& mode)
-    : mean_function(mean_of(whole, output)),
-      propagation(mean_function, mode.threads, mode.derivatives),
-      slope(whole.D) {}
+bool errors_persist(const Piece& piece, ModelError model_error) {
+  const std::vector<GaussianProcess>& all = piece.node().processes;
+  const auto changes = [](const GaussianProcess& each) { return each.model().capacity > 0; };
+  return model_error == ModelError::persistent && !all.empty() &&
+         std::none_of(all.begin(), all.end(), changes);
+}
 
-Persistence::Persistence(const Step& step, Index steps, const Mode& mode)
-    : steps_(steps),
+Persistence::Error::Error(const gp::Model& whole, Index e, Index k, Index first, const Mode& mode,
+                          const Settings& settings)
+    : model(whole),
+      output(e),
+      process(k),
+      first_input(first),
+      memory(whole, e, settings.states, settings.room, settings.taped_steps),
+      mean_function(mean_of(whole, e)),
+      propagation(mean_function, mode.threads, mode.derivatives),
+      moments(moments_size(whole.D, 1)),
+      unit_cotangent(Vector::Unit(moments.size(), 1)),
+      tape(mode.derivatives ? settings.taped_steps : 0, 1 + gaussian_size(whole.D)),
+      displacement(whole.D) {}
+
+Persistence::Persistence(const Piece& piece, Evaluator& evaluator, const Mode& mode,
+                         const Settings& settings)
+    : cross_cov(evaluator.errors.outputs, settings.states),
+      effect(evaluator.errors.outputs, evaluator.E),
+      evaluator_(evaluator),
+      settings_(settings),
       noise_(mode.noise),
-      sources_(step.piece().node().processes.size()),
-      sensitivity_(step.evaluator().errors, step.E),
-      propagated_(std::min(steps, ErrorPath::kMemory) + 1, step.E),
-      cross_cov_(step.E) {
-  if (mode.derivatives && steps > ErrorPath::kMemory) {
-    Status::invalid(
-        "with model_error \"persistent\", a rollout has a gradient for up to %td steps, got %td: "
-        "take fewer, or choose \"independent\"",
-        ErrorPath::kMemory, steps)
-        .raise();
-  }
-  for (const GaussianProcess& process : step.piece().node().processes) {
-    processes_.emplace_back(process.model(), 1, steps, step.E);
+      sources_(piece.node().processes.size()),
+      sensitivity_(effect.rows(), effect.cols()),
+      exposure_(evaluator.errors.inputs, evaluator.D),
+      map_(settings.states, settings.states),
+      by_exposure_(exposure_.rows(), exposure_.cols()),
+      by_map_(map_.rows(), map_.cols()),
+      precision_(settings.states),
+      through_(evaluator.E),
+      by_through_(evaluator.E),
+      by_effect_(evaluator.E),
+      by_cross_cov_(settings.states),
+      spread_(evaluator.E) {
+  Index k = 0, first_input = 0;
+  for (const GaussianProcess& process : piece.node().processes) {
     for (Index e = 0; e < process.outputs(); ++e) {
-      Error& error = errors_.emplace_back(process.model(), e, mode);
-      for (Index t = 0; mode.derivatives && t < steps; ++t) {
-        error.visits.push_back({0, 0, RowMatrix(t + 1, step.E)});
-      }
+      errors_.emplace_back(process.model(), e, k, first_input, mode, settings);
     }
+    ++k;
+    first_input += process.inputs();
   }
 }
 
 void Persistence::clear() noexcept {
-  for (ErrorPaths& paths : processes_) paths.clear();
+  time_ = 0;
+  for (Error& error : errors_) error.memory.clear();
 }
 
-Status Persistence::correct(const Step& step, Index t, double* tape) noexcept {
-  step.evaluator().locate_errors(tape, step.result(tape), sources_.data(), sensitivity_);
-  Packed next(step.result(tape), step.E, step.E + step.U);
-  Index index = 0;
-  for (std::size_t k = 0; k < sources_.size(); ++k) {
-    const ErrorSource& source = sources_[k];
-    const gp::Model& model = processes_[k].model;
-    processes_[k].visit(source.in);
-    for (Index e = 0; e < model.E; ++e, ++index) {
-      Error& error = errors_[index];
-      double mean = 0, of_mean = 0;
-      RETURN_IF_ERROR(error.propagation.propagate(source.in, source.in + model.D, {false},
-                                                  {&mean, &of_mean, error.slope.data()}));
-      const double noise = noise_ ? model.parameters.noise_std[e] : 0;
-      const double variance = Packed(source.out, model.E).cov(e, e) - noise * noise - of_mean;
-      const double std = std::sqrt(std::max(variance, 0.0));
-      auto effect = sensitivity_.row(index);
-      effect *= std;
-
-      // A path carries each variable's covariance with the state: the rows of G' in (R1) and (R2).
-      ErrorPath& path = processes_[k](0, e);
-      if (!error.visits.empty()) {
-        error.visits[t].std = std;
-        error.visits[t].size = path.size();
-        error.visits[t].carried.topRows(path.size() + 1) = path.carried();
-      }
-      auto propagated = propagated_.topRows(path.size() + 1);
-      propagated = path.carried().lazyProduct(next.slope.topRows(step.E));
-      cross_cov_ = propagated.transpose().lazyProduct(path.weights());
-      next.cov += 2 * cross_cov_.lazyProduct(effect);
-      path.carried() = propagated + path.weights().lazyProduct(effect);
-      path.leave();
-    }
-  }
-  symmetrise(next.cov);
+/// Sets the error's variance, which is the output's less that of the noise and the posterior mean.
+Status Persistence::measure(Error& error) noexcept {
+  const ErrorSource& source = sources_[error.process];
+  const Index D = error.model.D, e = error.output;
+  const MomentsView out = unpack(error.moments.data(), 1);
+  double* taped = error.tape.rows() > 0 ? &error.tape(time_, 0) : nullptr;
+  RETURN_IF_ERROR(taped
+                      ? error.propagation.vjp(source.in, source.in + D, {false},
+                                              unpack<const double>(error.unit_cotangent.data(), 1),
+                                              out, {taped + 1, taped + 1 + D})
+                      : error.propagation.propagate(source.in, source.in + D, {false}, out));
+  const double noise = noise_ ? error.model.parameters.noise_std[e] : 0;
+  const double whole = Packed(source.out, error.model.E).cov(e, e);
+  error.variance = std::max(whole - noise * noise - *out.cov, 0.0);
+  if (taped) *taped = error.variance;
   return {};
 }
 
-Status Persistence::reverse(const Step& step, Index t, const double* tape, double* by_result) {
-  const Index E = step.E;
-  step.evaluator().locate_errors(tape, step.result(tape), sources_.data(), sensitivity_);
-  const auto slope = Packed(step.result(tape), E, E + step.U).slope.topRows(E).eval();
-  Packed by_next(by_result, E, E + step.U);
-  Index first = 0;
-  for (std::size_t k = 0; k < sources_.size(); first += processes_[k++].model.E) {
-    const ErrorSource& source = sources_[k];
-    const gp::Model& model = processes_[k].model;
-    for (Index e = 0; e < model.E; ++e) {
-      if (t == steps_ - 1) {
-        processes_[k](0, e).start_reverse();
-        errors_[first + e].by_carried.setZero(steps_, E);
-      }
-      processes_[k](0, e).rewind(errors_[first + e].visits[t].size);
-    }
-    processes_[k].visit(source.in);
-    Values by_in(source.by_in, gaussian_size(model.D));
-    by_in.setZero();
-    for (Index e = 0; e < model.E; ++e) {
-      Error& error = errors_[first + e];
-      ErrorPath& path = processes_[k](0, e);
-      const auto& [std, size, all_carried] = error.visits[t];
-      const auto carried = all_carried.topRows(size + 1);
-      auto by_carried = error.by_carried.topRows(size + 1);
-      const Vector effect = std * sensitivity_.row(first + e), weights = path.weights();
-      const RowMatrix propagated = carried.lazyProduct(slope);
-      cross_cov_ = propagated.transpose().lazyProduct(weights);
-
-      // The reverse of (R1) and (R2).
-      const Vector by_cross_cov = 2 * by_next.cov.lazyProduct(effect);
-      const Vector by_effect =
-          2 * by_next.cov.lazyProduct(cross_cov_) + by_carried.transpose().lazyProduct(weights);
-      path.reverse(by_carried.lazyProduct(effect) + propagated.lazyProduct(by_cross_cov),
-                   source.by_in);
-      const RowMatrix by_propagated = by_carried + weights.lazyProduct(by_cross_cov.transpose());
-      by_next.slope.topRows(E) += carried.transpose().lazyProduct(by_propagated);
-      by_carried = by_propagated.lazyProduct(slope.transpose());
-      by_carried.row(size).setZero();
-
-      // The error's variance is the output's, less that of the posterior mean.
-      const double by_variance =
-          std > 0 ? 0.5 * by_effect.dot(sensitivity_.row(first + e)) / std : 0;
-      Packed(source.by_out, model.E).cov(e, e) = by_variance;
-      sensitivity_.row(first + e) = std * by_effect;
-      const Vector unit = Vector::Unit(moments_size(model.D, 1), 1);
-      Vector moments(unit.size()), gradient(by_in.size());
-      RETURN_IF_ERROR(error.propagation.vjp(source.in, source.in + model.D, {false},
-                                            unpack(unit.data(), 1), unpack(moments.data(), 1),
-                                            {gradient.data(), gradient.data() + model.D}));
-      by_in -= by_variance * gradient;
-    }
+/// After a visit of the error's memory: sets its rows of `cross_cov` and `effect`, by (R1) and
+/// (R3).
+void Persistence::settle(Index index) noexcept {
+  Error& error = errors_[index];
+  error.memory.cross_cov(cross_cov.row(index));
+  error.share = 1;
+  if (settings_.settles && error.variance > 0) {
+    const gp::Model& model = error.model;
+    const double signal = model.parameters.signal_std[error.output], k = wandering(model);
+    error.displacement = exposure_.block(error.first_input, 0, model.D, settings_.states)
+                             .lazyProduct(cross_cov.row(index).transpose())
+                             .cwiseProduct(model.outputs[error.output].inverse_lengthscales);
+    error.bandwidth = 1 + std::max(std::log(signal * signal / error.variance), 0.0);
+    error.travel = kSettlingRate * error.bandwidth * error.displacement.squaredNorm();
+    error.share = std::exp(k > 0 ? -std::log1p(k * error.travel) / k : -error.travel);
   }
-  // Each row of the sensitivity has been replaced by its cotangent.
-  step.evaluator().set_sensitivity_cotangent(step.result(tape), sensitivity_);
+  effect.row(index) = error.share * std::sqrt(error.variance) * sensitivity_.row(index);
+}
+
+Status Persistence::visit(const double* in, const double* tape) noexcept {
+  evaluator_.locate_errors(in, tape, sources_.data(), {sensitivity_, exposure_});
+  for (Index index = 0; index < effect.rows(); ++index) {
+    Error& error = errors_[index];
+    RETURN_IF_ERROR(measure(error));
+    error.memory.visit(sources_[error.process].in);
+    settle(index);
+  }
   return {};
+}
+
+void Persistence::subtract_settled(Rows cov) const noexcept {
+  for (Index index = 0; index < effect.rows(); ++index) {
+    const Error& error = errors_[index];
+    const auto slope = sensitivity_.row(index);
+    cov -= (1 - error.share * error.share) * error.variance * slope.transpose().lazyProduct(slope);
+  }
+}
+
+void Persistence::correct(double* tape) noexcept {
+  Packed out(tape, evaluator_.E, evaluator_.D);
+  for (Index index = 0; index < effect.rows(); ++index) {
+    through_ = cross_cov.row(index).lazyProduct(out.slope.topRows(settings_.states));
+    out.cov += 2 * through_.transpose().lazyProduct(effect.row(index));
+  }
+  subtract_settled(out.cov);
+  symmetrise(out.cov);
+}
+
+void Persistence::transform(const RowMatrix& map) noexcept {
+  for (Error& error : errors_) error.memory.transform(map);
+}
+
+void Persistence::advance(const RowMatrix& map, const RowMatrix& weights, ConstRows cov) noexcept {
+  const Index E = settings_.states;
+  precision_ = precisions(cov.diagonal().head(E));
+  transform(map);
+  for (Index index = 0; index < effect.rows(); ++index) {
+    errors_[index].memory.remember(weights.row(index).head(E), precision_);
+  }
+  ++time_;
+}
+
+Status Persistence::step(const double* in, double* tape) noexcept {
+  RETURN_IF_ERROR(visit(in, tape));
+  correct(tape);
+  const Packed<const double> out(tape, evaluator_.E, evaluator_.D);
+  map_ = out.slope.topLeftCorner(settings_.states, settings_.states);
+  advance(map_, effect, out.cov);
+  return {};
+}
+
+void Persistence::reverse(const double* in, const double* tape, double* by_moments) noexcept {
+  const Index E = settings_.states;
+  --time_;
+  evaluator_.locate_errors(in, tape, sources_.data(), {sensitivity_, exposure_});
+  Packed by(by_moments, evaluator_.E, evaluator_.D);
+  by_exposure_.setZero();
+  by_map_.setZero();
+  for (Index index = 0; index < effect.rows(); ++index) {
+    Error& error = errors_[index];
+    const ErrorSource& source = sources_[error.process];
+    if (error.output == 0) Values(source.by_in, gaussian_size(error.model.D)).setZero();
+    error.variance = error.tape(time_, 0);
+    error.memory.rewind();
+    settle(index);
+    reverse_error(index, {tape, evaluator_.E, evaluator_.D}, by);
+  }
+  by.slope.topLeftCorner(E, E) += by_map_;
+  evaluator_.set_error_cotangents(tape, {sensitivity_, by_exposure_});
+}
+
+/// Replaces the error's row of the sensitivity by its cotangent.
+void Persistence::reverse_error(Index index, const Packed<const double>& moments,
+                                Packed<double>& by) noexcept {
+  Error& error = errors_[index];
+  const gp::Model& model = error.model;
+  const ErrorSource& source = sources_[error.process];
+  const Index E = settings_.states;
+  const auto slope = moments.slope.topRows(E);
+  const auto cross = cross_cov.row(index);
+  auto sensitivity = sensitivity_.row(index);
+
+  // The reverse of (R2).
+  by_effect_.setZero();
+  error.memory.reverse_update(by_effect_.head(E), by_map_);
+  through_ = cross.lazyProduct(slope);
+  by_effect_ += 2 * through_.lazyProduct(by.cov);
+  by_through_ = 2 * effect.row(index).lazyProduct(by.cov);
+  by.slope.topRows(E) += cross.transpose().lazyProduct(by_through_);
+  by_cross_cov_ = by_through_.lazyProduct(slope.transpose());
+  spread_ = sensitivity.lazyProduct(by.cov);
+  const double size = error.share * std::sqrt(error.variance), by_kept = spread_.dot(sensitivity);
+  const double by_log_size = size * (by_effect_.dot(sensitivity) + 2 * size * by_kept);
+  sensitivity = size * by_effect_ - 2 * (error.variance - size * size) * spread_;
+
+  // The reverse of (R3).
+  double by_variance = 0;
+  if (error.variance > 0) {
+    const double by_travel = -by_log_size / (1 + wandering(model) * error.travel);
+    const double by_bandwidth =
+        error.bandwidth > 1 ? by_travel * error.travel / error.bandwidth : 0;
+    by_variance = (0.5 * by_log_size - by_bandwidth) / error.variance - by_kept;
+    Vector& by_shift = error.displacement;
+    by_shift.array() *= 2 * kSettlingRate * error.bandwidth * by_travel *
+                        model.outputs[error.output].inverse_lengthscales.array();
+    by_cross_cov_ +=
+        by_shift.transpose().lazyProduct(exposure_.block(error.first_input, 0, model.D, E));
+    by_exposure_.block(error.first_input, 0, model.D, E) += by_shift.lazyProduct(cross);
+  }
+  error.memory.reverse_visit(by_cross_cov_, source.by_in);
+  Packed(source.by_out, model.E).cov(error.output, error.output) = by_variance;
+  Values(source.by_in, gaussian_size(model.D)) -=
+      by_variance * ConstValues(&error.tape(time_, 1), gaussian_size(model.D));
 }
 
 }  // namespace gaussprop::loops

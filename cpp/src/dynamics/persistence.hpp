@@ -2,61 +2,108 @@
 
 #include <deque>
 
-#include "dynamics/error_path.hpp"
+#include "dynamics/error_memory.hpp"
 #include "dynamics/step.hpp"
 #include "gp/propagation.hpp"
 
 namespace gaussprop::loops {
 
-/// Turns a step with independent model errors into one with persistent errors.
+/// Whether a piece has errors to carry from step to step. A model that follows online updates has
+/// none, as each update changes its error.
+bool errors_persist(const Piece& piece, ModelError model_error);
+
+/// Turns the moments of a piece with independent model errors into those with persistent ones.
+/// The piece's first inputs are the state. Rollouts, costs and filters all count errors with this.
 ///
-/// An error keeps its size, the posterior variance averaged over the input, and is correlated with
-/// earlier ones as the posterior is at their mean inputs. The state covaries with those, so the
-/// step's covariance gains a cross term. It stays that of a sum of random variables, and so
-/// positive semi-definite. The equations are those of docs/dynamics-mathematics.md.
+/// An error is correlated with earlier ones as the posterior is at their mean inputs. The state
+/// covaries with those, so the covariance of the piece's outputs gains a cross term. The equations
+/// are those of docs/dynamics-mathematics.md. Only the constructor allocates.
 class Persistence {
  public:
-  /// The step's piece must outlive this.
-  Persistence(const Step& step, Index steps, const pieces::Mode& mode);
+  struct Settings {
+    Index states;
+    /// The most errors that each output remembers.
+    Index room;
+    /// The steps that can be rewound and, in a mode with derivatives, reversed.
+    Index taped_steps = 0;
+    /// Whether the piece moves the state, so that its errors settle by (R3).
+    bool settles = true;
+  };
+
+  /// The piece and its evaluator, which is in that mode, must outlive this.
+  Persistence(const Piece& piece, pieces::Evaluator& evaluator, const pieces::Mode& mode,
+              const Settings& settings);
 
   void clear() noexcept;
 
-  /// Corrects the result of Step::forward for step t.
-  Status correct(const Step& step, Index t, double* tape) noexcept;
+  /// After a forward pass: sets `cross_cov` and `effect`. What is remembered stays as it is.
+  Status visit(const double* in, const double* tape) noexcept;
 
-  /// The reverse of `correct`, from the last step to the first. It adds to the cotangent of the
-  /// step's result, and leaves the rest with the evaluator, whose `backward` comes next.
-  Status reverse(const Step& step, Index t, const double* tape, double* by_result);
+  /// After visit: makes the covariance at the start of the tape that of (R2).
+  void correct(double* tape) noexcept;
+
+  /// After visit: takes from `cov` the variance that the errors have lost by settling.
+  void subtract_settled(pieces::Rows cov) const noexcept;
+
+  /// Ends a step in which the state was multiplied by `map` from the right, and gained each visited
+  /// error times its row of `weights`. `cov` is the new state's, and may have more entries.
+  void advance(const RowMatrix& map, const RowMatrix& weights, pieces::ConstRows cov) noexcept;
+
+  /// Ends a step that visited no error.
+  void transform(const RowMatrix& map) noexcept;
+
+  /// All of the above, for a piece whose first outputs are the next state.
+  Status step(const double* in, double* tape) noexcept;
+
+  /// The reverse of `step`, from the last to the first. It adds to the cotangent of the moments,
+  /// and leaves the rest with the evaluator, whose `backward` comes next.
+  void reverse(const double* in, const double* tape, double* by_moments) noexcept;
+
+  ErrorMemory& memory(Index error) noexcept { return errors_[error].memory; }
+
+  /// A row for each error, which has a variance of one: its covariance with the state, and the
+  /// slope of the piece's outputs by it.
+  RowMatrix cross_cov, effect;
 
  private:
-  /// An error's standard deviation at one step, and its path's size and covariances before it.
-  struct Visit {
-    double std;
-    Index size;
-    RowMatrix carried;
-  };
-
   /// The error of one output of one process.
   struct Error {
-    Error(const gp::Model& whole, Index output, const pieces::Mode& mode);
+    Error(const gp::Model& whole, Index output, Index process, Index first_input,
+          const pieces::Mode& mode, const Settings& settings);
+
+    const gp::Model& model;
+    /// Its place among the model's outputs, the model's among the piece's processes, and that of
+    /// the model's first input among the inputs of them all.
+    Index output, process, first_input;
+    ErrorMemory memory;
 
     /// The posterior mean alone, whose variance is the part that is not the model's error.
     gp::Model mean_function;
     gp::Propagation propagation;
-    Vector slope;
+    Vector moments, unit_cotangent;
+    /// For each taped step: the error's variance, and the gradient of the mean function's.
+    RowMatrix tape;
 
-    /// For the reverse pass: each step's visit, and the cotangent of what the path carries.
-    std::vector<Visit> visits;
-    RowMatrix by_carried;
+    /// Of (R3): the variance, d, γ, y and h.
+    double variance = 0;
+    Vector displacement;
+    double bandwidth = 1, travel = 0, share = 1;
   };
 
-  Index steps_;
+  Status measure(Error& error) noexcept;
+  void settle(Index index) noexcept;
+  void reverse_error(Index index, const pieces::Packed<const double>& moments,
+                     pieces::Packed<double>& by) noexcept;
+
+  pieces::Evaluator& evaluator_;
+  Settings settings_;
   bool noise_;
-  std::vector<ErrorPaths> processes_;
+  Index time_ = 0;
   std::deque<Error> errors_;
   std::vector<pieces::ErrorSource> sources_;
-  RowMatrix sensitivity_, propagated_;
-  Vector cross_cov_;
+  RowMatrix sensitivity_, exposure_, map_, by_exposure_, by_map_;
+  Vector precision_;
+  Row through_, by_through_, by_effect_, by_cross_cov_, spread_;
 };
 
 }  // namespace gaussprop::loops

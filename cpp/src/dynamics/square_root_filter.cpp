@@ -16,7 +16,8 @@ SquareRootFilter::SquareRootFilter(Index E, Index M)
       of_measurement_(M),
       loadings_(M + 2 * E, M + 2 * E),
       shift_(M + 2 * E),
-      magnitude_(M + E) {}
+      magnitude_(M + E),
+      measured_(M) {}
 
 void SquareRootFilter::predict(const RowMatrix& root, const double* slope,
                                const double* unexplained) noexcept {
@@ -63,9 +64,22 @@ double SquareRootFilter::measure(Index entry, double innovation, double& log_den
   if (is_determined(entry)) return remainder;
   triangularise_row(entry, conditioned_);
   const double std = loadings_(entry, conditioned_), z = remainder / std;
+  measured_[conditioned_] = entry;
   shift_ += z * loadings_.col(conditioned_++);
   log_density -= std::log(std::abs(std)) + 0.5 * (z * z + gp::kLogTwoPi);
   return 0;
+}
+
+void SquareRootFilter::find_gain(RowMatrix& gain) const noexcept {
+  gain.setZero();
+  for (Index k = conditioned_ - 1; k >= 0; --k) {
+    auto row = gain.row(measured_[k]);
+    row = loadings_.col(k).segment(M_, E_);
+    for (Index j = k + 1; j < conditioned_; ++j) {
+      row -= loadings_(measured_[j], k) * gain.row(measured_[j]);
+    }
+    row /= loadings_(measured_[k], k);
+  }
 }
 
 void SquareRootFilter::finish() noexcept {

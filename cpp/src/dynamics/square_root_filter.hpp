@@ -25,6 +25,10 @@ class SquareRootFilter {
   /// adds its log density. If it was known already, returns how far it is from that, or else zero.
   double measure(Index entry, double innovation, double& log_density) noexcept;
 
+  /// Before `finish`: sets row i of `gain` (M, E) to the state's shift for a unit innovation of
+  /// entry i. That is zero for an entry that was missing, or known already.
+  void find_gain(RowMatrix& gain) const noexcept;
+
   /// Ends the step.
   void finish() noexcept;
 
@@ -50,6 +54,8 @@ class SquareRootFilter {
   Matrix loadings_;
   /// For each row, how far it has moved, and the size that its rounding is relative to.
   Vector shift_, magnitude_;
+  /// The entry of the measurement that fixed each of those variables.
+  std::vector<Index> measured_;
 };
 
 }  // namespace gaussprop::loops

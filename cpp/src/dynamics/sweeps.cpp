@@ -4,6 +4,13 @@ namespace gaussprop::loops {
 
 using namespace pieces;
 
+namespace {
+
+/// A step's work grows with the errors that it remembers, up to this many for each output.
+constexpr Index kMostErrors = 4096;
+
+}  // namespace
+
 Sweeps::Sweeps(const System& system, const Piece& piece, Index count, ModelError model_error,
                bool derivatives, int threads, CovarianceTolerance tolerance)
     : steps(count),
@@ -13,8 +20,10 @@ Sweeps::Sweeps(const System& system, const Piece& piece, Index count, ModelError
       tolerance_(tolerance),
       step_(piece, E, {system.noise, derivatives, derivatives && policy_size_ > 0, threads}) {
   require_count("steps", steps, 0);
-  if (model_error == ModelError::persistent && step_.evaluator().errors > 0) {
-    persistence_.emplace(step_, steps, Mode{system.noise, derivatives, false, threads});
+  if (errors_persist(piece, model_error)) {
+    persistence_.emplace(
+        step_.piece(), step_.evaluator(), Mode{system.noise, derivatives, false, threads},
+        Persistence::Settings{E, std::min(steps, kMostErrors), derivatives ? steps : 0});
   }
   if (derivatives) {
     require_memory(8.0 * steps * (step_.tape_size() + gaussian_size(E)),
@@ -31,7 +40,7 @@ Sweeps::Sweeps(const System& system, const Piece& piece, Index count, ModelError
 Status Sweeps::forward_step(Index t, TrajectoryView from, const double* control) noexcept {
   RETURN_IF_ERROR(step_.forward(t, from.means, from.covs, control, tape(t)));
   if (persistence_) {
-    RETURN_IF_ERROR(at_step(t, persistence_->correct(step_, t, tape(t))));
+    RETURN_IF_ERROR(at_step(t, persistence_->step(tape(t), step_.result(tape(t)))));
   }
   return step_.finish(t, tape(t), from.means + E, from.covs + E * E);
 }
@@ -45,9 +54,7 @@ double* Sweeps::start_reverse_step() noexcept {
 }
 
 Status Sweeps::finish_reverse_step(Index t) {
-  if (persistence_) {
-    RETURN_IF_ERROR(persistence_->reverse(step_, t, tape(t), by_result_.data()));
-  }
+  if (persistence_) persistence_->reverse(tape(t), step_.result(tape(t)), by_result_.data());
   RETURN_IF_ERROR(step_.evaluator().backward(tape(t), step_.result(tape(t)), by_result_.data(),
                                              by_input_.data()));
   if (!by_input_.allFinite()) return Status::invalid("the gradient diverged: it overflows");

@@ -5,7 +5,7 @@
 namespace gaussprop::loops {
 
 /// The forward sweep of a rollout and, with derivatives, its reverse sweep. Each calls between()
-/// after every step, and throws only what that does. With independent errors, neither allocates.
+/// after every step, and throws only what that does. Neither allocates.
 class Sweeps {
  public:
   /// `piece` is the system's step_piece. With `derivatives`, the tape of every step is kept.

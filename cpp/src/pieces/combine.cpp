@@ -1,7 +1,7 @@
 // The two ways to combine pieces, in series and side by side. All of the chain rule is here:
 // equations (C1) and (C2) of docs/dynamics-mathematics.md.
 
-#include "pieces/node.hpp"
+#include "pieces/curvature.hpp"
 
 namespace gaussprop::pieces {
 namespace {
@@ -21,7 +21,8 @@ class Composite : public Evaluator {
  protected:
   Composite(EvaluatorPointer& first, EvaluatorPointer& second, Index outputs)
       : Evaluator(first->D, outputs, first->tape_size + second->tape_size,
-                  first->errors + second->errors),
+                  {first->errors.inputs + second->errors.inputs,
+                   first->errors.outputs + second->errors.outputs}),
         first_(std::move(first)),
         second_(std::move(second)),
         at_first_(moments_size(D, E)),
@@ -58,9 +59,11 @@ class Sequential final : public Composite {
  public:
   Sequential(EvaluatorPointer& a, EvaluatorPointer& b)
       : Composite(a, b, b->E),
-        sensitivity_(first_->errors, first_->E),
+        sensitivity_(first_->errors.outputs, first_->E),
+        exposure_(second_->errors.inputs, first_->E),
         product_(first_->E, E),
-        by_slope_(RowMatrix::Zero(first_->E, E)) {}
+        by_first_slope_(RowMatrix::Zero(D, first_->E)),
+        by_second_slope_(RowMatrix::Zero(first_->E, E)) {}
 
   Status forward(const double* in, double* tape) noexcept override {
     double *a = tape + at_first_, *b = tape + at_second_;
@@ -77,8 +80,9 @@ class Sequential final : public Composite {
     const Packed by_y(cotangent, E, D);
     std::copy_n(cotangent, gaussian_size(E), by_second_.data());
     second(by_second_.data()).slope =
-        first(a).slope.transpose().lazyProduct(by_y.slope) + by_slope_;
-    first(by_first_.data()).slope = by_y.slope.lazyProduct(second(b).slope.transpose());
+        first(a).slope.transpose().lazyProduct(by_y.slope) + by_second_slope_;
+    first(by_first_.data()).slope =
+        by_y.slope.lazyProduct(second(b).slope.transpose()) + by_first_slope_;
     RETURN_IF_ERROR(second_->backward(a, b, by_second_.data(), by_first_.data()));
     return first_->backward(in, a, by_first_.data(), gradient);
   }
@@ -92,19 +96,29 @@ class Sequential final : public Composite {
   }
 
   ErrorSource* locate_errors(const double* in, const double* tape, ErrorSource* sources,
-                             Eigen::Ref<RowMatrix> sensitivity) noexcept override {
+                             ErrorSlopes slopes) noexcept override {
     const double *a = tape + at_first_, *b = tape + at_second_;
-    sources = first_->locate_errors(in, a, sources, sensitivity_);
-    sensitivity.topRows(first_->errors) = sensitivity_.lazyProduct(second(b).slope);
-    return second_->locate_errors(a, b, sources, sensitivity.bottomRows(second_->errors));
+    const ErrorCounts early = first_->errors, late = second_->errors;
+    sources = first_->locate_errors(in, a, sources,
+                                    {sensitivity_, slopes.exposure.topRows(early.inputs)});
+    sources = second_->locate_errors(a, b, sources,
+                                     {slopes.sensitivity.bottomRows(late.outputs), exposure_});
+    slopes.sensitivity.topRows(early.outputs) = sensitivity_.lazyProduct(second(b).slope);
+    slopes.exposure.bottomRows(late.inputs) = exposure_.lazyProduct(first(a).slope.transpose());
+    return sources;
   }
 
-  void set_sensitivity_cotangent(const double* tape, Eigen::Ref<RowMatrix> by) noexcept override {
-    const double* b = tape + at_second_;
-    by_slope_ = sensitivity_.transpose().lazyProduct(by.topRows(first_->errors));
-    sensitivity_ = by.topRows(first_->errors).lazyProduct(second(b).slope.transpose());
-    first_->set_sensitivity_cotangent(tape + at_first_, sensitivity_);
-    second_->set_sensitivity_cotangent(b, by.bottomRows(second_->errors));
+  void set_error_cotangents(const double* tape, ErrorSlopes by) noexcept override {
+    const double *a = tape + at_first_, *b = tape + at_second_;
+    const ErrorCounts early = first_->errors, late = second_->errors;
+    const auto by_sensitivity = by.sensitivity.topRows(early.outputs);
+    const auto by_exposure = by.exposure.bottomRows(late.inputs);
+    by_first_slope_ = by_exposure.transpose().lazyProduct(exposure_);
+    by_second_slope_ = sensitivity_.transpose().lazyProduct(by_sensitivity);
+    sensitivity_ = by_sensitivity.lazyProduct(second(b).slope.transpose());
+    exposure_ = by_exposure.lazyProduct(first(a).slope);
+    first_->set_error_cotangents(a, {sensitivity_, by.exposure.topRows(early.inputs)});
+    second_->set_error_cotangents(b, {by.sensitivity.bottomRows(late.outputs), exposure_});
   }
 
   Status sample(const double* x, double* y, double* tape, Sampler& sampler) override {
@@ -114,10 +128,10 @@ class Sequential final : public Composite {
   }
 
  private:
-  /// That of the first's outputs, and then its cotangent.
-  RowMatrix sensitivity_, product_;
-  /// The cotangent of the second's slope, by way of the sensitivity.
-  RowMatrix by_slope_;
+  /// The errors' slopes at the first's outputs, and then their cotangents.
+  RowMatrix sensitivity_, exposure_, product_;
+  /// The cotangents of the two slopes, by way of those.
+  RowMatrix by_first_slope_, by_second_slope_;
 };
 
 /// The first's outputs lead and the second's end the result. Where they overlap, they add.
@@ -201,18 +215,15 @@ class Parallel final : public Composite {
   }
 
   ErrorSource* locate_errors(const double* in, const double* tape, ErrorSource* sources,
-                             Eigen::Ref<RowMatrix> sensitivity) noexcept override {
-    sensitivity.setZero();
-    sources = first_->locate_errors(in, tape + at_first_, sources,
-                                    sensitivity.topLeftCorner(first_->errors, A_));
-    return second_->locate_errors(in, tape + at_second_, sources,
-                                  sensitivity.bottomRightCorner(second_->errors, B_));
+                             ErrorSlopes slopes) noexcept override {
+    slopes.sensitivity.setZero();
+    sources = first_->locate_errors(in, tape + at_first_, sources, of_first(slopes));
+    return second_->locate_errors(in, tape + at_second_, sources, of_second(slopes));
   }
 
-  void set_sensitivity_cotangent(const double* tape, Eigen::Ref<RowMatrix> by) noexcept override {
-    first_->set_sensitivity_cotangent(tape + at_first_, by.topLeftCorner(first_->errors, A_));
-    second_->set_sensitivity_cotangent(tape + at_second_,
-                                       by.bottomRightCorner(second_->errors, B_));
+  void set_error_cotangents(const double* tape, ErrorSlopes by) noexcept override {
+    first_->set_error_cotangents(tape + at_first_, of_first(by));
+    second_->set_error_cotangents(tape + at_second_, of_second(by));
   }
 
   Status sample(const double* x, double* y, double* tape, Sampler& sampler) override {
@@ -227,6 +238,16 @@ class Parallel final : public Composite {
   }
 
  private:
+  ErrorSlopes of_first(ErrorSlopes& all) const noexcept {
+    return {all.sensitivity.topLeftCorner(first_->errors.outputs, A_),
+            all.exposure.topRows(first_->errors.inputs)};
+  }
+
+  ErrorSlopes of_second(ErrorSlopes& all) const noexcept {
+    return {all.sensitivity.bottomRightCorner(second_->errors.outputs, B_),
+            all.exposure.bottomRows(second_->errors.inputs)};
+  }
+
   Index A_, B_;
   Vector by_input_;
   RowMatrix through_a_, through_b_, by_cross_cov_;
@@ -258,20 +279,34 @@ void extend(Array& whole, const Array& more) {
   whole.shape = {static_cast<Index>(whole.values.size())};
 }
 
+EvaluatorPointer evaluator_of(Join join, const std::vector<Piece>& parts, const Mode& mode) {
+  // In a chain, a part's covariance bears on the mean and slope of a later one that is not linear.
+  const auto of_part = [&](std::size_t k) {
+    Mode own = mode;
+    for (std::size_t later = k + 1; join == Join::chain && later < parts.size(); ++later) {
+      own.covariance = own.covariance || !parts[later].node().linear;
+    }
+    return parts[k].node().evaluator(own);
+  };
+  EvaluatorPointer whole = of_part(0);
+  for (std::size_t k = 1; k < parts.size(); ++k) {
+    EvaluatorPointer next = of_part(k);
+    if (join == Join::chain) {
+      whole = std::make_unique<Sequential>(whole, next);
+    } else {
+      whole = std::make_unique<Parallel>(whole, next, join == Join::sum);
+    }
+  }
+  if (join == Join::chain || !mode.curvature || !curvatures_covary(parts)) return whole;
+  return with_curvature(std::move(whole), parts, join == Join::sum, mode);
+}
+
 Piece combine(const char* kind, Join join, const std::vector<Piece>& parts) {
   require_fit(kind, join, parts);
   Node node{{kind, {}, parts}, parts[0].inputs(), 0, [join, parts](const Mode& mode) {
-              EvaluatorPointer whole = parts[0].node().evaluator(mode);
-              for (std::size_t k = 1; k < parts.size(); ++k) {
-                EvaluatorPointer next = parts[k].node().evaluator(mode);
-                if (join == Join::chain) {
-                  whole = std::make_unique<Sequential>(whole, next);
-                } else {
-                  whole = std::make_unique<Parallel>(whole, next, join == Join::sum);
-                }
-              }
-              return whole;
+              return evaluator_of(join, parts, mode);
             }};
+  node.linear = true;
   for (const Piece& part : parts) {
     const Node& inner = part.node();
     node.E = inner.E + (join == Join::stack ? node.E : 0);
@@ -283,6 +318,7 @@ Piece combine(const char* kind, Join join, const std::vector<Piece>& parts) {
     node.work += inner.work;
     node.concurrent = node.concurrent && inner.concurrent;
     node.parts += inner.parts;
+    node.linear = node.linear && inner.linear;
   }
   return finish(std::move(node));
 }

@@ -19,6 +19,10 @@ struct Mode {
   bool parameters = false;
   int threads = 1;
   bool shortcuts = true;
+  /// Whether the parts of a stack or a sum covary through their curvatures too.
+  bool curvature = true;
+  /// If false, the caller neither reads the covariance nor gives it a cotangent.
+  bool covariance = true;
 };
 
 /// An uncertain Gaussian process in a forward pass.
@@ -27,6 +31,19 @@ struct ErrorSource {
   const double *in, *out;
   /// What each `backward` adds to their cotangents. Both are zero until the caller sets them.
   double *by_in, *by_out;
+};
+
+/// The inputs and the outputs of all uncertain Gaussian processes within a piece.
+struct ErrorCounts {
+  Index inputs = 0, outputs = 0;
+};
+
+/// How those are linked with the piece's own.
+struct ErrorSlopes {
+  /// A row for each of their outputs: the slope of the piece's outputs by it.
+  Eigen::Ref<RowMatrix> sensitivity;
+  /// A row for each of their inputs: its slope by the piece's inputs.
+  Eigen::Ref<RowMatrix> exposure;
 };
 
 /// The randomness behind a block of particles.
@@ -67,32 +84,25 @@ class Evaluator {
   /// default it subtracts, which loses a small noise beside a wide input.
   virtual void unexplained(const double* in, const double* tape, Rows out) noexcept;
 
-  /// Writes a source for each uncertain Gaussian process, and returns their end. Each of their
-  /// outputs gets a row of `sensitivity`: the slope of this piece's outputs by it.
+  /// Writes `slopes` and a source for each uncertain Gaussian process, and returns their end.
   virtual ErrorSource* locate_errors(const double* /*in*/, const double* /*tape*/,
-                                     ErrorSource* sources,
-                                     Eigen::Ref<RowMatrix> /*sensitivity*/) noexcept {
+                                     ErrorSource* sources, ErrorSlopes /*slopes*/) noexcept {
     return sources;
   }
 
-  /// After locate_errors: sets the cotangent of `sensitivity`, which `backward` then includes.
-  virtual void set_sensitivity_cotangent(const double* /*tape*/,
-                                         Eigen::Ref<RowMatrix> /*cotangent*/) noexcept {}
+  /// After locate_errors: sets the cotangents of its slopes, which `backward` then includes.
+  virtual void set_error_cotangents(const double* /*tape*/, ErrorSlopes /*by*/) noexcept {}
 
   /// Draws outputs (kBlock, E) at the points x (kBlock, D). `tape` is scratch.
   virtual Status sample(const double* x, double* y, double* tape, Sampler& sampler);
 
   const Index D, E;
   const Index tape_size;
-  /// The outputs of all uncertain Gaussian processes within.
-  const Index errors;
+  const ErrorCounts errors;
 
  protected:
-  Evaluator(Index inputs, Index outputs, Index extra_tape = 0, Index uncertain_outputs = 0)
-      : D(inputs),
-        E(outputs),
-        tape_size(moments_size(D, E) + extra_tape),
-        errors(uncertain_outputs) {}
+  Evaluator(Index inputs, Index outputs, Index extra_tape = 0, ErrorCounts uncertain = {})
+      : D(inputs), E(outputs), tape_size(moments_size(D, E) + extra_tape), errors(uncertain) {}
 };
 
 using EvaluatorPointer = std::unique_ptr<Evaluator>;

@@ -121,9 +121,11 @@ Node affine_node(const ArrayView& matrix, const ArrayView& offset, const ArrayVi
   Recipe recipe{policy ? "linear_policy" : "linear",
                 {{"matrix", Array(ArrayView{matrix.data, {E, D}})}, {"offset", shift}}};
   if (!policy) recipe.arrays["noise_std"] = noise;
-  return {std::move(recipe), D, E, [map = std::move(map), policy](const Mode& mode) {
-            return std::make_unique<Linear>(map, mode.noise, policy && mode.parameters);
-          }};
+  Node node{std::move(recipe), D, E, [map = std::move(map), policy](const Mode& mode) {
+              return std::make_unique<Linear>(map, mode.noise, policy && mode.parameters);
+            }};
+  node.linear = true;
+  return node;
 }
 
 }  // namespace
@@ -148,12 +150,14 @@ Piece select(Index inputs, const std::vector<Index>& indices) {
   require_width("inputs", inputs);
   const Index E = static_cast<Index>(indices.size());
   require_width("indices", E);
-  return finish(
-      {{"select",
-        {{"inputs", scalar(inputs)}, {"indices", checked_indices("indices", indices, inputs)}}},
-       inputs,
-       E,
-       [inputs, indices](const Mode&) { return std::make_unique<Select>(inputs, indices); }});
+  Node node{
+      {"select",
+       {{"inputs", scalar(inputs)}, {"indices", checked_indices("indices", indices, inputs)}}},
+      inputs,
+      E,
+      [inputs, indices](const Mode&) { return std::make_unique<Select>(inputs, indices); }};
+  node.linear = true;
+  return finish(std::move(node));
 }
 
 }  // namespace gaussprop::pieces

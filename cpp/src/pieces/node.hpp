@@ -36,6 +36,8 @@ struct Node {
   /// False if it holds a user's piece.
   bool concurrent = true;
   Index parts = 1;
+  /// Whether it is known to be linear, but for an offset and noise.
+  bool linear = false;
 };
 
 /// Checks the node's size, and wraps it.

@@ -21,7 +21,7 @@ class Process : public Evaluator {
   Process(const gp::Model& model, const Mode& mode, bool taped)
       : Evaluator(model.D, model.E,
                   taped ? moments_size(model.D, model.E) * gaussian_size(model.D) : 0,
-                  model.kind == GpKind::mean_only ? 0 : model.E),
+                  model.kind == GpKind::mean_only ? ErrorCounts{} : ErrorCounts{model.D, model.E}),
         options_{mode.noise, Cross::slope, mode.shortcuts},
         taped_(taped),
         propagation_(model, mode.threads, mode.derivatives),
@@ -64,15 +64,16 @@ class Process : public Evaluator {
   }
 
   ErrorSource* locate_errors(const double* in, const double* tape, ErrorSource* sources,
-                             Eigen::Ref<RowMatrix> sensitivity) noexcept override {
-    if (errors == 0) return sources;
-    sensitivity.setIdentity();
+                             ErrorSlopes slopes) noexcept override {
+    if (errors.outputs == 0) return sources;
+    slopes.sensitivity.setIdentity();
+    slopes.exposure.setIdentity();
     *sources = {in, tape, by_in_.data(), by_out_.data()};
     return sources + 1;
   }
 
   Status sample(const double* x, double* y, double* tape, Sampler& sampler) override {
-    if (errors == 0) return Evaluator::sample(x, y, tape, sampler);
+    if (errors.outputs == 0) return Evaluator::sample(x, y, tape, sampler);
     sampler.evaluate_process(x, y);
     return {};
   }
@@ -91,6 +92,63 @@ class Process : public Evaluator {
   bool taped_;
   gp::Propagation propagation_;
   Vector moments_, cotangent_, by_in_, by_out_;
+};
+
+/// A process's mean and slope alone, which take no sum over pairs of points.
+class ProcessSlope final : public Evaluator {
+ public:
+  ProcessSlope(const gp::Model& model, bool derivatives)
+      : Evaluator(model.D, model.E), model_(model), weights_(1 + D), term_(gaussian_size(D)) {
+    memory_ = Arena::allocate([&](Arena& arena) {
+      input_ = GaussianInput(D, arena);
+      covariances_.emplace(model, arena);
+      outputs_.clear();
+      for (Index e = 0; e < E; ++e) outputs_.emplace_back(model, e, derivatives, arena);
+    });
+  }
+
+  Status forward(const double* in, double* tape) noexcept override {
+    RETURN_IF_ERROR(expect(in, false));
+    Packed y(tape, E, D);
+    y.cov.setZero();
+    for (Index e = 0; e < E; ++e) {
+      const double signal = model_.parameters.signal_std[e];
+      y.mean[e] = model_.parameters.prior_mean[e] + signal * outputs_[e].mu();
+      y.slope.col(e) = signal * outputs_[e].cross;
+    }
+    return {};
+  }
+
+  Status backward(const double* in, const double*, const double* cotangent,
+                  double* gradient) noexcept override {
+    RETURN_IF_ERROR(expect(in, true));
+    const Packed by_y(cotangent, E, D);
+    Values by_x(gradient, term_.size());
+    by_x.setZero();
+    for (Index e = 0; e < E; ++e) {
+      weights_ << by_y.mean[e], by_y.slope.col(e);
+      outputs_[e].differentiate(weights_.data(), {term_.data(), term_.data() + D});
+      by_x += model_.parameters.signal_std[e] * term_;
+    }
+    return {};
+  }
+
+ private:
+  Status expect(const double* in, bool derivatives) noexcept {
+    RETURN_IF_ERROR(input_.set(in, in + D, model_.shortest.data(), model_.magnitude.data()));
+    covariances_->start(input_, derivatives);
+    for (Index e = 0; e < E; ++e) {
+      outputs_[e].compute(input_, covariances_->of_output(e), Cross::slope, derivatives);
+    }
+    return {};
+  }
+
+  const gp::Model& model_;
+  Buffer memory_;
+  GaussianInput input_;
+  std::optional<gp::ScaledCovariances> covariances_;
+  std::vector<gp::Expectation> outputs_;
+  Vector weights_, term_;
 };
 
 /// A mean-only process that sums the gradient by its parameters.
@@ -124,7 +182,9 @@ Node process_node(const GaussianProcess& process) {
   Node node{{"gaussian_process", {}, {}, process},
             process.inputs(),
             process.outputs(),
-            [process](const Mode& mode) {
+            [process](const Mode& mode) -> EvaluatorPointer {
+              if (!mode.covariance)
+                return std::make_unique<ProcessSlope>(process.model(), mode.derivatives);
               const bool small = process.inputs() + process.outputs() <= kMostTaped;
               return std::make_unique<Process>(process.model(), mode, mode.derivatives && small);
             }};

@@ -6,7 +6,7 @@ from numpy.typing import ArrayLike
 
 from gaussprop import _core
 from gaussprop._arrays import FloatArray
-from gaussprop.dynamics._arguments import Loop
+from gaussprop.dynamics._arguments import Loop, ModelError, is_persistent
 from gaussprop.pieces import PieceLike
 
 
@@ -37,8 +37,9 @@ def expected_cost(
     terminal_cost: PieceLike | None = None,
     differences: bool = True,
     noise: bool = True,
+    model_error: ModelError = "persistent",
 ) -> ExpectedCost:
-    """The expected cost of a rollout with independent errors, and its gradient by one reverse pass.
+    """The expected cost of a rollout, and its gradient by one reverse pass.
 
     The other arguments are those of `rollout`.
 
@@ -52,5 +53,6 @@ def expected_cost(
         loop.system(policy, differences, noise),
         loop.costs(cost, terminal_cost),
         loop.start(mean, cov, controls, steps),
+        is_persistent(model_error),
     )
     return ExpectedCost(total[()], *gradient)

@@ -11,6 +11,7 @@ from gaussprop._integers import integer
 from gaussprop._progress import Tick, run_tasks
 from gaussprop._warnings import ConvergenceWarning
 from gaussprop.control._cost import expected_cost
+from gaussprop.dynamics._arguments import ModelError
 from gaussprop.pieces import Piece, PieceLike
 
 # SciPy's codes for how L-BFGS ended.
@@ -45,6 +46,7 @@ def optimise_policy(
     terminal_cost: PieceLike | None = None,
     differences: bool = True,
     noise: bool = True,
+    model_error: ModelError = "persistent",
     max_iter: int = 200,
     tol: float = 1e-7,
     progress: bool = True,
@@ -67,7 +69,12 @@ def optimise_policy(
     if not tol >= 0:
         raise ValueError(f"tol must be zero or positive, got {tol}")
     origin, scales = policy.parameters, policy._core.parameter_scales
-    options: dict[str, Any] = {"differences": differences, "noise": noise, "steps": steps}
+    options: dict[str, Any] = {
+        "differences": differences,
+        "noise": noise,
+        "steps": steps,
+        "model_error": model_error,
+    }
 
     def evaluate(move: FloatArray) -> tuple[float, FloatArray]:
         moved = policy.with_parameters(origin + scales * move)

@@ -1,6 +1,6 @@
 """The arguments that rollouts, filters and planners share, matched by name for the core."""
 
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 from numpy import ndarray
 from numpy.typing import ArrayLike
@@ -11,6 +11,14 @@ from gaussprop._names import Names, gaussian_by_name, padded, table_by_name
 from gaussprop.dynamics._time import require_steps_of
 from gaussprop.pieces._piece import PieceLike, core_of
 from gaussprop.pieces._wiring import Core, adding_to, giving, merged, taking
+
+ModelError: TypeAlias = Literal["independent", "persistent"]
+
+
+def is_persistent(model_error: ModelError) -> bool:
+    if model_error not in ("independent", "persistent"):
+        raise ValueError(f"model_error must be 'independent' or 'persistent', got {model_error!r}")
+    return model_error == "persistent"
 
 
 class Loop:

@@ -16,7 +16,7 @@ from gaussprop._names import (
     gaussian_by_name,
     is_plain,
 )
-from gaussprop.dynamics._arguments import Loop
+from gaussprop.dynamics._arguments import Loop, ModelError, is_persistent
 from gaussprop.dynamics._time import require_every_row
 from gaussprop.pieces import PieceLike
 from gaussprop.pieces._wiring import inputs_read
@@ -39,11 +39,19 @@ class StateEstimates(_Estimates, NamedStates):
 class _StateSpace(Loop):
     """A transition and an observation, with the names of the measurements too."""
 
-    def __init__(self, transition: PieceLike, observation: PieceLike, differences: bool) -> None:
+    def __init__(
+        self,
+        transition: PieceLike,
+        observation: PieceLike,
+        differences: bool,
+        model_error: ModelError,
+    ) -> None:
         super().__init__(transition, "transition")
         sensor = self.reading(observation, "observation")
         self.measurements = tuple(sensor.names.outputs)
-        self.core = _core.loops.StateSpace(self.model, sensor, differences)
+        self.core = _core.loops.StateSpace(
+            self.model, sensor, differences, is_persistent(model_error)
+        )
         self.states_read = inputs_read(sensor, self.states) if self.states else ()
 
     def measurement_order(self, given: Names) -> Names:
@@ -76,11 +84,11 @@ def filter_states(
     controls: ArrayLike | None = None,
     *,
     differences: bool = True,
+    model_error: ModelError = "persistent",
 ) -> StateEstimates:
     """Estimate each state from the measurements up to it.
 
-    With `Linear` pieces this is the Kalman filter. Both pieces add their noise, and their errors
-    are taken as independent from step to step.
+    With `Linear` pieces this is the Kalman filter. Both pieces add their noise.
 
     Args:
         transition: From the state (E,) and controls (U,) to the change of state.
@@ -90,8 +98,10 @@ def filter_states(
         measurements: (T, M), or (T,) for one. Row t sees the state after step t. A NaN is missing.
         controls: (T, U), or (T,) for one.
         differences: If false, the transition gives the next state rather than the change.
+        model_error: As for `rollout`, and for both pieces. With "independent", the filter averages
+            away a learned piece's bias as if it were noise, and its bands are too narrow.
     """
-    model = _StateSpace(transition, observation, differences)
+    model = _StateSpace(transition, observation, differences, model_error)
     return model.estimate(mean, cov, measurements, controls, smooth=False)
 
 
@@ -104,9 +114,10 @@ def smooth_states(
     controls: ArrayLike | None = None,
     *,
     differences: bool = True,
+    model_error: ModelError = "persistent",
 ) -> StateEstimates:
     """As `filter_states`, but each state is estimated from all the measurements."""
-    model = _StateSpace(transition, observation, differences)
+    model = _StateSpace(transition, observation, differences, model_error)
     return model.estimate(mean, cov, measurements, controls, smooth=True)
 
 
@@ -121,8 +132,9 @@ class Filter:
         cov: ArrayLike,
         *,
         differences: bool = True,
+        model_error: ModelError = "persistent",
     ) -> None:
-        self._model = model = _StateSpace(transition, observation, differences)
+        self._model = model = _StateSpace(transition, observation, differences, model_error)
         self._core = _core.loops.Filter(model.core, *gaussian_by_name(mean, cov, model.states))
         self._lock = threading.Lock()
 

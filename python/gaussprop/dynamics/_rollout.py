@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,7 +13,7 @@ from gaussprop._arrays import FloatArray, real_array
 from gaussprop._cluster import run_on_workers, shares
 from gaussprop._integers import integer
 from gaussprop._names import NamedStates, gaussian_by_name
-from gaussprop.dynamics._arguments import Loop
+from gaussprop.dynamics._arguments import Loop, ModelError, is_persistent
 from gaussprop.pieces import PieceLike
 
 
@@ -40,7 +40,7 @@ def rollout(
     steps: int | None = None,
     differences: bool = True,
     noise: bool = True,
-    model_error: Literal["independent", "persistent"] = "persistent",
+    model_error: ModelError = "persistent",
     n_jobs: int | None = None,
 ) -> Trajectory:
     """Carry a Gaussian state through a model, matching its moments at each step.
@@ -66,13 +66,12 @@ def rollout(
         ValueError: If the pieces do not fit together, or the state diverges. It names the piece or
             the step.
     """
-    if model_error not in ("independent", "persistent"):
-        raise ValueError(f"model_error must be 'independent' or 'persistent', got {model_error!r}")
+    persistent = is_persistent(model_error)
     loop = Loop(model)
     system = loop.system(policy, differences, noise)
     start = loop.start(mean, cov, controls, steps)
     if n_jobs is None:
-        found = _core.loops.rollout(system, start, model_error == "persistent")
+        found = _core.loops.rollout(system, start, persistent)
         return Trajectory(*found)._named(loop.states)
     each = partial(
         rollout,

@@ -1,0 +1,278 @@
+#include "dynamics/error_memory.hpp"
+
+#include <cmath>
+
+#include "gaussprop/memory.hpp"
+#include "gp/kernels/rbf.hpp"
+#include "gp/variance.hpp"
+#include "platform/denormals.hpp"
+
+namespace gaussprop::loops {
+
+using namespace pieces;
+
+namespace {
+
+/// Added to each variance, over the signal's. It lies just above the rounding of a posterior
+/// covariance, so that no correlation exceeds one.
+constexpr double kNuggetVariance = 1e-13;
+
+/// An error gives up its place if that moves this small a share of the state's variance.
+constexpr double kNegligibleShare = 1e-12;
+
+/// Merging two errors at one point keeps their sum, but not the gradient by each of their points.
+/// So errors that still count are merged only once there are this many.
+constexpr Index kFewestMerged = 256;
+
+/// out = op(weights) map, for the first `size` rows.
+template <class Weights, class Map, class Out>
+void multiply(const Weights& weights, const Map& map, Index size, Out&& out) noexcept {
+  for (Index j = 0; j < map.cols(); ++j) {
+    auto column = out.col(j).head(size);
+    column = map(0, j) * weights.col(0).head(size);
+    for (Index i = 1; i < map.rows(); ++i) column += map(i, j) * weights.col(i).head(size);
+  }
+}
+
+/// (R4), or a new row if `slot` is not in use.
+template <class Weights>
+void insert(Weights&& weights, Index size, Index slot, double share, ConstRowRef added) noexcept {
+  if (slot < size) {
+    weights.row(slot) = added + share * weights.row(slot);
+  } else {
+    weights.row(slot) = added;
+  }
+}
+
+}  // namespace
+
+ErrorMemory::ErrorMemory(const gp::Model& model, Index output, Index states, Index room,
+                         Index taped_steps)
+    : model_(model),
+      output_(model.outputs[output]),
+      index_(output),
+      count_(model.count),
+      D_(model.D),
+      E_(states),
+      room_(room),
+      kernel_(2 * count_),
+      block_(static_cast<Index>(std::ceil(std::sqrt(taped_steps)))),
+      blocks_(block_ > 0 ? (taped_steps + block_ - 1) / block_ : 0) {
+  const Index width = output_.correction.data() ? 2 * count_ : count_;
+  require_memory(8.0 * model.E *
+                     (room * (2.0 * width + E_ * (blocks_ + block_ + 3.0)) +
+                      taped_steps * (gaussian_size(E_) + 2 * D_ + 3.0)),
+                 "remembering the model's errors", "take fewer steps, or independent errors");
+  points_.setZero(simd::padded(room), D_);
+  whitened_.resize(width, room);
+  for (Matrix* each : {&weights_, &spare_}) each->resize(room, E_);
+  for (Vector* each : {&scales_, &prior_, &correlations_, &loss_}) each->resize(points_.rows());
+  for (Vector* each : {&own_whitened_, &signed_}) each->resize(width);
+  point_.resize(D_);
+  if (taped_steps == 0) return;
+  tape_.resize(room, (blocks_ + block_) * E_);
+  updates_.resize(taped_steps);
+  maps_.resize(taped_steps, E_ * E_);
+  added_.resize(taped_steps, E_);
+  visited_.resize(taped_steps, D_);
+  replaced_.resize(taped_steps, D_);
+  by_errors_.resize(D_ + width + 1, room + 1);
+  by_weights_.resize(room, E_);
+  by_correlations_.resize(room);
+  unused_.resize(D_);
+}
+
+void ErrorMemory::whiten(const double* x) noexcept {
+  point_ = ConstValues(x, D_);
+  simd::kernels<simd::Rbf>().matrix({output_.points->data(), count_, D_, count_}, {x, 1, D_, 1},
+                                    output_.inverse_lengthscales.data(),
+                                    {kernel_.data(), count_, 1, count_});
+  gp::whiten(output_, count_, {kernel_.data(), kernel_.data() + count_, 1, 1},
+             [&](double sign, const double* z) {
+               const Index first = sign > 0 ? 0 : count_;
+               own_whitened_.segment(first, count_) = ConstValues(z, count_);
+               signed_.segment(first, count_) = sign * ConstValues(z, count_);
+             });
+  scale_ = 1 / std::sqrt(std::max(1 - own_whitened_.dot(signed_), 0.0) + kNuggetVariance);
+}
+
+void ErrorMemory::visit(const double* x) noexcept {
+  whiten(x);
+  if (size_ == 0) return;
+  const FlushDenormals flush;
+  simd::kernels<simd::Rbf>().matrix({points_.data(), size_, D_, points_.rows()}, {x, 1, D_, 1},
+                                    output_.inverse_lengthscales.data(),
+                                    {prior_.data(), size_, 1, prior_.size()});
+  auto correlations = correlations_.head(size_);
+  correlations = prior_.head(size_);
+  correlations.noalias() -= whitened_.leftCols(size_).transpose() * signed_;
+  correlations.array() *= scale_ * scales_.head(size_).array();
+}
+
+void ErrorMemory::cross_cov(Eigen::Ref<Row> out) const noexcept {
+  for (Index j = 0; j < E_; ++j)
+    out[j] = weights_.col(j).head(size_).dot(correlations_.head(size_));
+}
+
+void ErrorMemory::transform(const RowMatrix& map) noexcept {
+  if (block_ > 0) {
+    Rows(&maps_(time_, 0), E_, E_) = map;
+    if (time_ % block_ == 0) taped_weights(time_ / block_).topRows(size_) = weights_.topRows(size_);
+    updates_[time_++] = {size_, kNoSlot, 0};
+  }
+  const FlushDenormals flush;
+  multiply(weights_, map, size_, spare_);
+  weights_.swap(spare_);
+}
+
+void ErrorMemory::store(Index slot) noexcept {
+  points_.row(slot) = point_;
+  whitened_.col(slot) = own_whitened_;
+  scales_[slot] = scale_;
+}
+
+Index ErrorMemory::choose_slot(const Vector& precision) noexcept {
+  if (size_ == 0) return 0;
+  const FlushDenormals flush;
+  auto loss = loss_.head(size_).array();
+  loss = 0;
+  for (Index j = 0; j < E_; ++j)
+    loss += precision[j] * weights_.col(j).head(size_).array().square();
+  if (size_ >= kFewestMerged) loss *= 1 - correlations_.head(size_).array().square();
+  if (size_ < room_ && !(loss.minCoeff() < kNegligibleShare)) return size_;
+  Index slot = 0;
+  loss.minCoeff(&slot);
+  return slot;
+}
+
+Index ErrorMemory::remember(ConstRowRef weights, const Vector& precision) noexcept {
+  const Index slot = choose_slot(precision);
+  const double share = slot < size_ ? correlations_[slot] : 0;
+  if (block_ > 0) {
+    const Index t = time_ - 1;
+    updates_[t] = {size_, slot, share};
+    added_.row(t) = weights;
+    visited_.row(t) = point_;
+    replaced_.row(t) = points_.row(slot);
+  }
+  insert(weights_, size_, slot, share, weights);
+  store(slot);
+  size_ = std::max(size_, slot + 1);
+  return slot;
+}
+
+/// Fills the tape with the weights before each step of a block, up to step `last`.
+void ErrorMemory::replay(Index last) noexcept {
+  const Index first = last - last % block_;
+  taped_weights(blocks_).topRows(updates_[first].size) =
+      taped_weights(first / block_).topRows(updates_[first].size);
+  for (Index t = first; t < last; ++t) {
+    const auto [size, slot, share] = updates_[t];
+    const Index at = blocks_ + t - first;
+    multiply(taped_weights(at), ConstRows(&maps_(t, 0), E_, E_), size, taped_weights(at + 1));
+    if (slot != kNoSlot) insert(taped_weights(at + 1), size, slot, share, added_.row(t));
+  }
+}
+
+void ErrorMemory::rewind() noexcept {
+  const FlushDenormals flush;
+  if (time_ == static_cast<Index>(updates_.size()) || time_ % block_ == 0) replay(time_ - 1);
+  const Index slot = updates_[--time_].slot;
+  size_ = updates_[time_].size;
+  weights_.topRows(size_) = taped_weights(blocks_ + time_ % block_).topRows(size_);
+  if (slot == kNoSlot) return;
+  if (slot < size_) {
+    whiten(&replaced_(time_, 0));
+    store(slot);
+  }
+  visit(&visited_(time_, 0));
+}
+
+void ErrorMemory::reverse_update(Eigen::Ref<Row> by_weights, RowMatrix& by_map) noexcept {
+  const FlushDenormals flush;
+  const auto [size, slot, share] = updates_[time_];
+  if (time_ + 1 == static_cast<Index>(updates_.size())) {
+    const Index used = std::max(size, slot + 1);
+    by_errors_.leftCols(used).setZero();
+    by_weights_.topRows(used).setZero();
+  }
+  by_errors_.col(room_) = by_errors_.col(slot);
+  by_errors_.col(slot).setZero();
+  const ConstRows map(&maps_(time_, 0), E_, E_);
+  by_weights = by_weights_.row(slot);
+  by_correlations_.head(size).setZero();
+  if (slot < size) {
+    for (Index i = 0; i < E_; ++i) {
+      by_correlations_[slot] += weights_(slot, i) * map.row(i).dot(by_weights);
+    }
+    by_weights_.row(slot) *= share;
+  }
+  by_map += weights_.topRows(size).transpose().lazyProduct(by_weights_.topRows(size));
+  multiply(by_weights_, map.transpose(), size, spare_);
+  by_weights_.swap(spare_);
+}
+
+void ErrorMemory::reverse_visit(ConstRowRef by_cross_cov, double* by_x) noexcept {
+  const FlushDenormals flush;
+  by_weights_.topRows(size_) += correlations_.head(size_).lazyProduct(by_cross_cov);
+  by_correlations_.head(size_) += weights_.topRows(size_).lazyProduct(by_cross_cov.transpose());
+
+  // To the current error's posterior covariances with the others, and with itself.
+  auto by_points = by_errors_.topRows(D_), by_whitened = by_errors_.middleRows(D_, signed_.size());
+  auto by_scales = by_errors_.row(D_ + signed_.size());
+  auto by_point = by_points.col(room_);
+  auto by_own = by_whitened.col(room_);
+  for (Index k = 0; k < size_; ++k) {
+    const double by_scale = by_correlations_[k] * correlations_[k];
+    const double by = by_correlations_[k] * scale_ * scales_[k];
+    by_scales[k] += by_scale;
+    by_scales[room_] += by_scale;
+    by_whitened.col(k) += by * own_whitened_;
+    by_own += by * whitened_.col(k);
+    const auto pull = by * prior_[k] * (point_ - points_.row(k).transpose());
+    by_points.col(k) += pull;
+    by_point -= pull;
+  }
+  by_own -= by_scales[room_] * scale_ * scale_ * own_whitened_;
+
+  // Through its kernels with the data, to the point.
+  Values(kernel_.data(), by_own.size()) = -by_own;
+  gp::unwhiten(output_, count_, {kernel_.data(), kernel_.data() + count_, 1, 1});
+  unused_.setZero();
+  simd::kernels<simd::Rbf>().add_difference_moments(
+      {output_.points->data(), count_, D_, count_}, {point_.data(), 1, D_, 1},
+      output_.inverse_lengthscales.data(), {kernel_.data(), count_, 1, count_},
+      {by_point.data(), 1, D_, 1}, unused_.data());
+  Values(by_x, D_) += by_point.cwiseProduct(output_.inverse_lengthscales.cwiseAbs2());
+}
+
+LaterErrors::LaterErrors(ErrorMemory& earlier)
+    : earlier_(earlier),
+      later_(earlier.model_, earlier.index_, earlier.E_, earlier.room_, 0),
+      correlations_(earlier.room_, earlier.room_) {}
+
+void LaterErrors::rewind(ConstRowRef weights, const Vector& precision, Eigen::Ref<Row> cross_cov) {
+  earlier_.rewind();
+  cross_cov.setZero();
+  const Index t = earlier_.time_, size = earlier_.size_, restored = earlier_.updates_[t].slot;
+  if (restored == ErrorMemory::kNoSlot) return;
+  if (restored < size) {
+    later_.visit(&earlier_.replaced_(t, 0));
+    correlations_.row(restored).head(later_.size_) = later_.correlations_.head(later_.size_);
+  }
+  later_.visit(&earlier_.visited_(t, 0));
+  later_.cross_cov(cross_cov);
+  const Index slot = later_.remember(weights, precision);
+  correlations_.col(slot).head(size) = earlier_.correlations_.head(size);
+}
+
+Matrix LaterErrors::covariance_with_earlier() const {
+  const Index rows = earlier_.size_, cols = later_.size_;
+  if (rows == 0 || cols == 0) return Matrix::Zero(later_.E_, later_.E_);
+  const FlushDenormals flush;
+  const Matrix each = dense::product(correlations_.topLeftCorner(rows, cols), dense::plain,
+                                     later_.weights_.topRows(cols), dense::plain);
+  return dense::product(earlier_.weights_.topRows(rows), dense::transposed, each, dense::plain);
+}
+
+}  // namespace gaussprop::loops
