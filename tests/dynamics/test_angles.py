@@ -10,7 +10,7 @@ from gaussprop import Dynamics, Linear, filter_states, fit_dynamics, resample_lo
 from gaussprop.pieces import AngleFeatures, Append, Chain, Saturation, Select, Stack, Sum
 from reference.loops_problems import pendulum_log
 
-DEGREES = 180 / np.pi
+DEGREES, TURN = 180 / np.pi, 2 * np.pi
 STATES, TORQUES = pendulum_log(120, seed=5)
 
 
@@ -101,6 +101,14 @@ def test_an_angle_keeps_its_turn_in_any_unit(model, gain, unit):
     found = estimates(transition, sensor, 5 + gain * wrap(STATES[1:, 0]), (unit, 1))
     expected = estimates(model, Linear([1, 0], noise_std=0.02), STATES[1:, 0])
     assert_allclose(found / [unit, 1], expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("gear", [3, -20])
+def test_an_encoder_behind_a_gear_wraps_on_its_own_turn(model, gear):
+    system = model, Linear([gear, 0], noise_std=0.03)
+    start, shaft = (STATES[0], 1e-6 * np.eye(2)), gear * STATES[1:, 0]
+    found, expected = (filter_states(*system, *start, y, TORQUES) for y in (shaft % TURN, shaft))
+    assert_allclose(found.means, expected.means, atol=1e-6)
 
 
 def test_a_sine_of_an_angle_is_not_unwrapped(model):

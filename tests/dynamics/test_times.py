@@ -87,6 +87,15 @@ def test_a_clock_that_ticks_more_slowly_than_the_samples_is_filled_in(tick):
             "controls must have the times of states",
         ),
         (lambda: fit_dynamics(STATES, TORQUES, dt=0.05, known=MODEL), "its own dt is 0.1"),
+        (lambda: pieces.Sum(MODEL, gaussprop.Dynamics(MODEL.gp, dt=0.2)), "the same dt"),
+        (
+            lambda: gaussprop.filter_states(
+                *(MODEL, Linear([1, 0], noise_std=1), [0, 0], np.eye(2)),
+                pd.Series(0.0, STAMPS[:20:2]),
+                pd.Series(0.0, STAMPS[20:40:2]),
+            ),
+            "controls must have the times of measurements",
+        ),
         (
             lambda: gaussprop.rollout(
                 pieces.Chain(MODEL), [0, 0], np.eye(2), pd.DataFrame(TORQUES, STAMPS[:-1])

@@ -103,6 +103,8 @@ void bind_pieces(py::module_ module) {
            })
       .def("with_names", &Piece::with_names)
       .def_property_readonly("names", &Piece::names)
+      // Every rollout asks for these, and making the object above would show in a short one.
+      .def("input_names", [](const Piece& piece) { return piece.names().inputs; })
       .def_property_readonly("inputs", &Piece::inputs)
       .def_property_readonly("outputs", &Piece::outputs)
       .def_property_readonly("holds_custom", &Piece::holds_custom)

@@ -98,8 +98,8 @@ struct Filter::State {
   /// Takes whole turns out of the innovation of entry i, if that measures an angle, or a sum or
   /// difference of angles, in any unit.
   Status unwrap(const Packed<double>& seen, Index i, double& innovation) noexcept {
-    if (innovation * innovation <= kWrappedDeviations * kWrappedDeviations * seen.cov(i, i))
-      return {};
+    const double plausible = kWrappedDeviations * std::sqrt(std::abs(seen.cov(i, i)));
+    if (std::abs(innovation) <= plausible) return {};
     Index angle = -1;
     double turn = 0;
     for (Index d = 0; d < E; ++d) {
@@ -108,7 +108,15 @@ struct Filter::State {
       const double change = seen.slope(d, i) * periods[d];
       if (angle < 0 || std::abs(change) < std::abs(turn)) angle = d, turn = change;
     }
-    if (angle < 0 || 2 * std::abs(innovation) <= std::abs(turn)) return {};
+    if (angle < 0) return {};
+    // An encoder behind a gear wraps on its own turn, several times in each of the angle's.
+    const bool geared = std::abs(turn) > kTurn &&
+                        std::abs(std::remainder(turn, kTurn)) < kExactTolerance * kTurn &&
+                        std::abs(seen.mean[i] + innovation) <= kTurn + plausible;
+    if (geared && std::abs(std::remainder(innovation, kTurn)) <= plausible) {
+      innovation = std::remainder(innovation, kTurn);
+    }
+    if (2 * std::abs(innovation) <= std::abs(turn)) return {};
     turned.head(next.size()) = next;
     turned[angle] += periods[angle];
     double* moments = &turned[next.size()];

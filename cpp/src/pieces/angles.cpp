@@ -5,8 +5,6 @@
 namespace gaussprop::pieces {
 namespace {
 
-constexpr double kTurn = 6.283185307179586;
-
 /// As angle_periods, given the periods of the outputs that later pieces take for angles.
 Vector periods_of(const Piece& piece, const Vector& outputs) {
   const std::string& kind = piece.recipe().kind;
@@ -28,7 +26,7 @@ Vector periods_of(const Piece& piece, const Vector& outputs) {
       double& input = inputs[static_cast<Index>(arrays.at("indices")[e])];
       input = std::max(input, outputs[e]);
     }
-  } else if (kind == "linear") {
+  } else if (kind == "linear" || kind == "linear_policy") {
     const ConstRows matrix(arrays.at("matrix").data(), E, D);
     for (Index d = 0; d < D; ++d) {
       const auto gain = matrix.col(d).array().abs();

@@ -18,7 +18,7 @@ Vector inverse_lengths(const Piece& piece, Vector mean) {
   Vector found = Vector::Zero(D);
   if (!scales.empty()) {
     for (Index d = 0; d < D; ++d) found[d] = 1 / scales[d].length;
-  } else if (recipe.arrays.count("weights")) {
+  } else if (recipe.kind == "quadratic_cost" || recipe.kind == "saturating_cost") {
     found = ConstRows(recipe.arrays.at("weights").data(), D, D).diagonal().cwiseAbs().cwiseSqrt();
   } else if (recipe.kind == "angle_features") {
     for (double angle : recipe.arrays.at("angles").values) found[static_cast<Index>(angle)] = 1;

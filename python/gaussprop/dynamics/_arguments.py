@@ -10,7 +10,7 @@ from gaussprop._integers import integer
 from gaussprop._names import Names, gaussian_by_name, padded, table_by_name
 from gaussprop.dynamics._time import require_steps_of
 from gaussprop.pieces._piece import PieceLike, core_of
-from gaussprop.pieces._wiring import Core, adding_to, giving, merged, taking
+from gaussprop.pieces._wiring import Core, adding_to, giving, merged, step_length_of, taking
 
 ModelError: TypeAlias = Literal["independent", "persistent"]
 
@@ -32,7 +32,7 @@ class Loop:
 
     def __init__(self, model: PieceLike, argument: str = "model") -> None:
         self.model = core_of(model, argument)
-        if names := tuple(self.model.names.inputs):
+        if names := tuple(self.model.input_names()):
             self.model = adding_to(self.model, names, argument)
             self._learn(names)
 
@@ -59,7 +59,7 @@ class Loop:
     def reading(self, piece: PieceLike, argument: str) -> Core:
         """The core's form of a piece that takes the state, or the state and the controls."""
         core = core_of(piece, argument)
-        if not core.names.inputs:
+        if not core.input_names():
             return core
         D, E = self.model.inputs, self.model.outputs
         if core.inputs in (D, E):
@@ -78,10 +78,3 @@ class Loop:
     def _learn(self, names: Names) -> None:
         E = self.model.outputs
         self.states, self.controls = (each if any(each) else () for each in (names[:E], names[E:]))
-
-
-def step_length_of(piece: Core) -> float | None:
-    """The `dt` of the first `Dynamics` within a piece that has one."""
-    if (dt := piece.array("dt")) is not None:
-        return float(dt)
-    return next(filter(None, map(step_length_of, piece.parts)), None)

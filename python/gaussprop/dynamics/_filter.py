@@ -17,7 +17,7 @@ from gaussprop._names import (
     is_plain,
 )
 from gaussprop.dynamics._arguments import Loop, ModelError, is_persistent
-from gaussprop.dynamics._time import require_every_row
+from gaussprop.dynamics._time import require_every_row, require_same_times
 from gaussprop.pieces import PieceLike
 from gaussprop.pieces._wiring import inputs_read
 
@@ -68,6 +68,8 @@ class _StateSpace(Loop):
     ) -> StateEstimates:
         mean, cov = gaussian_by_name(mean, cov, self.states)
         require_every_row(measurements, "measurements")
+        # A control may be stamped with the start of its step, or with its end.
+        require_same_times(controls, measurements, "measurements", most_steps=1.5)
         names = self.measurement_order(column_names(measurements, "measurements"))
         measurements = self.rows(measurements, names, "measurements")
         controls = self.rows(controls, self.controls, "controls")

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from gaussprop._arrays import FloatArray, real_array
 from gaussprop._names import Names, column_names, table_by_name
 from gaussprop.dynamics._angles import unwrapped
-from gaussprop.dynamics._time import index_of, time_array, time_index
+from gaussprop.dynamics._time import index_of, require_same_times, time_array, time_index
 from gaussprop.pieces import AngleFeatures
 
 # A pause of more sample intervals than this, and longer than a step, is a hole in the log.
@@ -164,15 +164,7 @@ def _indexed_times(states: Any, controls: Any, argument: str, which: str) -> Any
             # The last state has no control, and is taken to follow at the usual interval.
             return np.r_[times, times[-1] + np.median(np.diff(times))] if len(times) > 1 else None
         return times
-    shared = min(len(of_states), len(of_controls))
-    interval = np.ptp(time_array(of_states, f"the index of {name}")) / len(of_states)
-    if (of_states.dtype.kind in "mM") != (of_controls.dtype.kind in "mM") or (
-        np.abs(time_array(of_controls[:shared] - of_states[:shared], "times")) > interval / 2
-    ).any():
-        raise ValueError(
-            f"controls{which} must have the times of {name} in its index, as each is applied "
-            "from its own row on: join the two tables by their times, or give times"
-        )
+    require_same_times(controls, states, name, most_steps=0.5)
     return of_states
 
 

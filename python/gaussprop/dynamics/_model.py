@@ -11,12 +11,19 @@ from numpy.typing import ArrayLike
 from gaussprop._arrays import FloatArray
 from gaussprop._integers import indices_of, integer
 from gaussprop._names import Names, distinct, padded
-from gaussprop.dynamics._arguments import step_length_of
-from gaussprop.dynamics._time import CLOCK_DRIFT, Duration, step_length
+from gaussprop.dynamics._time import Duration, step_length
 from gaussprop.gp import GaussianProcess
 from gaussprop.pieces import Piece, PieceLike
 from gaussprop.pieces._piece import Stored, core_of
-from gaussprop.pieces._wiring import Core, adding_to, merged, named, taking
+from gaussprop.pieces._wiring import (
+    CLOCK_DRIFT,
+    Core,
+    adding_to,
+    merged,
+    named,
+    step_length_of,
+    taking,
+)
 
 # Columns of a table, by their indices or their names.
 Columns: TypeAlias = ArrayLike | Sequence[int | str]

@@ -7,13 +7,12 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from gaussprop._arrays import FloatArray, real_array
+from gaussprop.pieces._wiring import CLOCK_DRIFT
 
 Duration: TypeAlias = float | timedelta | np.timedelta64
 
 TIME_NAME = re.compile(r"^t$|^t[^a-z]|time(?!.?step)|stamp|^(ms|s|secs?|seconds)$", re.IGNORECASE)
 CLOCK_TEXT = re.compile(r"\d:\d\d|\d{4}-\d\d-\d\d")
-# The share by which a log's rate may differ from a model's, as a nominal rate does from a real one.
-CLOCK_DRIFT = 0.05
 
 
 def _refuse_clock_text(first: Any, name: str) -> None:
@@ -117,4 +116,20 @@ def require_steps_of(dt: float | None, table: Any, argument: str) -> None:
             f"{argument} must have a row for each of the model's steps of dt={dt:g}, but by its "
             f"index the rows are from {pauses.min():g} to {pauses.max():g} apart: resample it, or "
             "pass a plain array if its rows are such steps"
+        )
+
+
+def require_same_times(controls: Any, table: Any, argument: str, most_steps: float) -> None:
+    """Refuses controls whose time index is over `most_steps` rows off that of another table."""
+    theirs, own = time_index(table, argument), time_index(controls, "controls")
+    if theirs is None or own is None or len(theirs) < 2:
+        return
+    shared = min(len(theirs), len(own))
+    interval = np.ptp(time_array(theirs, f"the index of {argument}")) / (len(theirs) - 1)
+    if (theirs.dtype.kind in "mM") != (own.dtype.kind in "mM") or (
+        np.abs(time_array(own[:shared] - theirs[:shared], "times")) > most_steps * interval
+    ).any():
+        raise ValueError(
+            f"controls must have the times of {argument} in its index: join the two tables by "
+            "their times, or pass a plain array if their rows do belong together"
         )

@@ -2,7 +2,7 @@
 
 from gaussprop._names import padded
 from gaussprop.pieces._piece import Piece, PieceLike, cores_of
-from gaussprop.pieces._wiring import in_series, side_by_side
+from gaussprop.pieces._wiring import CLOCK_DRIFT, in_series, side_by_side, step_length_of
 
 
 class Chain(Piece, kind="chain"):
@@ -26,7 +26,11 @@ class Sum(Piece, kind="sum"):
     """As `Stack`, with the outputs added."""
 
     def __init__(self, *parts: PieceLike) -> None:
-        self._build("sum", *side_by_side(cores_of(parts), added=True))
+        cores = cores_of(parts)
+        lengths = sorted(filter(None, map(step_length_of, cores)))
+        if lengths and lengths[-1] > (1 + CLOCK_DRIFT) * lengths[0]:
+            raise ValueError(f"the parts of a sum must have the same dt, got {lengths}")
+        self._build("sum", *side_by_side(cores, added=True))
 
 
 class Append(Piece, kind="append"):

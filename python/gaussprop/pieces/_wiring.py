@@ -17,6 +17,9 @@ Core: TypeAlias = _core.pieces.Piece
 # The parts of a composition, and the names of its inputs and outputs.
 Wired: TypeAlias = tuple[list[Core], Names, Names]
 
+# The share by which a log's rate may differ from a model's, as a nominal rate does from a real one.
+CLOCK_DRIFT = 0.05
+
 
 def named(piece: Core, inputs: Sequence[str], outputs: Sequence[str]) -> Core:
     return piece.with_names(_core.ColumnNames(distinct(inputs), distinct(outputs)))
@@ -87,6 +90,15 @@ def side_by_side(parts: Sequence[Core], *, added: bool) -> Wired:
         inputs, own = merged(inputs, part.names.inputs), tuple(part.names.outputs)
         outputs = merged(outputs, own) if added else outputs + padded(own, part.outputs)
     return wired, inputs, outputs
+
+
+def step_length_of(piece: Core) -> float | None:
+    """The time that a step of the piece takes, if a `Dynamics` within it has a `dt`."""
+    if (dt := piece.array("dt")) is not None:
+        return float(dt)
+    lengths = list(filter(None, map(step_length_of, piece.parts)))
+    # A chain of several models takes their steps one after the other.
+    return (sum(lengths) if piece.kind == "chain" else lengths[0]) if lengths else None
 
 
 def _new_order(own: Names, names: Names, argument: str) -> list[int] | None:
