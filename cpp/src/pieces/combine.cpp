@@ -320,6 +320,8 @@ Piece combine(const char* kind, Join join, const std::vector<Piece>& parts) {
     node.parts += inner.parts;
     node.linear = node.linear && inner.linear;
   }
+  // Two more passes for each input, of which a Gaussian process's cost little.
+  if (join != Join::chain && curvatures_covary(parts)) node.work *= 1 + node.D;
   return finish(std::move(node));
 }
 

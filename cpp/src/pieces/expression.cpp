@@ -359,6 +359,7 @@ Piece expression(Index inputs, const ArrayView& constants, const ArrayView& inst
             }};
   const double points = HermiteRule{static_cast<Index>(nonlinear.size())}.points();
   node.work = (points + 2.0 * node.D) * program->variables() + points * node.E * (node.D + node.E);
+  node.linear = nonlinear.empty();
   return finish(std::move(node));
 }
 
