@@ -59,6 +59,8 @@ MOST_PARAMETERS = 1000
 SUBSPACE_LAGS = 10
 # What the processes of the transition and of the observation see in each kind of nonlinear model.
 KINDS = ("all", ""), ("all", "all"), ("all", "output"), ("controls", "output")
+# With this many rows to fit, nonlinear models of one higher order are tried too.
+AMPLE_ROWS = 3000
 # A linear model that leaves this share of an output's spread may have missed an even nonlinearity.
 POOR_FIT = 0.4
 LAGUERRE_POLES = 0.5, 0.75
@@ -254,6 +256,9 @@ class Search:
                 yield self._linear(order, structure, horizon)
         for order in orders[1:5] or orders:
             yield self._linear(order, structure, SIMULATION, stride)
+        # A nonlinearity hides the small early part of a response, which then passes for a delay.
+        for order in orders[2:5:2] if any(structure[0]) else ():
+            yield self._linear(order, ((0,) * self.U, self.directs[0]), SIMULATION)
         for order in [] if self.logs.n_angles else orders[1:]:
             if larger := next((fit for fit in fits if fit.model.order > order), None):
                 yield Start(reduced(larger, order), Training(SIMULATION))
@@ -273,7 +278,7 @@ class Search:
         orders = self._orders(a)
         keys = [key for key in fits if key[0] <= orders[:6][-1]][:2]
         # A nonlinear machine may have a lower order, or less delay, than its best linear model.
-        for order in orders[1:4] or orders:
+        for order in orders[1 : 5 if self.first_held_out >= AMPLE_ROWS else 4] or orders:
             keys += [key for key in [(order, a, False), (order, a, True)] if key in fits][:1]
         keys += [key for key in list(fits)[:6] if key[1] > a][:1]
         horizons = SIMULATION, MEDIUM, SIMULATION, ONE_STEP
@@ -302,6 +307,8 @@ class Search:
         training, (model, states) = parent.training, restarted(parent)
         other = MEDIUM if training.horizon == SIMULATION else SIMULATION
         yield Start(model, training._replace(horizon=other))
+        if not model.direct and True in self.directs:
+            yield Start(replace(model, direct=True), training)
         floor = training.least_variance
         yield Start(model, training._replace(least_variance=SHRINKAGE * max(floor, 1)))
         training = Training(training.horizon, floor / SHRINKAGE)

@@ -243,21 +243,19 @@ def with_processes(
 def concentrated(model: StateSpace, states: FloatArray, logs: JoinedLogs, rank: int) -> StateSpace:
     """The model with finer processes, of `rank` projections in the transition, one per output."""
     features = sample_features(model, states, logs)
-    f, g = (
-        _with_process(
-            own,
-            features,
-            _active_directions(own, features, count) * model.varying,
-            CONCENTRATED_LENGTH,
-            POINTS[min(count, 2)],
-        )
-        if own.weights.size
-        else own
-        for own, count in (
-            (model.transition, rank),
-            (model.observation, len(model.noise_var) - model.n_integrators),
-        )
-    )
+
+    def finer(own: FeatureMap, count: int) -> FeatureMap:
+        if not own.weights.size:
+            return own
+        points = POINTS[min(count, 2)]
+        # One that has these projections already gets twice the points.
+        factor = 2 if len(own.projection) == count and len(own.centres) >= points else 1
+        directions = _active_directions(own, features, count) * model.varying
+        length = CONCENTRATED_LENGTH / factor ** (1 / count)
+        return _with_process(own, features, directions, length, factor * points)
+
+    outputs = len(model.noise_var) - model.n_integrators
+    f, g = finer(model.transition, rank), finer(model.observation, outputs)
     return replace(model, transition=f, observation=g)
 
 
