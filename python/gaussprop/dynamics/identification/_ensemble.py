@@ -38,14 +38,14 @@ def at_steps(values: FloatArray, horizons: Sequence[int], steps: NDArray[np.int_
 
 
 def runs_away(means: FloatArray, covs: FloatArray) -> NDArray[np.bool_]:
-    """(..., H): whether a forecast has by then surely left the range of the logs.
+    """(..., H): whether a forecast has by then surely moved further than the logs ever did.
 
     Logs of an unstable machine stay in range because of their feedback, and a stable model can
     forecast them well from the controller's moves. It knows nothing of controls that let go.
     """
     with np.errstate(all="ignore"):
-        variances = np.einsum("...ii->...i", covs)
-        far = (np.abs(means) > OUT_OF_RANGE) & (np.abs(means) > OUT_OF_RANGE * np.sqrt(variances))
+        stds = np.sqrt(np.einsum("...ii->...i", covs))
+        far = np.abs(means - means[..., :1, :]) > OUT_OF_RANGE * np.maximum(stds, 1)
     return np.asarray(np.logical_or.accumulate(far.any(axis=-1), axis=-1))
 
 

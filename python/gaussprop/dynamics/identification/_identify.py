@@ -188,10 +188,10 @@ def _sample(logs: JoinedLogs) -> JoinedLogs:
 
 
 def _finalists(search: Search, count: int) -> list[Trial]:
-    """The best trials overall, as pieces, at each horizon, and among the stable linear ones."""
+    """The best trials overall, as pieces, at each horizon, and of each kind of linear model."""
     ranked = search.ranked()
     chosen = best_of_each_family(ranked, RELATIVES)[:count]
-    chosen += [trial for trial in ranked if trial.candidate.model.is_stable][:1]
+    chosen += best_of_each_family([t for t in ranked if t.candidate.model.is_linear], 1)
     chosen.append(min(ranked, key=lambda t: search.merit_as_pieces(t.candidate, t.errors)))
     if count == FINALISTS:
         chosen += [ranked[k] for k in np.argmin([trial.errors for trial in ranked], axis=0)]
@@ -224,14 +224,17 @@ def _final_fits(
     fits = in_parallel(refit, [t for each in searches for t in _finalists(each, count)], label)
     if not any(fit[0].model.n_angles == logs.n_angles for fit in fits):
         raise ValueError("no model could follow these logs: every one that was tried diverged")
+    errors = search.believed([fit[0].model for fit in fits], [fit[1].errors for fit in fits])
+    fits = [(a, b._replace(errors=own), c) for (a, b, c), own in zip(fits, errors, strict=True)]
     fits.sort(key=lambda fit: search.merit_as_pieces(fit[0], fit[1].errors))
     # Pieces must know their angles, for filters to wrap them.
     fits.sort(key=lambda fit: -fit[0].model.n_angles)
     errors = np.array([member.errors for _, member, _ in fits])
     kept = ((errors.min(axis=0) / errors) ** ERROR_POWER).max(axis=1) > LEAST_WEIGHT
-    # The best stable linear model stays, to take over where the others have left what they know.
-    linear = [k for k, fit in enumerate(fits) if fit[0].model.is_stable]
-    kept[[0, *sorted(linear, key=lambda k: errors[k, -1])[:1]]] = True
+    # The best linear model of each kind stays, to take over where the others leave what they know.
+    ranked = [(k, fits[k][0].model) for k in np.argsort(-errors[:, -1])]
+    linear = {(m.is_stable, m.n_integrators): k for k, m in ranked if m.is_linear}
+    kept[[0, *linear.values()]] = True
     _, members, backtests = zip(*(fits[k] for k in np.flatnonzero(kept)), strict=True)
     seen = ~np.isnan(logs.outputs[windows.rows])
     return fits[0][0], list(members), band_scales(members, backtests, windows, seen)

@@ -73,9 +73,12 @@ USELESS_ERROR = 2.0
 # The share by which a model must lower the error to be worth each state, a Gaussian process, a
 # delay, or feedthrough.
 STATE_COST, PROCESS_COST, DELAY_COST, FEEDTHROUGH_COST = 0.015, 0.03, 0.02, 0.05
+INTEGRATOR_GAIN = 0.05
 # The held-out error is honest, but noisy, and of a fit to fewer rows. The cross-validated error is
 # linearised, and the error on the fitted rows is optimistic, so each is kept within a factor of it.
 TRUST, MOST_OPTIMISM = 1.7, 3.0
+# The error at a horizon is sure if the held-out rows hold this many of its windows.
+SURE_WINDOWS = 7
 # Filters and planners under feedback depend on the errors at the first so many horizons.
 SHORT_HORIZONS = 3
 
@@ -110,6 +113,8 @@ def expected_errors(
 def penalised(model: StateSpace, errors: FloatArray, weights: FloatArray) -> float:
     """The weighted mean log of a model's errors at each horizon, plus the cost of its parts."""
     cost = STATE_COST * model.order + PROCESS_COST * (not model.is_linear)
+    # An integrator has fewer parameters, and stays right wherever its output drifts to.
+    cost -= INTEGRATOR_GAIN * (model.n_integrators > model.n_angles)
     cost += DELAY_COST * any(model.delays) + FEEDTHROUGH_COST * model.direct
     return float(np.average(np.log(np.minimum(errors, USELESS_ERROR)), weights=weights)) + cost
 
@@ -170,8 +175,10 @@ class Search:
         varied: set[int] = set()
         for count in PARENTS:
             nonlinear = [t for t in self.ranked() if not t.candidate.model.is_linear]
-            parents = best_of_each_family([t for t in nonlinear if id(t) not in varied], 1)[:count]
-            varied.update(map(id, parents))
+            parents = best_of_each_family(
+                [t for t in nonlinear if id(t.candidate) not in varied], 1
+            )[:count]
+            varied.update(id(parent.candidate) for parent in parents)
             starts = [
                 start._replace(family=parent.family)
                 for parent in parents
@@ -193,11 +200,30 @@ class Search:
         biased = self.feedback and candidate.training.horizon != ONE_STEP
         return biased, penalised(candidate.model, errors, weights)
 
+    def believed(self, models: Sequence[StateSpace], errors: Sequence[FloatArray]) -> FloatArray:
+        """(models, horizons): the errors, without gains on the linear models that may be luck.
+
+        The held-out rows hold few long windows, and among many nonlinear models some follow their
+        noise by chance. A true nonlinearity shows in shorter windows too.
+        """
+        found, linear = np.array(errors), np.array([model.is_linear for model in models], bool)
+        if linear.any():
+            longest = (len(self.logs.outputs) - self.first_held_out) / SURE_WINDOWS
+            sure = max(int(np.searchsorted(self.windows.horizons, longest, "right")), 2)
+            best = found[linear].min(axis=0)
+            gain = (best / found[~linear])[:, :sure].max(axis=1, initial=1, keepdims=True)
+            found[~linear, sure:] = np.maximum(found[~linear], best / gain**2)[:, sure:]
+        return found
+
     def _try(self, label: str, starts: Iterable[Start], iterations: int) -> None:
         task = partial(self._trial, iterations=iterations)
         most = min(np.isfinite(self.fitting.outputs).sum(), MOST_PARAMETERS)
         kept = [s for s in starts if s.model.is_linear or len(s.model.parameters) <= most]
-        self.trials += in_parallel(task, kept, f"Trying {label}" if self.progress else None)
+        trials = self.trials + in_parallel(task, kept, f"Trying {label}" if self.progress else None)
+        errors = self.believed([t.candidate.model for t in trials], [t.errors for t in trials])
+        self.trials = [
+            trial._replace(errors=own) for trial, own in zip(trials, errors, strict=True)
+        ]
 
     def _trial(self, start: Start, iterations: int) -> Trial | None:
         candidate = fitted(start.model, self.fitting, start.training, iterations, FITTED_FOLDS)
@@ -209,8 +235,9 @@ class Search:
         fitted_rows = self.windows.rows < self.first_held_out
         held_out = self.windows.scores(tested.errors, ~fitted_rows)
         errors = expected_errors(tested, self.windows, fitted_rows, held_out)
-        # Linear fits differ little, apart from those that are not stable.
-        family = ("linear", model.is_stable) if model.is_linear else start.family or object()
+        # Linear fits differ little, unless in whether they forget their state.
+        kind = model.is_stable, model.n_integrators
+        family = kind if model.is_linear else start.family or object()
         return Trial(candidate, errors, held_out, family)
 
     def _orders(self, integrators: int) -> list[int]:
