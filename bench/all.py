@@ -33,6 +33,8 @@ def commands(data: list[str], originals: str | None) -> list[list[str]]:
         ["gp_fit.py", "sparse"],
         ["rollout.py"],
         ["physics.py"],
+        ["identify.py", "peer", "heater"],
+        ["identify.py", "rows"],
         ["operations.py"],
         ["switching.py"],
         ["switching_fit.py", "posterior"],

@@ -85,6 +85,8 @@ def test_the_pieces_roll_out_filter_and_plan(model, test_log):
     mean, cov = model.estimate_state(y[:50], u[:50])
     path = gaussprop.rollout(model.transition, mean, cov, u[50:150])
     assert rms(model.observation.propagate(*path).mean[:-1, 0] - y[50:150]) < 1.5
+    draws = gaussprop.sample_rollouts(model.transition, mean, cov, u[50:60], particles=400)
+    assert_allclose(np.mean(draws, axis=0), path.means[:11], atol=0.03)
     states = gaussprop.filter_states(
         model.transition, model.observation, mean, cov, y[51:], u[50:-1]
     )
@@ -170,6 +172,14 @@ def test_an_integrator_is_followed_far_beyond_its_logs():
     found = identify(y[:400], u[:400]).forecast(y[350:400], u[350:400], u[400:])
     assert np.ptp(y[400:]) > 4 * np.ptp(y[:400])
     assert rms(found.means[:, 0] - y[400:]) < 0.05 * np.ptp(y[400:])
+
+
+def test_bands_cover_a_noisy_integrator_that_drifts_out_of_its_logs():
+    u, w, v = noise(3, 4000, seed=1)
+    y = lfilter([0, 0, 0.03], np.poly([1, 0.8]), u + 0.2 * w) + 0.05 * v
+    y[600:] += 20 * y[:600].std()
+    _, coverage = errors_and_coverage(identify(y[:600], u[:600]), y[600:], u[600:], 100)
+    assert np.all(coverage[[0, 9, 99]] > 0.9)
 
 
 def test_a_wrapped_angle_is_followed_through_its_turns():
