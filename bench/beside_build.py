@@ -6,14 +6,17 @@ FOLDER holds the other build's package `gaussprop`. Each operation that matches 
 turns, in new processes of each build, and the best times are compared. Run nothing else meanwhile.
 """
 
+import inspect
 import json
 import os
 import re
 import subprocess
 import sys
 import warnings
+from collections.abc import Callable
 from functools import partial
 from itertools import chain
+from typing import Any
 
 import numpy as np
 
@@ -27,6 +30,12 @@ SIZES = (7, 1, 1), (20, 3, 2), (100, 6, 4), (300, 6, 4), (1000, 10, 6)
 # Each process has its own layout of memory, which moves small times by a few percent.
 TURNS = 3
 SECONDS_EACH = 0.02
+
+
+def with_independent_errors(call: Callable[..., Any]) -> Callable[..., Any]:
+    """A build that has no choice of model error takes it as independent."""
+    has_choice = "model_error" in inspect.signature(call).parameters
+    return partial(call, model_error="independent") if has_choice else call
 
 
 def at_size(size: tuple[int, int, int]) -> Operations:
@@ -46,13 +55,11 @@ def at_size(size: tuple[int, int, int]) -> Operations:
         rollout = partial(gaussprop.rollout, gp, *start, controls, model_error=error)
         yield f"rollout, {error}", size, rollout
     cost = gaussprop.pieces.QuadraticCost(np.zeros(E))
-    yield "expected_cost", size, partial(gaussprop.expected_cost, gp, cost, *start, controls)
+    expected_cost = with_independent_errors(gaussprop.expected_cost)
+    yield "expected_cost, independent", size, partial(expected_cost, gp, cost, *start, controls)
     sensor, seen = gaussprop.Linear(np.eye(E), noise_std=0.1), np.zeros((STEPS, E))
-    yield (
-        "smooth_states",
-        size,
-        partial(gaussprop.smooth_states, gp, sensor, *start, seen, controls),
-    )
+    smooth = with_independent_errors(gaussprop.smooth_states)
+    yield "smooth_states, independent", size, partial(smooth, gp, sensor, *start, seen, controls)
 
 
 def times(pattern: str) -> dict[str, float]:

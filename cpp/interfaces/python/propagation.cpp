@@ -40,7 +40,8 @@ py::tuple jacobians(const Piece& piece, py::handle mean, py::handle cov, bool no
   const Argument m(mean, "mean"), s(cov, "cov");
   const Batch batch(piece, m, s);
   const Index D = piece.inputs(), E = piece.outputs();
-  require_batch_memory(batch.shape(), {{(1 + E + D) * E * (1 + D + D * D)}});
+  const double bytes_each = 8.0 * (1 + E + D) * E * (1 + D + D * D);
+  require_memory(bytes_each * batch.shape().size(), "this batch", "use vjp, or split the batch");
   const MomentResults moments(batch.shape(), D, E);
   const GradientResults of_mean(batch.shape() + Shape{E}, D),
       of_cov(batch.shape() + Shape{E, E}, D), of_cross(batch.shape() + Shape{D, E}, D);
