@@ -306,3 +306,36 @@ def test_a_bad_forecast_is_refused_with_its_cause(model):
     ]:
         with pytest.raises(ValueError, match=message):
             model.forecast(*arguments)
+
+
+@pytest.mark.parametrize("clock", ["durations", "timestamps", "seconds"])
+def test_a_forecast_refuses_rows_whose_times_do_not_belong_together(model, clock):
+    log = spring(80, 3)
+    if clock != "durations":
+        log.index = log.index + pd.Timestamp(2026) if clock == "timestamps" else np.arange(80) / 10
+    y, u = log.position.iloc[:50], log.force.iloc
+    expected = model.forecast(y.to_numpy(), u[:50].to_numpy(), u[50:60].to_numpy()).means
+    assert_array_equal(model.forecast(y, u[:50], u[50:60]).means, expected)
+    plan = pd.Series(u[50:60].to_numpy(), np.arange(10) / 10)
+    assert_array_equal(model.forecast(y, u[:50], plan).means, expected)
+    for first in 49, 51:
+        with pytest.raises(ValueError, match="controls must start one step after the history"):
+            model.forecast(y, u[:50], u[first:])
+    with pytest.raises(ValueError, match="past_controls must have the times of past_outputs"):
+        model.estimate_state(y, u[1:51])
+
+
+def test_a_forecast_refuses_a_history_with_dropped_rows(model):
+    past = spring(50, 3).reset_index().drop([44, 45])
+    with pytest.raises(ValueError, match=r"past_outputs .* jumps from 43 to 46"):
+        model.forecast(past.position, past.force, np.full(5, 20))
+
+
+def test_the_model_in_place_of_a_piece_is_told_of_its_pieces(model):
+    with pytest.raises(TypeError, match="pass its transition"):
+        gaussprop.rollout(model, [0], [[1]], np.zeros((3, 1)))
+
+
+def test_validation_needs_a_measurement(model):
+    with pytest.raises(ValueError, match="all NaN"):
+        gaussprop.validate(model, np.full(40, np.nan), np.full(40, 20))

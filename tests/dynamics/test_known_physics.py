@@ -103,3 +103,16 @@ def test_only_the_features_are_seen_and_an_uncorrected_state_gets_its_noise():
 def test_bad_columns_are_refused_before_the_fit(columns, message):
     with pytest.raises(ValueError, match=message):
         fit_dynamics(*whole_state_log("pendulum", 30, 0), **columns)
+
+
+@pytest.mark.parametrize("kind", ["the next state", "the rate of change"])
+def test_physics_that_does_not_give_the_change_is_refused(kind):
+    states, controls = whole_state_log("lag", 100, 0, 0.001)
+    change = np.array([[-0.05, 0.1]])
+    wrong = change + np.eye(1, 2) if kind == "the next state" else change / 0.05
+    with pytest.raises(ValueError, match=f"gives {kind}"):
+        fit_dynamics(states, controls, known=Linear(wrong), dt=0.05)
+    # Physics that is merely poor is corrected.
+    poor = fit_dynamics(states, controls, known=Linear(5 * change), dt=0.05, horizon=None)
+    found = poor.predict(np.c_[states[:50], controls[:50]]).mean
+    np.testing.assert_allclose(found, np.diff(states[:51], axis=0), atol=0.005)

@@ -244,3 +244,19 @@ def test_a_filter_knows_the_angle_in_which_physics_is_periodic():
     found = gaussprop.filter_states(*start, truth[:, 0] % (2 * np.pi), torques)
     assert truth[-1, 0] > 20
     np.testing.assert_allclose(found.means, truth, atol=0.05)
+
+
+def test_a_solve_is_taken_from_sx_symbols_and_says_so_of_mx_symbols():
+    def solver(kind):
+        v = kind.sym("v", 2)
+        return ca.Function("solver", [v], [ca.solve(ca.blockcat(2 + v[0], 1, 1, 3), v)])
+
+    found = pieces.from_casadi(solver(ca.SX)).predict([1.0, 2.0]).mean
+    np.testing.assert_allclose(found, np.linalg.solve([[3, 1], [1, 3]], [1, 2]))
+    with pytest.raises(ValueError, match="build that part from SX symbols"):
+        pieces.from_casadi(solver(ca.MX))
+
+
+def test_a_function_in_place_of_a_piece_is_told_how_to_become_one():
+    with pytest.raises(TypeError, match="from_casadi"):
+        pieces.Chain(SMOOTH)

@@ -42,6 +42,9 @@ LEAST_STEPS, LEAST_STEPS_TO_HOLD_OUT, MOST_STEPS = 8, 40, 20_000
 UNPREDICTABLE = 0.5
 # Rows are marked as outliers for any signal up to this many times the range of the targets.
 LARGEST_SIGNAL = 1e4
+# Physics is of the wrong kind if it errs this many times more than no physics, and than it would
+# if read as another kind.
+MISREAD = 3
 EXCITE = "log the machine while its controls vary, or while it moves"
 # With any of these options of `fit_gp`, the user has said what the process is to be.
 FIXING_OPTIONS = (
@@ -128,6 +131,8 @@ def fit_dynamics(
 
     known = None if known is None else _checked_known(known, names, logs.state_names, dt, D, E)
     targets = changes if known is None else changes - known.predict(inputs).mean
+    if known is not None:
+        _require_change(changes - targets, inputs[:, :E], changes, dt)
 
     layout: dict[str, Any] = {"angles": logs.angles, "n_states": E, "n_controls": D - E}
     if features is not None:
@@ -211,6 +216,25 @@ def _checked_known(
         )
     ordered: PieceLike = piece_of(core)
     return ordered
+
+
+def _require_change(
+    given: FloatArray, states: FloatArray, changes: FloatArray, dt: float | None
+) -> None:
+    """Refuses physics whose values on the log are plainly the next state or the rate."""
+    errors, plain = (np.linalg.norm(each, axis=0) for each in (changes - given, changes))
+    if not (errors > MISREAD * plain).any():
+        return
+    for kind, advice, meant in (
+        ("the next state", "subtract the state from it", given - states),
+        ("the rate of change", "integrate it over one step", given * (dt or 1)),
+    ):
+        left = np.linalg.norm(changes - meant, axis=0)
+        if (errors > MISREAD * left).all() and (MISREAD * left < plain).any():
+            raise ValueError(
+                f"known must give the change of state over one step, but on this log it gives "
+                f"{kind}: {advice}"
+            )
 
 
 def _require_enough_steps(steps: int, features: int) -> None:

@@ -13,6 +13,8 @@ Duration: TypeAlias = float | timedelta | np.timedelta64
 
 TIME_NAME = re.compile(r"^t$|^t[^a-z]|time(?!.?step)|stamp|^(ms|s|secs?|seconds)$", re.IGNORECASE)
 CLOCK_TEXT = re.compile(r"\d:\d\d|\d{4}-\d\d-\d\d")
+# A time that is off by more steps than this belongs to another row.
+JITTER = 0.75
 
 
 def _refuse_clock_text(first: Any, name: str) -> None:
@@ -119,9 +121,31 @@ def require_steps_of(dt: float | None, table: Any, argument: str) -> None:
         )
 
 
-def require_same_times(controls: Any, table: Any, argument: str, most_steps: float) -> None:
+def require_next_rows(dt: float | None, controls: Any, past: Any) -> None:
+    """Refuses controls whose time index does not start one step after that of `past` ends.
+
+    Times that count from zero may be a plan's own, and are not compared. Nor are unlike clocks.
+    """
+    own, theirs = time_index(controls, "controls"), time_index(past, "past_outputs")
+    if dt is None or own is None or theirs is None or not own[0]:
+        return
+    try:
+        steps = time_array(own[0] - theirs[-1], "controls") / dt
+    except TypeError:
+        return
+    if isinstance(own[0], datetime) == isinstance(theirs[-1], datetime) and abs(steps - 1) > JITTER:
+        raise ValueError(
+            f"controls must start one step after the history, which ends at {theirs[-1]}, but by "
+            f"their index they start at {own[0]}: select the rows that follow, or pass a plain "
+            "array if these do"
+        )
+
+
+def require_same_times(
+    controls: Any, table: Any, argument: str, most_steps: float, name: str = "controls"
+) -> None:
     """Refuses controls whose time index is over `most_steps` rows off that of another table."""
-    theirs, own = time_index(table, argument), time_index(controls, "controls")
+    theirs, own = time_index(table, argument), time_index(controls, name)
     if theirs is None or own is None or len(theirs) < 2:
         return
     shared = min(len(theirs), len(own))
@@ -130,6 +154,6 @@ def require_same_times(controls: Any, table: Any, argument: str, most_steps: flo
         np.abs(time_array(own[:shared] - theirs[:shared], "times")) > most_steps * interval
     ).any():
         raise ValueError(
-            f"controls must have the times of {argument} in its index: join the two tables by "
+            f"{name} must have the times of {argument} in its index: join the two tables by "
             "their times, or pass a plain array if their rows do belong together"
         )

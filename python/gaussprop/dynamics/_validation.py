@@ -175,6 +175,8 @@ def validate(
     truth, angles = y[ahead], list(model.angles)
     seen = ~np.isnan(truth)
     counts = seen.sum(axis=0)
+    if not counts.any():
+        raise ValueError("outputs must have measurements to predict, but those rows are all NaN")
 
     def errors_of(predictions: FloatArray) -> FloatArray:
         errors = predictions - truth

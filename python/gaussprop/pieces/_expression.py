@@ -144,6 +144,11 @@ def _scalar_function(function: Any) -> Any:
         (output,) = function.call(arguments)
     except RuntimeError as error:
         cause = str(error).strip().splitlines()[-1].split(": ", 1)[-1]
+        if "Linsol" in cause:
+            raise ValueError(
+                f"the function {name!r} solves or inverts a matrix of MX symbols, which CasADi "
+                f"cannot expand ({cause}): build that part from SX symbols"
+            ) from None
         raise _unsupported(function, f"a step that CasADi cannot expand ({cause})") from None
     column = casadi.densify(casadi.vec(casadi.SX(output)))
     return casadi.Function("scalar", [casadi.vertcat(*entries)], [column], {"cse": True})

@@ -115,6 +115,13 @@ class Stored(Generic[Value]):
         raise AttributeError(f"{self.name} is read-only, as a piece is immutable")
 
 
+# How to get a piece from what is often given in place of one, by the name of its class.
+NEAR_MISSES = {
+    "IdentifiedModel": ": pass its transition or its observation",
+    "Function": ": convert a CasADi function with pieces.from_casadi",
+}
+
+
 def core_of(piece: PieceLike, name: str) -> Core:
     """The core's form of the argument `name`. An online model is taken as it now stands."""
     if isinstance(piece, OnlineGaussianProcess):
@@ -122,9 +129,10 @@ def core_of(piece: PieceLike, name: str) -> Core:
     if isinstance(piece, GaussianProcess):
         return piece._core.piece
     if not isinstance(piece, Piece):
+        kind = type(piece).__name__
         raise TypeError(
-            f"{name} must be a GaussianProcess, a Linear or another piece, got "
-            f"{type(piece).__name__}"
+            f"{name} must be a GaussianProcess, a Linear or another piece, got {kind}"
+            + NEAR_MISSES.get(kind, "")
         )
     return piece._core
 

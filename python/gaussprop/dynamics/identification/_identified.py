@@ -15,7 +15,13 @@ from gaussprop._storage import Storable, restore
 from gaussprop.dynamics._angles import TURN
 from gaussprop.dynamics._logs import interpolated
 from gaussprop.dynamics._model import Dynamics
-from gaussprop.dynamics._time import require_steps_of
+from gaussprop.dynamics._time import (
+    JITTER,
+    require_every_row,
+    require_next_rows,
+    require_same_times,
+    require_steps_of,
+)
 from gaussprop.dynamics.identification._candidates import HORIZONS
 from gaussprop.dynamics.identification._ensemble import Member, Mixture, at_steps, runs_away
 from gaussprop.dynamics.identification._pieces import Units, has_feedthrough, stored_controls
@@ -155,6 +161,7 @@ class IdentifiedModel(Storable, kind="identified_model"):
                 raise ValueError("steps must be given, as the machine has no controls")
             controls = np.empty((integer(steps, "steps", 0), 0))
         ahead = self._table(controls, self.control_names, self.n_controls, "controls")
+        require_next_rows(self.dt, controls, past_outputs)
         if np.isnan(ahead).any():
             raise ValueError("controls must be finite, but some are NaN")
         W, H, P = y.shape[-2], ahead.shape[-2], self.n_outputs
@@ -225,8 +232,9 @@ class IdentifiedModel(Storable, kind="identified_model"):
 
     def _table(self, table: Any, names: Names, columns: int, argument: str) -> FloatArray:
         if table is None:
-            raise ValueError(f"{argument} must be given, with a column for each of {columns}")
+            raise ValueError(f"{argument} must be given, as a table of shape (rows, {columns})")
         require_steps_of(self.dt, table, argument)
+        require_every_row(table, argument)
         values = real_array(table_by_name(table, names, argument), argument)
         if values.ndim == 1 and columns == 1:
             values = values[:, None]
@@ -252,6 +260,7 @@ class IdentifiedModel(Storable, kind="identified_model"):
                 f"past_controls must have the {y.shape[-2]} rows of past_outputs"
                 f"{', or one fewer' * extra_outputs}, got {u.shape[-2]}"
             )
+        require_same_times(controls, outputs, "past_outputs", JITTER, "past_controls")
         u = self._units.controls(u)
         for item in np.argwhere(np.isnan(u).any(axis=(-2, -1))):
             u[tuple(item)] = interpolated(u[tuple(item)])
