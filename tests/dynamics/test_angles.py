@@ -103,6 +103,14 @@ def test_an_angle_keeps_its_turn_in_any_unit(model, gain, unit):
     assert_allclose(found / [unit, 1], expected, atol=1e-5)
 
 
+@pytest.mark.parametrize("gain", [1, DEGREES])
+def test_an_angle_with_another_state_added_is_still_unwrapped(model, gain):
+    late = gain * np.array([1, -0.01])
+    system, angle = (model, Linear(late, noise_std=0.02 * gain)), STATES[1:] @ late / gain
+    found, expected = (estimates(*system, gain * y) for y in (wrap(angle), angle))
+    assert_allclose(found, expected, atol=1e-6)
+
+
 @pytest.mark.parametrize("gear", [3, -20])
 def test_an_encoder_behind_a_gear_wraps_on_its_own_turn(model, gear):
     system = model, Linear([gear, 0], noise_std=0.03)

@@ -102,13 +102,19 @@ struct Filter::State {
     if (std::abs(innovation) <= plausible) return {};
     Index angle = -1;
     double turn = 0;
+    bool offset = false;
     for (Index d = 0; d < E; ++d) {
       if (seen.slope(d, i) == 0) continue;
-      if (periods[d] == 0) return {};
+      offset |= periods[d] == 0;
+      if (periods[d] == 0) continue;
       const double change = seen.slope(d, i) * periods[d];
       if (angle < 0 || std::abs(change) < std::abs(turn)) angle = d, turn = change;
     }
-    if (angle < 0) return {};
+    // With other states added, such as a bias, it is an angle only if it is in radians or degrees.
+    const auto turn_is = [&](double whole) {
+      return std::abs(std::abs(turn) / whole - 1) < kExactTolerance;
+    };
+    if (angle < 0 || (offset && !turn_is(kTurn) && !turn_is(360))) return {};
     // An encoder behind a gear wraps on its own turn, several times in each of the angle's.
     const bool geared = std::abs(turn) > kTurn &&
                         std::abs(std::remainder(turn, kTurn)) < kExactTolerance * kTurn &&
