@@ -34,6 +34,8 @@ FIRST_SHARES, DIFFERENCE, NEGLIGIBLE_NATS, ITERATIONS = (0.02, 0.45), 1e-5, 0.02
 DRAWS = 6
 # The weights and the noise are estimated in turn this many times.
 ROUNDS = 3
+# A machine without disturbances is tried as one with this share of their variance.
+CALM = 0.01
 # The process noise's correlations are shrunk by this share, which keeps them definite.
 DECORRELATION = 0.01
 # The filter is taken to remove at most so much of the noise that this share is left.
@@ -78,6 +80,10 @@ class Filter:
         whitened, _ = dtbtrs(self.band, errors.reshape(self.band.shape[1], -1), uplo="L")
         return np.asarray(whitened.reshape(errors.shape))
 
+    def log_loss(self, errors: FloatArray) -> float:
+        """The negative log likelihood of the errors, but for a constant."""
+        return float(np.log(self.band[0]).sum() + 0.5 * np.square(self.whiten(errors)).sum())
+
     def starts(self, errors: FloatArray) -> Starts:
         """The states given the measurements up to each."""
         n, E = errors.shape
@@ -110,9 +116,8 @@ def fitted_noise(
         return Noise(correlation * np.outer(process, process), variance * np.exp(logs[E:]))
 
     def loss(logs: FloatArray) -> float:
-        kalman = Filter(slope, linked, noise_at(logs))
-        sizes = np.log(kalman.band[0].reshape(n, E) / np.sqrt(variance))
-        return float(sizes.sum() + 0.5 * np.square(kalman.whiten(errors)).sum()) / len(errors)
+        nats = Filter(slope, linked, noise_at(logs)).log_loss(errors)
+        return float(nats / n - 0.5 * np.log(variance).sum())
 
     white = np.r_[np.zeros(E), np.full(E, -np.inf)]
     if start is None:
@@ -185,6 +190,10 @@ def fit_through_filter(
         root = (solve_triangular(factor, np.eye(G * K), lower=True).T / unit).reshape(G, K, G * K)
         both = with_draws(steps, errors, design, root @ normal)
         noise = fitted_noise(steps, both, slope, noise)
+        # These rounds approach a process noise of zero only slowly, so that is tried directly.
+        calm = noise._replace(process=CALM * noise.process)
+        losses = [Filter(slope, steps.linked, each).log_loss(errors) for each in (calm, noise)]
+        noise = calm if losses[0] < losses[1] else noise
     starts = Filter(slope, steps.linked, noise).starts(errors)
     # Under white noise, the posterior variances at the rows add up to the noise's times the number
     # of weights that the rows determine.
