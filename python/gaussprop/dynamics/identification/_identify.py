@@ -23,6 +23,7 @@ from gaussprop.dynamics.identification._candidates import (
     with_noise,
 )
 from gaussprop.dynamics.identification._ensemble import ERROR_POWER, Member, band_scales
+from gaussprop.dynamics.identification._glitches import without_glitches
 from gaussprop.dynamics.identification._identified import IdentifiedModel
 from gaussprop.dynamics.identification._pieces import Units, pieces_of
 from gaussprop.dynamics.identification._search import (
@@ -43,6 +44,9 @@ LEAST_ROWS, ROWS_PER_COLUMN = 30, 10
 SHORTEST_LOG = 8
 # A column is constant if it varies by less than this share of its size, which is rounding.
 ROUNDING = 1e-13
+# A control is tied to the others if they explain all but this share of its standard deviation,
+# which is about what a file with six digits leaves.
+LEAST_INDEPENDENT = 1e-5
 # The search sees this many output values, but at least this many rows. A longer log gives it so
 # many stretches, evenly spread, of which the last is held out.
 SEARCH_VALUES, LEAST_SEARCH_ROWS, STRETCHES = 6000, 2000, 4
@@ -153,7 +157,16 @@ def _scaled(series: Series, order: int | None) -> tuple[JoinedLogs, Units]:
                 f"the log has no excitation: column {column_label(names, int(constant.argmax()))} "
                 f"of {argument} is constant, so {advice}"
             )
+    y = without_glitches(y, u)
     (y_mean, y_std), (u_mean, u_std) = _moments(y), _moments(u)
+    # The diagonal of R is what is left of each control after regression on the earlier ones.
+    independent = np.abs(np.diag(np.linalg.qr((u - u_mean) / u_std, mode="r"))) / np.sqrt(len(u))
+    if (tied := independent < LEAST_INDEPENDENT).any():
+        label = column_label(series.control_names, int(tied.argmax()))
+        raise ValueError(
+            f"the log has no excitation: column {label} of controls is a linear function of those "
+            "before it, so their effects cannot be told apart: vary it separately, or leave it out"
+        )
     ends = np.cumsum(lengths[lengths >= SHORTEST_LOG]).tolist()
     for angle in series.angles:
         y_mean[angle], y_std[angle] = np.angle(np.nanmean(np.exp(1j * y[:, angle]))), 1
