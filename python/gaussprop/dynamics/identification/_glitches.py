@@ -1,7 +1,6 @@
 """Readings that no machine could have given, such as a logger's -999."""
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gaussprop._arrays import FloatArray
 
@@ -29,10 +28,12 @@ def without_glitches(outputs: FloatArray, controls: FloatArray) -> FloatArray:
     return cleaned
 
 
-def _excess(table: FloatArray) -> NDArray[np.floating]:
+def _excess(table: FloatArray) -> FloatArray:
     """How far each entry is outside its column's usual range, in widths of that range."""
     if table.size == 0:
         return table
     low, high = np.nanquantile(table, [TAIL, 1 - TAIL], axis=0)
     outside = np.maximum(low - table, table - high)
-    return np.divide(outside, high - low, out=np.zeros_like(table), where=high > low)
+    excess = np.zeros_like(table)
+    np.divide(outside, high - low, out=excess, where=high > low)
+    return excess
