@@ -4,7 +4,7 @@ import numpy as np
 
 from gaussprop._arrays import FloatArray
 from gaussprop.dynamics._learning.steps import Mask, Steps
-from gaussprop.gp._limits import STD_PER_MAD
+from gaussprop.gp._limits import STD_PER_MAD, resolution_of
 
 # Earlier steps are searched this far back, if there are so many rows for each regressor.
 LAGS, ROWS_PER_REGRESSOR = 4, 4
@@ -66,12 +66,14 @@ def stray_rows(steps: Steps, held_out: FloatArray) -> Mask:
     """
     design, strays = _design(steps.features(steps.inputs)), np.zeros(len(steps), bool)
     suspects = strays.copy()
+    # The rare steps of a coarse sensor are the machine's motion, so each counts as two deviations.
+    least_scales = np.sqrt(steps.rounding) + resolution_of(steps.changes) / 2
     for e in steps.outputs:
         targets, weights = steps.targets[:, e], np.ones(len(steps))
         for _ in range(ROBUST_STEPS):
             fitted = np.linalg.lstsq(design * weights[:, None], targets * weights, rcond=None)[0]
             residuals = targets - design @ fitted
-            scale = STD_PER_MAD * np.median(np.abs(residuals)) + np.sqrt(steps.rounding[e])
+            scale = STD_PER_MAD * np.median(np.abs(residuals)) + least_scales[e]
             # The root of Tukey's biweight.
             weights = np.maximum(1 - np.square(residuals / (SUSPECT * scale)), 0)
         suspects |= (own := weights == 0)
