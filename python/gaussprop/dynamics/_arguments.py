@@ -2,12 +2,11 @@
 
 from typing import Any, Literal, TypeAlias
 
-from numpy import ndarray
 from numpy.typing import ArrayLike
 
 from gaussprop import _core
 from gaussprop._integers import integer
-from gaussprop._names import Names, gaussian_by_name, padded, table_by_name
+from gaussprop._names import Names, gaussian_by_name, is_plain, padded, table_by_name
 from gaussprop.dynamics._time import require_steps_of
 from gaussprop.pieces._piece import PieceLike, core_of
 from gaussprop.pieces._wiring import Core, adding_to, giving, merged, step_length_of, taking
@@ -70,7 +69,7 @@ class Loop:
 
     def rows(self, table: Any, names: Names, argument: str) -> Any:
         """A table that has a row for each step, with its columns in the order of `names`."""
-        if table is None or (type(table) is ndarray and not table.dtype.names):
+        if table is None or is_plain(table):
             return table
         require_steps_of(step_length_of(self.model), table, argument)
         return table_by_name(table, names, argument)

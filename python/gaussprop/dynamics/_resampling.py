@@ -87,10 +87,10 @@ def _even_steps(
 
     Unless `whole_holes`, only a few of the steps within a hole are kept, however long it is.
     """
-    from scipy.interpolate import PchipInterpolator
-
     if log.times is None:
         return log.states, log.controls
+    from scipy.interpolate import PchipInterpolator
+
     times = log.times - log.times[0]
     grid, in_hole = _grid(times, dt, log, whole_holes=whole_holes)
     states = PchipInterpolator(times, log.states)(np.minimum(grid, times[-1]))
