@@ -3,6 +3,7 @@
 `gaussprop.switching.estimator` has a scikit-learn estimator, and needs that package.
 """
 
+from gaussprop.switching._confounds import Confounds, read_confounds
 from gaussprop.switching._events import LagProfile, lag_profile, stimulus_from_events
 from gaussprop.switching._fit import fit_switching
 from gaussprop.switching._hrf import hrf
@@ -15,6 +16,7 @@ from gaussprop.switching._stream import Stream, StreamEstimate
 from gaussprop.switching._summaries import StateMatch, StateSummary, match_states, summarise_states
 
 __all__ = [
+    "Confounds",
     "FitRecord",
     "LagProfile",
     "Posterior",
@@ -38,6 +40,7 @@ __all__ = [
     "plot_response",
     "plot_states",
     "plot_transitions",
+    "read_confounds",
     "stimulus_from_events",
     "summarise_states",
 ]

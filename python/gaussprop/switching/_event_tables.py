@@ -1,21 +1,29 @@
 """Reading events: BIDS files, data frames, and FSL's three-column files."""
 
-import csv
-import io
 import math
-import os
 import re
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-# BIDS writes n/a. The rest are what R, spreadsheets and data frames make of it.
-MISSING_NUMBERS = {"", "n/a", "#n/a", "na", "nan", "none", "null", "<na>"}
-# "none" and "null" are not among these, as experiments have conditions of those names.
+from gaussprop.switching._tables import (
+    Row,
+    Table,
+    as_number,
+    column_name,
+    delimited_rows,
+    frame_table,
+    is_missing,
+    is_path,
+    text_of,
+)
+
+# "none" and "null" are not missing types, as experiments have conditions of those names.
 MISSING_TYPES = {"", "n/a", "#n/a", "nan", "<na>"}
 # R writes NA for a missing type. It is a condition only for those who ask for it.
 NO_CONDITION = {"n/a", "NA"}
@@ -28,8 +36,6 @@ HEIGHT_COLUMNS = "amplitude", "weight"
 NOT_TYPE_COLUMNS = {"", "onset", "duration", "modulation", "response_time", "sample"}
 # The parts of an FSL file's name that say whose run it is, and not which condition.
 RUN_ENTITY = r"[-_]?((?<![a-z])(sub|ses)|run)(-[^_]+|_?\d+)_?"
-# Spreadsheets often give the unit after a column's name.
-SECONDS = r"\s*[(\[](s|secs?|seconds)[)\]]$"
 
 Column = str | Literal[False] | None
 """A column's name, False for no column, or None to choose one."""
@@ -42,30 +48,14 @@ class Event(NamedTuple):
     height: float
 
 
-class Row(NamedTuple):
-    where: str
-    """How a message finds it."""
-    cells: Sequence[Any]
-
-
-class Table(NamedTuple):
+@dataclass
+class EventTable(Table):
     """One run's events, before their columns have a meaning."""
 
-    source: str
-    header: list[str]
-    rows: list[Row]
     stem: str | None = None
     """The name of an FSL file that came without a condition."""
     declared: Sequence[str] = ()
     """The conditions that FSL files were given for, which may have no events."""
-
-    def cell(self, row: Row, column: str | None) -> Any:
-        """None if the table or the row lacks that column."""
-        place = self.header.index(column) if column in self.header else len(row.cells)
-        return row.cells[place] if place < len(row.cells) else None
-
-    def column(self, name: str) -> Iterator[Any]:
-        return (self.cell(row, name) for row in self.rows)
 
 
 def condition_name(value: Any) -> str:
@@ -77,50 +67,23 @@ def condition_name(value: Any) -> str:
     return text.removesuffix(".0") if text.removesuffix(".0").lstrip("-").isdigit() else text
 
 
-def _column_name(cell: Any) -> str:
-    return re.sub("[ -]", "_", re.sub(SECONDS, "", str(cell).strip().lower()))
+def _without_empty_rows(table: Table) -> EventTable:
+    filled = [row for row in table.rows if not all(map(is_missing, row.cells))]
+    return EventTable(table.source, table.header, filled)
 
 
-def _is_missing(cell: Any) -> bool:
-    return str(cell).strip().lower() in MISSING_NUMBERS
-
-
-def _as_number(cell: Any) -> float:
-    """NaN if it is none. A float32 goes by its digits, so that 0.1 stays 0.1."""
-    try:
-        return float(str(cell))
-    except ValueError:
-        return math.nan
-
-
-def _table(source: str, header: Sequence[Any], rows: Sequence[Row]) -> Table:
-    filled = [row for row in rows if not all(map(_is_missing, row.cells))]
-    return Table(source, [_column_name(cell) for cell in header], filled)
-
-
-def _text_of(path: Any) -> str:
-    try:
-        return Path(path).read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise ValueError(f"{path} must be UTF-8 text: {error}") from None
-
-
-def _bids_table(path: Any, text: str) -> Table | None:
+def _bids_table(path: Any, text: str) -> EventTable | None:
     """None if no line is a header. The lines above the header are titles."""
     # A title may speak of onsets too, so a line that also names durations comes first.
     for needed, separator in product([{"onset", "duration"}, {"onset"}], "\t,; "):
-        reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-        try:
-            for header in reader:
-                names = [_column_name(cell) for cell in header]
-                # Spaces also part the words of a title.
-                is_title = separator == " " and names[:1] != ["onset"] and "trial_type" not in names
-                if needed.issubset(names) and len(names) > 1 and not is_title:
-                    rows = [Row(f"{path}, line {reader.line_num}", cells) for cells in reader]
-                    _refuse_open_quotes(rows)
-                    return _table(str(path), header, rows)
-        except csv.Error as error:
-            raise ValueError(f"{path}, line {reader.line_num}: {error}") from None
+        lines = delimited_rows(path, text, separator)
+        for header in lines:
+            names = [column_name(cell) for cell in header.cells]
+            # Spaces also part the words of a title.
+            is_title = separator == " " and names[:1] != ["onset"] and "trial_type" not in names
+            if needed.issubset(names) and len(names) > 1 and not is_title:
+                _refuse_open_quotes(rows := list(lines))
+                return _without_empty_rows(Table(str(path), names, rows))
     return None
 
 
@@ -131,7 +94,7 @@ def _refuse_open_quotes(rows: Sequence[Row]) -> None:
             raise ValueError(f"{where}: a quotation mark that is left open takes in whole rows")
 
 
-def _fsl_table(path: Any, text: str, condition: str) -> Table:
+def _fsl_table(path: Any, text: str, condition: str) -> EventTable:
     """Lines of onset, duration and height, with no header. FSL writes 0 0 0 for no events."""
     rows, started = [], False
     for number, line in enumerate(text.splitlines(), 1):
@@ -139,56 +102,37 @@ def _fsl_table(path: Any, text: str, condition: str) -> Table:
         splits = (bare.split(separator) for separator in (";", "\t", ",", None))
         cells = [cell.strip(' "') for cell in next((s for s in splits if len(s) == 3), [])]
         is_title = not (started or cells or re.match(r'["+-]*\.?\d', bare))
-        is_header = not started and [*map(_column_name, cells[:2])] == ["onset", "duration"]
+        is_header = not started and [*map(column_name, cells[:2])] == ["onset", "duration"]
         if not bare or bare.startswith("#") or is_title or is_header:
             continue
-        if not cells or not (started or _is_missing(cells[0]) or _as_number(cells[0]) < math.inf):
+        if not cells or not (started or is_missing(cells[0]) or as_number(cells[0]) < math.inf):
             raise ValueError(
                 f"{path} has no column named onset, so it must be an FSL file, but line {number} "
                 f"is not the three numbers onset, duration and height: {line[:60]!r}"
             )
         started = True
-        if any(_as_number(cell) != 0 and not _is_missing(cell) for cell in cells):
+        if any(as_number(cell) != 0 and not is_missing(cell) for cell in cells):
             rows.append(Row(where, [*cells, condition]))
-    return Table(str(path), ["onset", "duration", "weight", "trial_type"], rows)
+    return EventTable(str(path), ["onset", "duration", "weight", "trial_type"], rows)
 
 
-def _read_file(path: Any) -> Table:
-    text = _text_of(path)
+def _read_file(path: Any) -> EventTable:
+    text = text_of(path)
     if (table := _bids_table(path, text)) is not None:
         return table
     if not re.search(r"^\W*\d", text, re.MULTILINE):
         raise ValueError(f"{path} has no column named onset, and no line of numbers")
     stem = re.sub(RUN_ENTITY, "", Path(path).stem) or UNTYPED
-    return _fsl_table(path, text, stem)._replace(stem=stem)
+    return replace(_fsl_table(path, text, stem), stem=stem)
 
 
-def _read_frame(frame: Any, name: str) -> Table:
-    if isinstance(frame, Mapping):
-        header = list(frame)
-    elif isinstance(frame, np.ndarray) and frame.dtype.names:
-        header = list(frame.dtype.names)
-    elif hasattr(frame, "columns"):
-        header = list(getattr(frame, "column_names", frame.columns))
-    else:
+def _read_frame(frame: Any, name: str) -> EventTable:
+    if (table := frame_table(frame, name)) is None:
         raise TypeError(
             f"{name} must be a path, a data frame, a dict of columns or a dict of FSL files, "
             f"got a {type(frame).__name__}"
         )
-    # As in a data frame, a single value holds for every row.
-    given = [frame[key] for key in header]
-    count = max((len(column) for column in given if np.ndim(column)), default=1)
-    columns = [
-        list(np.asarray(column)) if np.ndim(column) else [column] * count for column in given
-    ]
-    if len({len(column) for column in columns}) > 1:
-        raise ValueError(f"the columns of {name} must have one length")
-    rows = [Row(f"{name}, row {i}", cells) for i, cells in enumerate(zip(*columns, strict=True))]
-    return _table(name, header, rows)
-
-
-def _is_path(value: Any) -> bool:
-    return isinstance(value, str | os.PathLike)
+    return _without_empty_rows(table)
 
 
 def holds_several_runs(events: Any) -> bool:
@@ -197,22 +141,22 @@ def holds_several_runs(events: Any) -> bool:
 
 
 def _is_record(entry: Any) -> bool:
-    if not isinstance(entry, Mapping) or "onset" not in map(_column_name, entry):
+    if not isinstance(entry, Mapping) or "onset" not in map(column_name, entry):
         return False
     return not any(map(np.ndim, entry.values()))
 
 
-def read_table(source: Any, name: str) -> Table:
+def read_table(source: Any, name: str) -> EventTable:
     """One run's events, in any form that `stimulus_from_events` takes."""
-    if _is_path(source):
+    if is_path(source):
         return _read_file(source)
     if isinstance(source, list | tuple) and source and not holds_several_runs(source):
         keys = dict.fromkeys(key for record in source for key in record)
         return _read_frame({key: [record.get(key) for record in source] for key in keys}, name)
-    if isinstance(source, Mapping) and source and all(map(_is_path, source.values())):
-        tables = [_fsl_table(path, _text_of(path), key) for key, path in source.items()]
+    if isinstance(source, Mapping) and source and all(map(is_path, source.values())):
+        tables = [_fsl_table(path, text_of(path), key) for key, path in source.items()]
         rows = [row for table in tables for row in table.rows]
-        return Table(name, tables[0].header, rows, declared=[*map(condition_name, source)])
+        return EventTable(name, tables[0].header, rows, declared=[*map(condition_name, source)])
     return _read_frame(source, name)
 
 
@@ -227,7 +171,7 @@ def _may_hold_types(column: str, values: Sequence[str]) -> bool:
         return bool(values)
     if column in NOT_TYPE_COLUMNS or column in HEIGHT_COLUMNS or len(set(values)) < 2:
         return False
-    numbers = [_as_number(value) for value in values]
+    numbers = [as_number(value) for value in values]
     if any(map(math.isnan, numbers)):
         return True
     is_code = column in ("value", "code", "trigger") or len(set(values)) < len(values)
@@ -262,27 +206,7 @@ def _choose_height_column(table: Table, types: str | None) -> str | None:
 def _named_column(column: Column, argument: str) -> str | None:
     if not (column is None or column is False or isinstance(column, str)):
         raise TypeError(f"{argument} must be a column's name or False, got {column!r}")
-    return _column_name(column) if column else None
-
-
-def _require_columns(table: Table, *columns: str | None) -> None:
-    for column in filter(None, columns):
-        if table.header.count(column) != 1:
-            raise ValueError(
-                f"{table.source} must have one column named {column}, got {table.header}"
-            )
-
-
-def _number(table: Table, row: Row, column: str | None, hint: str = "") -> float:
-    """NaN if it is missing."""
-    cell = table.cell(row, column)
-    if _is_missing(cell):
-        return math.nan
-    if not math.isfinite(value := _as_number(cell)):
-        raise ValueError(
-            f"{row.where}: {column} must be a number such as 12.5, got {str(cell).strip()!r}{hint}"
-        )
-    return value
+    return column_name(column) if column else None
 
 
 def _events(
@@ -291,23 +215,22 @@ def _events(
     """Those of the wanted conditions that have an onset. A missing height is NaN."""
     for row in table.rows:
         condition = condition_name(table.cell(row, types)) if types else UNTYPED
-        count, width = len(row.cells), len(table.header)
-        if any(table.header[count:]) or any(str(cell).strip() for cell in row.cells[width:]):
+        if table.is_ragged(row):
             # Its cells may have moved, so it is passed over only if none names a wanted type.
             names = {condition, *map(condition_name, row.cells)}
             if wanted is None or condition == "n/a" or names.intersection(wanted):
-                raise ValueError(f"{row.where}: there are {count} values for {width} columns")
+                raise table.ragged_error(row)
         if condition in NO_CONDITION if wanted is None else condition not in wanted:
             continue
-        if math.isnan(onset := _number(table, row, "onset")):
+        if math.isnan(onset := table.number(row, "onset")):
             continue
-        if (duration := _number(table, row, "duration")) < 0:
+        if (duration := table.number(row, "duration")) < 0:
             raise ValueError(
                 f"{row.where}: duration must not be negative, got {duration}. Mend the row, or "
                 f"leave {condition!r} out of conditions"
             )
         hint = ". If that column holds no heights, pass height_column=False"
-        height = _number(table, row, heights, hint) if heights else 1.0
+        height = table.number(row, heights, hint) if heights else 1.0
         yield Event(onset, 0 if math.isnan(duration) else duration, condition, height)
 
 
@@ -323,7 +246,7 @@ class Events(NamedTuple):
 
 
 def read_events(
-    tables: Sequence[Table],
+    tables: Sequence[EventTable],
     wanted: Sequence[str] | None,
     type_column: Column,
     height_column: Column,
@@ -341,7 +264,7 @@ def read_events(
     runs = []
     for table in tables:
         heights = _choose_height_column(table, types) if height_column is None else named_heights
-        _require_columns(table, "onset", "duration", *((types, heights) if table.rows else ()))
+        table.require_columns("onset", "duration", *((types, heights) if table.rows else ()))
         runs.append(list(_events(table, types, heights, wanted)))
 
     # A condition that never has a height is not modulated. In one that is, an event without a
@@ -355,5 +278,5 @@ def read_events(
     if wanted is not None:
         others = _values(tables, types) if types else [UNTYPED] * any(t.rows for t in tables)
         present.update(set(others).difference(wanted))
-    onsets = (filter(math.isfinite, map(_as_number, table.column("onset"))) for table in tables)
+    onsets = (filter(math.isfinite, map(as_number, table.column("onset"))) for table in tables)
     return Events(runs, sorted(present), [min(own, default=-math.inf) for own in onsets])
