@@ -12,6 +12,24 @@ Result = TypeVar("Result")
 Tick = Callable[[], int]
 
 QUIET_SECONDS = 2.0
+LAYOUT = "{desc} {percentage:3.0f}% |{bar}| {elapsed}, {remaining} left{postfix}"
+
+
+def progress_bar(label: str, shown: bool, total: int | None = None) -> Any:
+    """A tqdm bar with the time left, which appears once the work has proved long."""
+    from tqdm import tqdm
+
+    # Steps differ in length, so the time left comes from the mean rate and not the latest.
+    return tqdm(
+        desc=label,
+        total=total,
+        leave=False,
+        delay=QUIET_SECONDS,
+        disable=not shown,
+        bar_format=LAYOUT if total else None,
+        smoothing=0,
+        miniters=0,
+    )
 
 
 class _Progress:
@@ -22,7 +40,8 @@ class _Progress:
         self.steps = self.done = 0
         self.cancelled = False
         self.bar: Any = None
-        self.next_refresh = time.monotonic() + QUIET_SECONDS
+        self.start = time.monotonic()
+        self.next_refresh = self.start + QUIET_SECONDS
         self.lock = threading.Lock()
 
     def tick(self, done: int = 0) -> int:
@@ -42,7 +61,11 @@ class _Progress:
             layout = "{desc} {n}/{total} |{bar}| {elapsed}{postfix}"
             self.bar = tqdm(desc=self.label, total=self.total, leave=False, bar_format=layout)
         self.bar.n = self.done
-        self.bar.set_postfix_str(f"{self.steps} steps")
+        status = f"{self.steps} steps"
+        if self.done:
+            left = (time.monotonic() - self.start) * (self.total - self.done) / self.done
+            status += f", {self.bar.format_interval(left)} left"
+        self.bar.set_postfix_str(status)
         self.next_refresh = time.monotonic() + 0.2
 
     def close(self) -> None:

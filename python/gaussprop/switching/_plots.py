@@ -1,18 +1,28 @@
 """Matplotlib views of a switching model. Each draws on `ax`, or a new figure, and returns it."""
 
-from typing import Any
+import math
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gaussprop._arrays import real_array
+from gaussprop._arrays import FloatArray, real_array
+from gaussprop._names import Names
 from gaussprop.switching._arguments import conditions_of, each_run, one_posterior, stimulus_by_name
 from gaussprop.switching._events import LagProfile
+from gaussprop.switching._group_tests import GroupTest
+from gaussprop.switching._maps import state_connectivity, state_maps
 from gaussprop.switching._model import SwitchingModel
 from gaussprop.switching._results import Posterior, Stimulus
+from gaussprop.switching._subjects import distinct_groups
+from gaussprop.switching._summaries import SubjectSummary
 
 # With more states, the numbers in the cells, and then on the axes, would overlap.
 MOST_ANNOTATED, MOST_TICKS = 10, 20
+# Matrices in a row, before the next row starts.
+PANELS_ACROSS = 4
+# The least range of a map's colours, in standard deviations, so that flat maps look flat.
+LEAST_MAP_RANGE = 0.25
 
 
 def _axes(ax: Any, width: float = 4.5, height: float = 3.5) -> Any:
@@ -120,4 +130,115 @@ def plot_lags(profile: LagProfile, *, ax: Any = None) -> Any:
     ax.plot(profile.shifts, 100 * profile.explained, "-")
     ax.axvline(profile.best_shift, color="black", linestyle="--", linewidth=1)
     ax.set(xlabel="Shift of the onsets (s)", ylabel="Variance explained (%)", ylim=(0, None))
+    return ax
+
+
+def _name_parcels(axis: Any, names: Names, count: int, most: int, **style: Any) -> None:
+    """Every parcel's name if at most `most` fit, and otherwise evenly spaced ones."""
+    ticks = range(0, count, math.ceil(count / most))
+    labels = [names[i] if names else str(i) for i in ticks]
+    axis.set_ticks(ticks, labels, parse_math=False, usetex=False, fontsize=7, **style)
+
+
+def _signed_image(ax: Any, values: FloatArray, limit: float, aspect: str) -> Any:
+    ax.set_facecolor("0.75")
+    return ax.imshow(values, "RdBu_r", vmin=-limit, vmax=limit, aspect=aspect, interpolation="none")
+
+
+def plot_maps(
+    model: SwitchingModel, *, kind: Literal["mean", "deviation"] = "mean", ax: Any = None
+) -> Any:
+    """Each state's "mean" or standard "deviation" in each parcel, less the average over states.
+
+    The unit is the parcel's average standard deviation. `state_maps` gives the numbers.
+    """
+    if kind not in ("mean", "deviation"):
+        raise ValueError(f'kind must be "mean" or "deviation", got {kind!r}')
+    means, deviations, names = state_maps(model)
+    values, unit = means if kind == "mean" else deviations, deviations.mean(axis=0)
+    values = (values - values.mean(axis=0)) / np.where(unit > 0, unit, np.nan)
+    K, P = values.shape
+    ax = _axes(ax, 9, 1.8 + 0.3 * K)
+    image = _signed_image(ax, values, np.nanmax(np.abs(values), initial=LEAST_MAP_RANGE), "auto")
+    _name_parcels(ax.xaxis, names, P, 3 * MOST_TICKS, rotation=90 * bool(names))
+    ax.set_yticks(range(K), [f"state {k}" for k in range(K)])
+    ax.set(xlabel="Parcel")
+    ax.figure.colorbar(image, ax=ax, label=f"{kind.capitalize()} less average (SD)", pad=0.01)
+    return ax
+
+
+def plot_connectivity(
+    states: SwitchingModel | ArrayLike, *, relative: bool = False, ax: Any = None
+) -> Any:
+    """Each state's correlations between parcels, on one scale. It draws on a list of K axes.
+
+    `states` is a model, or matrices (K, P, P) such as one subject's. With `relative`, the average
+    over states is subtracted, which shows what sets each state apart.
+    """
+    names: Names = ()
+    if isinstance(states, SwitchingModel):
+        names, states = states.feature_names, state_connectivity(states)
+    values = real_array(states, "states")
+    if values.ndim != 3 or values.shape[1] != values.shape[2] or values.size == 0:
+        raise ValueError(f"states must be a model or have shape (K, P, P), got {values.shape}")
+    K, P, _ = values.shape
+    values = np.where(np.eye(P, dtype=bool), np.nan, values)
+    if relative:
+        values -= np.nansum(values, axis=0) / np.maximum(np.isfinite(values).sum(axis=0), 1)
+    across = min(K, PANELS_ACROSS)
+    if ax is None:
+        import matplotlib.pyplot as plt
+
+        down = math.ceil(K / across)
+        figure = plt.figure(figsize=(1.4 + 2.4 * across, 0.6 + 2.5 * down), layout="constrained")
+        ax = [figure.add_subplot(down, across, k + 1) for k in range(K)]
+    if len(axes := list(np.ravel(ax))) != K:
+        raise ValueError(f"ax must be {K} axes, one for each state, got {len(axes)}")
+    limit = np.nanmax(np.abs(values), initial=0) or 1
+    for k, panel in enumerate(axes):
+        image = _signed_image(panel, values[k], limit, "equal")
+        panel.set_title(f"state {k}")
+        most = MOST_TICKS if names else MOST_ANNOTATED
+        _name_parcels(panel.xaxis, names, P, most, rotation=90 * bool(names))
+        _name_parcels(panel.yaxis, names, P, most)
+        panel.tick_params(labelleft=k % across == 0)
+    label = "Correlation less average" if relative else "Correlation"
+    axes[0].figure.colorbar(image, ax=axes, label=label, shrink=0.8, pad=0.01)
+    return axes
+
+
+def plot_occupancy(
+    summary: SubjectSummary, test: GroupTest | None = None, *, ax: Any = None
+) -> Any:
+    """Each subject's occupancy of each state, with a line at each group's mean.
+
+    A `test` of the occupancy, from `compare_groups`, adds each state's corrected p-value.
+    """
+    if not isinstance(summary, SubjectSummary):
+        raise TypeError(
+            f"summary must come from summarise_subjects, got a {type(summary).__name__}"
+        )
+    N, K = summary.occupancy.shape
+    if test is not None and np.shape(test.p_values) != (K,):
+        raise ValueError(f"test must have a p-value for each of the {K} states")
+    labels = summary.groups or [""] * N
+    groups = distinct_groups(labels)
+    ax, width = _axes(ax, 2.5 + K * (0.5 + 0.25 * len(groups))), 0.8 / len(groups)
+    points = []
+    for g, group in enumerate(groups):
+        own = summary.occupancy[[label == group for label in labels]]
+        centres = np.arange(K) - 0.4 + (g + 0.5) * width
+        offsets = width * np.linspace(-0.3, 0.3, len(own) + 2)[1:-1, None]
+        points.append(ax.scatter(centres + offsets, own, 14, f"C{g}", alpha=0.6, linewidths=0))
+        ax.hlines(own.mean(axis=0), centres - 0.4 * width, centres + 0.4 * width, f"C{g}")
+    ticks = [f"state {k}" for k in range(K)]
+    if test is not None:
+        ticks = [f"{tick}\np = {p:.2g}" for tick, p in zip(ticks, test.p_values, strict=True)]
+    ax.set_xticks(range(K), ticks)
+    ax.set(ylabel="Occupancy", ylim=(0, None))
+    if summary.groups:
+        place = {"loc": "upper left", "bbox_to_anchor": (1, 1), "frameon": False}
+        texts = ax.legend(points, ["group"] * len(groups), **place).get_texts()
+        for text, group in zip(texts, groups, strict=True):
+            text.set(text=str(group), parse_math=False, usetex=False)
     return ax

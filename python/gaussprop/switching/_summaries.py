@@ -12,6 +12,10 @@ from gaussprop.switching._arguments import real_number
 from gaussprop.switching._model import SwitchingModel
 from gaussprop.switching._results import Parameters, Posterior
 from gaussprop.switching._series import sustained_covs, sustained_means
+from gaussprop.switching._subjects import group_of_each, runs_by_subject
+
+# With fewer expected visits, a subject most likely made none, and a lifetime would be the prior's.
+FEWEST_VISITS = 0.5
 
 
 class StateSummary(NamedTuple):
@@ -27,6 +31,35 @@ class StateSummary(NamedTuple):
     """(K, K): the number of steps from the row's state to the column's."""
 
 
+class SubjectSummary(NamedTuple):
+    """A row for each of N subjects, in the units of `tr`."""
+
+    subjects: list[Any]
+    """In order of first appearance."""
+    groups: list[Any] | None
+    """Each subject's group, if groups were given."""
+    occupancy: FloatArray
+    """(N, K): the share of frames in each state."""
+    lifetimes: FloatArray
+    """(N, K): the mean length of a visit. NaN if the subject probably made none."""
+    visits: FloatArray
+    """(N, K): the expected number of visits."""
+    switching_rate: FloatArray
+    """(N,): changes of state in a unit of time."""
+    transition_probs: FloatArray
+    """(N, K, K): from the row's state to the column's. NaN from a state that was not visited."""
+
+    def to_dict(self) -> dict[str, Any]:
+        """The table's columns, for `pandas.DataFrame` or `polars.DataFrame`."""
+        columns: dict[str, Any] = {"subject": self.subjects}
+        if self.groups is not None:
+            columns["group"] = self.groups
+        measures = {"occupancy": self.occupancy, "lifetime": self.lifetimes, "visits": self.visits}
+        for name, values in measures.items():
+            columns |= {f"{name}_{k}": column for k, column in enumerate(values.T)}
+        return columns | {"switching_rate": self.switching_rate}
+
+
 class StateMatch(NamedTuple):
     """Pairs of states, as many as the smaller model has."""
 
@@ -38,24 +71,78 @@ class StateMatch(NamedTuple):
     """The Bhattacharyya distance of each pair."""
 
 
+def checked_posteriors(posteriors: Any) -> list[Posterior]:
+    """One run's posterior or several, as a list."""
+    runs = list(posteriors) if type(posteriors) in (list, tuple) else [posteriors]
+    if (
+        not all(isinstance(run, Posterior) for run in runs)
+        or len({run.state_probs.shape[1] for run in runs}) != 1
+    ):
+        raise ValueError("posteriors must come from one model's infer")
+    return runs
+
+
+def _counts(run: Posterior) -> tuple[FloatArray, FloatArray, FloatArray]:
+    """A run's expected frames in each state, visits to each, and transitions."""
+    probs = run.state_probs
+    if run.pair_probs is None:
+        # Mean field takes frames as independent, so its pairs would count doubt as switching.
+        probs = np.eye(probs.shape[1])[run.path]
+        transitions = probs[:-1].T @ probs[1:]
+    else:
+        transitions = run.pair_probs.sum(axis=0)
+    arrivals = transitions.sum(axis=0, where=~np.eye(len(transitions), dtype=bool))
+    return probs.sum(axis=0), probs[0] + arrivals, transitions
+
+
 def summarise_states(posteriors: Posterior | Sequence[Posterior], tr: float = 1.0) -> StateSummary:
     """Occupancy, lifetimes and switching rate, over one run's posterior or those of several.
 
-    They come from the pair probabilities, as the most probable path leaves out brief visits.
+    Visits are counted from the pair probabilities, as the most probable path leaves out brief
+    ones. Mean field has no pair probabilities, so there they are counted along its path.
     """
-    runs = [posteriors] if isinstance(posteriors, Posterior) else list(posteriors)
+    runs = checked_posteriors(posteriors)
     if not 0 < real_number(tr, "tr") < np.inf:
         raise ValueError(f"tr must be positive and finite, got {tr}")
-    pairs = [r.pair_probs for r in runs if isinstance(r, Posterior) and r.pair_probs is not None]
-    if len(pairs) < len(runs) or len({pair.shape[1] for pair in pairs}) != 1:
-        raise ValueError('posteriors must come from one model\'s infer, with method="auto"')
-    transitions = np.sum([pair.sum(axis=0) for pair in pairs], axis=0)
-    frames = np.sum([run.state_probs.sum(axis=0) for run in runs], axis=0)
-    arrivals = transitions.sum(axis=0, where=~np.eye(len(frames), dtype=bool))
-    visits = arrivals + np.sum([run.state_probs[0] for run in runs], axis=0)
+    frames, visits, transitions = (
+        np.sum(each, axis=0) for each in zip(*map(_counts, runs), strict=True)
+    )
     lifetimes = tr * np.divide(frames, visits, out=np.zeros_like(frames), where=visits > 0)
-    rate = arrivals.sum() / (tr * max(sum(map(len, pairs)), 1))
-    return StateSummary(frames / frames.sum(), lifetimes, float(rate), transitions)
+    switches = transitions.sum(where=~np.eye(len(frames), dtype=bool))
+    rate = switches / (tr * max(sum(len(run.path) - 1 for run in runs), 1))
+    occupancy = np.concatenate([run.state_probs for run in runs]).mean(axis=0)
+    return StateSummary(occupancy, lifetimes, float(rate), transitions)
+
+
+def summarise_subjects(
+    posteriors: Sequence[Posterior], subjects: Any = None, *, groups: Any = None, tr: float = 1.0
+) -> SubjectSummary:
+    """`summarise_states` for each subject, over all of that subject's runs.
+
+    Args:
+        posteriors: Each run's, from one model's `infer` by any method.
+        subjects: A name or a number for each run. By default each run is a subject.
+        groups: A dict from subject to group, a series indexed by subject, or a label for each run.
+        tr: The time between frames.
+    """
+    runs = checked_posteriors(posteriors)
+    owners = runs_by_subject(subjects, len(runs))
+    own_groups = None if groups is None else group_of_each(groups, owners)
+    each = [[runs[i] for i in own] for own in owners.values()]
+    summaries = [summarise_states(own, tr) for own in each]
+    occupancy, lifetimes, rates, transitions = map(np.array, zip(*summaries, strict=True))
+    visits = np.array([sum(_counts(run)[1] for run in own) for own in each])
+    visited = visits >= FEWEST_VISITS
+    departures = transitions.sum(axis=2)
+    return SubjectSummary(
+        list(owners),
+        own_groups,
+        occupancy,
+        np.where(visited, lifetimes, np.nan),
+        visits,
+        rates,
+        transitions / np.where(visited & (departures > 0), departures, np.nan)[:, :, None],
+    )
 
 
 def state_distances(first: Parameters, second: Parameters, order: Any = slice(None)) -> FloatArray:
