@@ -7,6 +7,7 @@ import pytest
 
 import gaussprop
 from gaussprop import Dynamics, Linear, fit_dynamics
+from gaussprop.pieces import AngleFeatures, Chain
 from reference.loops_problems import gaussian, gentle_gp
 from reference.machines import whole_state_log
 from reference.saved_models import small_physics
@@ -38,6 +39,35 @@ def test_a_model_is_the_sum_of_its_parts_and_keeps_them_in_a_file():
         np.testing.assert_allclose(found.variance, variance, atol=1e-12)
         assert (model.features, model.outputs, model.angles) == ((3, 0), (2, 1), (0,))
         np.testing.assert_array_equal(model.measurement_std, [0.2] * 3)
+
+
+def test_correlated_noise_adds_its_covariance_and_is_kept_in_a_file():
+    std, correlation = np.array([0.1, 0, 0.3]), np.array([[1, 0, -1], [0, 1, 0], [-1, 0, 1]])
+    model = pickle.loads(pickle.dumps(Dynamics(GP, **PARTS, noise_correlation=correlation)))
+    plain, inputs = Dynamics(GP, **PARTS | {"noise_std": 0}), gaussian(4)
+    added = model.propagate(*inputs).cov - plain.propagate(*inputs).cov
+    np.testing.assert_allclose(added, correlation * np.outer(std, std), atol=1e-12)
+    np.testing.assert_array_equal(model.noise_correlation, correlation)
+    for wrong in 2 * np.eye(3), 3 - 2 * np.eye(3), np.tri(3), np.eye(2):
+        with pytest.raises(ValueError, match="noise_correlation must"):
+            Dynamics(GP, **PARTS, noise_correlation=wrong)
+
+
+def test_a_fit_keeps_the_features_and_outputs_of_its_start():
+    states, controls = whole_state_log("pendulum", 40, 0, 0.01)
+    log = pd.DataFrame(states, columns=["angle", "rate"])
+    columns = {"angles": ["angle"], "features": ["rate", "angle"], "outputs": ["rate"]}
+    first = fit_dynamics(log, controls, known=NOMINAL, **columns)
+    again = fit_dynamics(states, controls, known=NOMINAL, start=first)
+    assert (again.features, again.outputs, again.angles) == ((1, 0), (1,), (0,))
+    swapped = fit_dynamics(log[["rate", "angle"]], controls, start=first)
+    assert (swapped.features, swapped.outputs, swapped.angles) == ((0, 1), (0,), (1,))
+
+
+def test_physics_that_is_periodic_does_not_make_the_rest_so():
+    states, controls = whole_state_log("pendulum", 30, 0)
+    gravity = Chain(AngleFeatures(3, [0]), Linear([[0, 0, 0, 0], [0, 0, -0.49, 0]]))
+    assert fit_dynamics(states, controls, known=gravity).angles == ()
 
 
 def test_without_a_known_part_the_sizes_are_given():

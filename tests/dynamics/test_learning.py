@@ -126,6 +126,13 @@ def test_columns_that_are_not_a_whole_state_give_a_warning_that_names_identify(m
         fit_dynamics(measured(log[0], 0.005), log[1])
 
 
+@pytest.mark.parametrize("sensor_std", [0.005, 0.02])
+def test_a_tank_that_is_not_measured_gives_the_warning_too(sensor_std):
+    states, controls = whole_state_log("tanks", 300, 0, 0.002)
+    with pytest.warns(gaussprop.HiddenStateWarning):
+        fit_dynamics(measured(states[:, 1], sensor_std), controls)
+
+
 @pytest.mark.parametrize(
     ("states", "controls", "message"),
     [

@@ -56,6 +56,19 @@ def test_names_times_and_wrapped_angles_give_the_plain_logs_result():
         validate(NAMED, log[["angle", "torque"]], log["torque"])
 
 
+def test_a_log_without_names_is_in_the_models_order_beside_one_with_names():
+    states, controls = whole_state_log("pendulum", 60, 0, 0.01)
+    swapped = pd.DataFrame(states[:, ::-1], columns=["rate", "angle"])
+    found = validate(NAMED, [swapped, states], [controls, controls])
+    np.testing.assert_allclose(found.errors, validate(NAMED, states, controls).errors)
+
+
+def test_too_few_columns_are_named_as_such_when_the_missing_one_is_an_angle():
+    model = Dynamics(Linear(np.zeros((2, 3))), angles=[1])
+    with pytest.raises(ValueError, match="outputs must have 2 columns to match the model, got 1"):
+        validate(model, np.arange(50.0))
+
+
 def test_the_table_and_the_plot_show_every_output():
     report = validate(NAMED, *whole_state_log("pendulum", 120, 0, 0.01))
     rows = [line.split() for line in str(report).splitlines()]

@@ -55,6 +55,7 @@ def every_kind():
         outputs=[2, 1],
         linear=lengthscales,
         noise_std=[0.1, 0, 0],
+        noise_correlation=np.eye(3),
         measurement_std=0.2,
     )
     for coupling, lags, stimuli in (

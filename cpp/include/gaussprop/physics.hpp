@@ -24,11 +24,17 @@ struct DynamicsOptions {
   ArrayView noise_std = {};
   /// (E,): a record of the noise with which the states are measured. Predictions leave it out.
   ArrayView measurement_std = {};
+  /// (E, E): the correlations between the entries of `noise_std`'s noise, if there are any.
+  ArrayView noise_correlation = {};
 };
 
 /// As the `dynamics` of piece.hpp, with those parts.
 Piece dynamics(const Piece& process, const std::vector<Index>& angles,
                const std::optional<Piece>& known, std::optional<double> dt,
                const DynamicsOptions& options);
+
+/// The inputs that reach a model of dynamics within the piece as its angles, in radians. They are
+/// in the model's order if the piece is one, and otherwise rising.
+std::vector<Index> declared_angles(const Piece& piece);
 
 }  // namespace gaussprop::pieces

@@ -1,6 +1,7 @@
 #include <pybind11/stl.h>
 
 #include "arrays.hpp"
+#include "gaussprop/physics.hpp"
 #include "gaussprop/piece_record.hpp"
 
 namespace gaussprop::python {
@@ -108,6 +109,7 @@ void bind_pieces(py::module_ module) {
       .def_property_readonly("inputs", &Piece::inputs)
       .def_property_readonly("outputs", &Piece::outputs)
       .def_property_readonly("holds_custom", &Piece::holds_custom)
+      .def_property_readonly("declared_angles", &pieces::declared_angles)
       .def_property_readonly("kind", [](const Piece& piece) { return piece.recipe().kind; })
       .def_property_readonly("parts", [](const Piece& piece) { return piece.recipe().parts; })
       .def_property_readonly("process", [](const Piece& piece) { return piece.recipe().process; })

@@ -1,6 +1,6 @@
 #include "base/checks.hpp"
 #include "gaussprop/physics.hpp"
-#include "pieces/node.hpp"
+#include "pieces/covariance.hpp"
 
 namespace gaussprop::pieces {
 namespace {
@@ -53,6 +53,23 @@ Piece learned_part(const Piece& process, const Indices& angles, const Indices& f
   return with_input_scales(whole, std::move(scales));
 }
 
+/// Noise with these standard deviations (E,) and correlations, whatever the `inputs`.
+Piece correlated_noise(Index inputs, const Array& deviations, const ArrayView& correlation) {
+  const Index E = deviations.shape[0];
+  require_shape("noise_correlation", correlation, {E, E}, "to match the states");
+  require_finite("noise_correlation", correlation);
+  Covariance covariance(E);
+  Vector checked(gaussian_size(E));
+  if (!ConstRows(correlation.data, E, E).diagonal().isOnes() ||
+      !covariance.check(Vector::Zero(E).eval().data(), correlation.data, checked.data()).ok()) {
+    refuse("noise_correlation must be symmetric and positive semi-definite, with a diagonal of 1");
+  }
+  const auto factor = covariance.factor(checked.data() + E);
+  Array root(Shape{E, factor.cols()});
+  Rows(root.data(), E, factor.cols()) = ConstValues(deviations.data(), E).asDiagonal() * factor;
+  return chain({linear(Array(Shape{factor.cols(), inputs}), {}, scalar(1)), linear(root)});
+}
+
 }  // namespace
 
 Piece dynamics(const Piece& process, const Indices& angles, const std::optional<Piece>& known,
@@ -102,10 +119,17 @@ Piece dynamics(const Piece& process, const Indices& angles, const std::optional<
                     counted(corrected, "state").c_str(), describe(process).c_str())
         .raise();
   }
-  if (outputs != range(0, E) || options.noise_std.given()) {
+  const bool correlated = options.noise_correlation.given();
+  const ArrayView independent = correlated ? ArrayView{} : options.noise_std;
+  if (outputs != range(0, E) || independent.given()) {
     Array placement(Shape{E, corrected});
     for (Index k = 0; k < corrected; ++k) placement[outputs[k] * corrected + k] = 1;
-    whole = chain({whole, linear(placement, {}, options.noise_std)});
+    whole = chain({whole, linear(placement, {}, independent)});
+  }
+  if (correlated) {
+    if (!options.noise_std.given()) refuse("noise_correlation needs noise_std");
+    whole = sum({whole, correlated_noise(D, arrays["noise_std"], options.noise_correlation)});
+    arrays["noise_correlation"] = Array(options.noise_correlation);
   }
   if (!known) return rename(whole, std::move(recipe));
   recipe.parts.push_back(*known);

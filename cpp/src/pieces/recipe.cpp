@@ -97,6 +97,7 @@ Piece build(const Recipe& recipe) {
     if (in.optional("states").given()) options.states = in.count("states");
     options.linear = in.optional("linear");
     options.noise_std = in.optional("noise_std");
+    options.noise_correlation = in.optional("noise_correlation");
     options.measurement_std = in.optional("measurement_std");
     return dynamics(in.first_part(), in.indices("angles"), known, dt, options);
   }

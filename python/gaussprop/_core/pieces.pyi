@@ -16,6 +16,7 @@ class Piece(Propagating):
     process: GaussianProcess | None
     custom: Any
     holds_custom: bool
+    declared_angles: list[int]
     parameters: FloatArray
     parameter_scales: FloatArray
     def __init__(

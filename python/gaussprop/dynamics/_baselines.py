@@ -33,13 +33,15 @@ def linear_predictions(
     horizon: int,
     angles: Sequence[int],
     lags: int,
+    *,
+    direct: bool,
 ) -> FloatArray:
     """(starts, horizon, P): by least squares on the last rows, with angles as sine and cosine.
 
-    The logs are joined end to end, and `age` counts the rows before each in its own log. With one
-    lag the outputs are taken for a whole state. With more, a row's controls may act on that row.
+    The logs are joined end to end, and `age` counts the rows before each in its own log. If
+    `direct`, a row's controls may act on that row.
     """
-    (T, P), filled, direct = outputs.shape, held(outputs), int(lags > 1)
+    (T, P), filled = outputs.shape, held(outputs)
     lags = max(min(lags, T // (ROWS_PER_COEFFICIENT * (P + controls.shape[1]))), 1)
     others = [p for p in range(P) if p not in angles]
 

@@ -14,7 +14,6 @@ from gaussprop._integers import integer
 from gaussprop._names import Names, Table, column_names, distinct, padded
 from gaussprop._progress import run_tasks
 from gaussprop._warnings import HiddenStateWarning
-from gaussprop.dynamics._learning.diagnosis import hidden_shares, stray_rows
 from gaussprop.dynamics._learning.steps import ROUNDING, Features, Steps, sampled_rows
 from gaussprop.dynamics._logs import column_label, holds_several_logs, read_logs
 from gaussprop.dynamics._model import (
@@ -30,7 +29,6 @@ from gaussprop.dynamics._time import Duration
 from gaussprop.gp import GaussianProcess, fit_gp
 from gaussprop.pieces import Linear, PieceLike
 from gaussprop.pieces._piece import core_of, piece_of
-from gaussprop.pieces._wiring import angle_inputs
 
 if TYPE_CHECKING:
     from gaussprop.dynamics._learning.selection import Learned, Selection
@@ -100,7 +98,8 @@ def fit_dynamics(
         horizon: The number of steps over which held-out errors are counted. With None, the process
             stays as `fit_gp` gives it, as it also does if `options` fix any of its parameters.
         seed: The same seed gives the same model.
-        start: An earlier model, from whose hyperparameters to start.
+        start: An earlier model, from whose hyperparameters to start. Its `angles`, `features` and
+            `outputs` are the defaults.
         options: Passed to `fit_gp`.
 
     Raises:
@@ -110,6 +109,7 @@ def fit_dynamics(
         HiddenStateWarning: If the errors show that the columns are not a whole state.
     """
     # SciPy's optimisers take longer to import than all the rest of the package.
+    from gaussprop.dynamics._learning.diagnosis import stray_rows
     from gaussprop.dynamics._learning.selection import Selection, unrefined
 
     if not isinstance(start, Dynamics | None):
@@ -120,7 +120,9 @@ def fit_dynamics(
     has_names = any(column_names(table, "states") for table in frames)
     for earlier in start, known:
         if earlier is not None and np.size(angles) == 0:
-            angles = angle_inputs(core_of(earlier, "known"), by_name=has_names)
+            core = core_of(earlier, "known")
+            own = padded(tuple(core.names.inputs) if has_names else (), core.inputs)
+            angles = [own[angle] or angle for angle in core.declared_angles]
     logs = read_logs(states, controls, times, angles, several)
     dt = chosen_step(logs, dt)
     inputs, changes = transitions(logs, dt)
@@ -134,6 +136,9 @@ def fit_dynamics(
     if known is not None:
         _require_change(changes - targets, inputs[:, :E], changes, dt)
 
+    if start is not None:
+        features = _inherited(start, "features", names) if features is None else features
+        outputs = _inherited(start, "outputs", names) if outputs is None else outputs
     layout: dict[str, Any] = {"angles": logs.angles, "n_states": E, "n_controls": D - E}
     if features is not None:
         layout["features"] = column_indices(features, names, "features")
@@ -183,14 +188,19 @@ def fit_dynamics(
     return model.with_names(names, logs.state_names) if names else model
 
 
+def _inherited(start: Dynamics, argument: str, names: Names) -> Columns | None:
+    """The features or outputs that `start` was given, by name where the log has that name."""
+    given, own = core_of(start, "start").array(argument), padded(start.input_names, start.n_inputs)
+    if given is None:
+        return None
+    return [own[d] if own[d] and own[d] in names else d for d in map(int, given)]
+
+
 def _best(selection: "Selection", horizon: int, progress: bool, names: Names) -> "Learned":
     """The learned arguments of the `Dynamics` that predicts held-out steps best."""
     label = "Choosing on held-out steps" if progress else None
     (learned,) = run_tasks(lambda _, tick: selection.best(horizon, tick), 1, 1, label)
-    shares = hidden_shares(
-        selection.steps, selection.errors, selection.innovations(), selection.held_out_errors()
-    )
-    if shares.any():
+    if (shares := selection.hidden_shares()).any():
         warnings.warn(
             f"the columns of states do not seem to be the machine's whole state: earlier steps "
             f"explain {shares.max():.0%} of the errors in column "

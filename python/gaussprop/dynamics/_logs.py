@@ -1,13 +1,13 @@
 """Reading logs of states and controls, as arrays or as tables with names and times."""
 
 from collections.abc import Sequence, Sized
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from gaussprop._arrays import FloatArray, real_array
-from gaussprop._names import Names, column_names, table_by_name
+from gaussprop._names import Names, column_names, distinct, table_by_name
 from gaussprop.dynamics._angles import unwrapped
 from gaussprop.dynamics._time import index_of, require_same_times, time_array, time_index
 from gaussprop.pieces import AngleFeatures
@@ -48,9 +48,16 @@ def read_logs(
     times: Any,
     angles: ArrayLike,
     several: bool,
-    argument: Literal["states", "outputs"] = "states",
+    *,
+    of_outputs: bool = False,
+    expected: tuple[Names, Names] | None = None,
 ) -> Logs:
-    """The checked logs in arguments that hold one, or if `several` a list of them."""
+    """The checked logs in arguments that hold one, or if `several` a list of them.
+
+    `expected` has a name, or "", for each of a model's outputs and controls. The logs must then
+    have those columns, and are put in their order.
+    """
+    argument = "outputs" if of_outputs or expected else "states"
     given = [(states, controls, times, "")]
     if several:
         count = len(states)
@@ -67,9 +74,18 @@ def read_logs(
         next(filter(None, (column_names(log[k], f"{name}{log[3]}") for log in given)), ())
         for k, name in enumerate([argument, "controls"])
     )
+    if expected:
+        state_names = distinct(expected[0]) or state_names
+        control_names = distinct(expected[1]) or control_names
     logs = []
     for x, u, t, which in given:
-        log = _read_columns(x, u, state_names, control_names, argument, which)
+        log = _read_columns(x, u, (state_names, control_names), argument, which, of_outputs)
+        for name, table, own in zip([argument, "controls"], log[:2], expected or (), strict=False):
+            if table.shape[1] != len(own):
+                raise ValueError(
+                    f"{name}{which} must have {len(own)} columns to match the model, got "
+                    f"{table.shape[1]}"
+                )
         indices = _angle_indices(angles, state_names, log.states.shape[1])
         for angle in indices:
             name = f"the angle in column {column_label(state_names, angle)} of {argument}{which}"
@@ -131,9 +147,14 @@ def _table(value: ArrayLike, name: str, *, missing: bool = False) -> FloatArray:
 
 
 def _read_columns(
-    states: Any, controls: Any, state_names: Names, control_names: Names, argument: str, which: str
+    states: Any,
+    controls: Any,
+    names: tuple[Names, Names],
+    argument: str,
+    which: str,
+    of_outputs: bool,
 ) -> Log:
-    name, of_outputs = argument + which, argument == "outputs"
+    name, (state_names, control_names) = argument + which, names
     x = _table(table_by_name(states, state_names, name), name, missing=of_outputs).copy()
     T = len(x)
     if T < 2 or x.size == 0:

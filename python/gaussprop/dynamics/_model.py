@@ -46,10 +46,12 @@ class Dynamics(Piece, kind="dynamics"):
         n_controls: U.
         linear: A matrix with a row for each of `gp`'s outputs, and F columns.
         noise_std: (E,), the noise on each state's change besides that of `gp`.
+        noise_correlation: (E, E), the correlations of that noise. By default there are none.
         measurement_std: (E,), the noise of the states' sensors. Predictions leave it out.
     """
 
     linear = Stored[FloatArray | None]()
+    noise_correlation = Stored[FloatArray | None]()
 
     def __init__(
         self,
@@ -64,6 +66,7 @@ class Dynamics(Piece, kind="dynamics"):
         n_controls: int | None = None,
         linear: ArrayLike | None = None,
         noise_std: ArrayLike | None = None,
+        noise_correlation: ArrayLike | None = None,
         measurement_std: ArrayLike | None = None,
     ) -> None:
         parts = [core_of(gp, "gp")] + ([] if known is None else [core_of(known, "known")])
@@ -73,6 +76,7 @@ class Dynamics(Piece, kind="dynamics"):
             "dt": None if dt is None else step_length(dt),
             "linear": linear,
             "noise_std": noise_std,
+            "noise_correlation": noise_correlation,
             "measurement_std": measurement_std,
         }
         for name, columns in ("features", features), ("outputs", outputs):

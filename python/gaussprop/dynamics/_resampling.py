@@ -148,14 +148,20 @@ class Series(NamedTuple):
 
 
 def read_series(
-    outputs: Any, controls: Any, times: Any, dt: Duration | None, angles: ArrayLike
+    outputs: Any,
+    controls: Any,
+    times: Any,
+    dt: Duration | None,
+    angles: ArrayLike,
+    expected: tuple[Names, Names] | None = None,
 ) -> Series:
     """One log or a list of them, as `identify` takes them.
 
     A few missing controls are interpolated. Where more are missing, or at a hole in the times, a
-    log is split.
+    log is split. `expected` is as for `read_logs`.
     """
-    logs = read_logs(outputs, controls, times, angles, holds_several_logs(outputs), "outputs")
+    several = holds_several_logs(outputs)
+    logs = read_logs(outputs, controls, times, angles, several, of_outputs=True, expected=expected)
     dt = chosen_step(logs, dt)
     stretches = [even for log in logs.each for even in _even_rows(log, dt)]
     if not stretches:

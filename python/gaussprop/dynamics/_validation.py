@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from gaussprop import _core
 from gaussprop._arrays import FloatArray
 from gaussprop._integers import integer
-from gaussprop._names import Names, column_names, order_of, padded
+from gaussprop._names import Names, padded
 from gaussprop.dynamics._angles import TURN
 from gaussprop.dynamics._baselines import held, linear_predictions
 from gaussprop.dynamics._logs import holds_several_logs, read_logs
@@ -186,7 +186,7 @@ def validate(
     def average(values: ArrayLike) -> FloatArray:
         return np.asarray(np.where(seen, values, 0).sum(axis=0) / np.where(counts, counts, np.nan))
 
-    linear = linear_predictions(y, u, age, first, H, angles, lags)
+    linear = linear_predictions(y, u, age, first, H, angles, lags, direct=lags > 1)
     own, *baselines = map(errors_of, (means, held(y)[first, None], linear))
     inside = np.abs(own) <= NormalDist().inv_cdf(0.5 + probability / 2) * np.sqrt(variances)
     errors, hold_errors, linear_errors = (np.sqrt(average(e**2)) for e in (own, *baselines))
@@ -200,31 +200,14 @@ def _joined_logs(
     model: Dynamics | IdentifiedModel, outputs: Any, controls: Any, times: Any
 ) -> tuple[FloatArray, FloatArray, NDArray[np.intp], Names, float | None]:
     """Outputs and controls in the model's order, each row's place in its log, names and dt."""
-    P, several = model.n_outputs, holds_several_logs(outputs)
+    P, angles = model.n_outputs, list(model.angles)
     if isinstance(model, Dynamics):
-        U, names, control_names = model.n_inputs - P, model.input_names[:P], model.input_names[P:]
+        names, several = padded(model.input_names, model.n_inputs), holds_several_logs(outputs)
+        logs = read_logs(outputs, controls, times, angles, several, expected=(names[:P], names[P:]))
+        series = state_series(logs, model.dt)
     else:
-        U, names, control_names = model.n_controls, model.output_names, model.control_names
-    given = next(
-        filter(None, (column_names(y, "outputs") for y in (outputs if several else [outputs]))), ()
-    )
-    order = _order(given, names, P, "outputs")
-    angles = [order[angle] for angle in model.angles]
-    if isinstance(model, Dynamics):
-        series = state_series(read_logs(outputs, controls, times, angles, several), model.dt)
-    else:
-        series = read_series(outputs, controls, times, model.dt, angles)
+        expected = padded(model.output_names, P), padded(model.control_names, model.n_controls)
+        series = read_series(outputs, controls, times, model.dt, angles, expected)
     y, u = np.vstack(series.outputs), np.vstack(series.controls)
-    for argument, table, count in ("outputs", y, P), ("controls", u, U):
-        if table.shape[1] != count:
-            raise ValueError(
-                f"{argument} must have {count} columns to match the model, got {table.shape[1]}"
-            )
-    u = u[:, _order(series.control_names, control_names, U, "controls")]
     age = np.concatenate([np.arange(len(log)) for log in series.outputs])
-    names = names if any(names) else tuple(given[p] for p in order if given)
-    return y[:, order], u, age, names, series.dt
-
-
-def _order(given: Names, known: Names, count: int, argument: str) -> list[int]:
-    return order_of(given, known, argument) if given and any(known) else list(range(count))
+    return y, u, age, series.output_names, series.dt

@@ -6,7 +6,7 @@ whose sizes do not fit are left alone, for the core to refuse.
 
 from collections.abc import Sequence
 from itertools import zip_longest
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
@@ -111,24 +111,6 @@ def _new_order(own: Names, names: Names, argument: str) -> list[int] | None:
 
 def _selection(order: list[int]) -> Core:
     return Core("select", {"inputs": len(order), "indices": order}, [])
-
-
-def angle_inputs(piece: Core, *, by_name: bool) -> list[Any]:
-    """The inputs that reach a `Dynamics` within as angles: their indices, or any names."""
-    names = padded(tuple(piece.names.inputs) if by_name else (), piece.inputs)
-    return [names[place] or place for place in _angle_places(piece)]
-
-
-def _angle_places(piece: Core) -> list[int]:
-    if piece.kind == "dynamics":
-        return list(map(int, np.asarray(piece.array("angles"))))
-    found: list[int] = []
-    fed = list(range(piece.inputs))
-    for part in piece.parts:
-        found += [fed[place] for place in _angle_places(part)]
-        if piece.kind == "chain":
-            fed = [-1 if source < 0 else fed[source] for source in _sources(part)]
-    return [place for place in dict.fromkeys(found) if place >= 0]
 
 
 def inputs_read(sensor: Core, names: Names) -> Names:

@@ -3,16 +3,24 @@
 import numpy as np
 
 from gaussprop._arrays import FloatArray
+from gaussprop.dynamics._baselines import linear_predictions
+from gaussprop.dynamics._learning.least_squares import Fit
+from gaussprop.dynamics._learning.sensors import Starts
 from gaussprop.dynamics._learning.steps import Mask, Steps
+from gaussprop.dynamics._learning.windows import Windows
 from gaussprop.gp._limits import STD_PER_MAD, resolution_of
 
 # Earlier steps are searched this far back, if there are so many rows for each regressor.
 LAGS, ROWS_PER_REGRESSOR = 4, 4
 # They show a hidden state if they explain the first share of a fit's errors, and if that is at
-# least the second share of the variance of the state's changes. A process can fit the errors away
-# if the controls are held for a while, so held-out errors count too. Those must be gross, because
-# any model that is wrong errs alike in successive steps.
-FITTED_LIMITS, HELD_OUT_LIMITS = (0.5, 0.005), (0.8, 0.3)
+# least the second share of the variance of the state's changes.
+EXPLAINED, NOTICEABLE = 0.5, 0.005
+# A slow hidden state shows only after many steps. So a linear model of this many rows also predicts
+# this far, and must explain this share of a fit's errors there. On machines whose state was whole,
+# simulated or real, it explained at most 0.4.
+SLOW_LAGS, SLOW_HORIZON, SLOW_EXPLAINED = 8, 10, 0.55
+# That takes this many windows which do not overlap.
+LEAST_WINDOWS = 8
 
 # A robust linear fit takes this many reweighted steps. Rows beyond the second number of standard
 # deviations get no weight, and those beyond the third are gross.
@@ -23,14 +31,12 @@ MOST_SUSPECTS = 0.07
 LEARNED = 0.5
 
 
-def hidden_shares(
-    steps: Steps, errors: FloatArray, innovations: FloatArray, held_out: FloatArray
-) -> FloatArray:
+def hidden_shares(steps: Steps, errors: FloatArray, innovations: FloatArray) -> FloatArray:
     """(E,): the share of each state's errors that earlier steps explain, if large, or else zero.
 
     If the columns are a whole state, then nothing before a step can help to predict it. The
-    arguments are (n, E): a fit's errors, those without what the noise of earlier measurements
-    explains, and the errors where each step was held out.
+    arguments are (n, E): a fit's errors, and those without what the noise of earlier measurements
+    explains.
     """
     E = errors.shape[1]
     history = np.hstack([steps.changes, steps.inputs[:, E:]])
@@ -42,21 +48,41 @@ def hidden_shares(
     else:
         return np.zeros(E)
     past = np.hstack([present[rows], *(history[rows - lag] for lag in range(1, lags + 1))])
-    spread = steps.changes.var(axis=0)
-    corrected = np.isin(range(E), steps.outputs) & (spread > 0)
-
-    def shares(
-        before: FloatArray, after: FloatArray, size: FloatArray, least: float, noticeable: float
-    ) -> FloatArray:
-        share = 1 - np.divide(after, before, out=np.ones(E), where=before > 0)
-        large = corrected & (share > least) & (share * size > noticeable * spread)
-        return np.where(large, share, 0)
-
     before, after = (_unexplained(x, innovations[rows]) for x in (present[rows], past))
-    fitted = shares(before, after, errors.var(axis=0), *FITTED_LIMITS)
-    before, after = (_unexplained(x, steps.targets[rows]) for x in (present[rows], past))
-    before = np.minimum(before, np.mean(held_out[rows] ** 2, axis=0))
-    return np.maximum(fitted, shares(before, after, before, *HELD_OUT_LIMITS))
+    return _large_shares(steps, before, after, errors.var(axis=0), EXPLAINED)
+
+
+def slow_hidden_shares(steps: Steps, starts: Starts, fit: Fit) -> FloatArray:
+    """(E,): the same, for the held-out errors of a fit after many steps.
+
+    A fit may be wrong in other ways, so a linear model without earlier rows counts if it is better.
+    """
+    E, rows = steps.changes.shape[1], np.arange(len(steps))
+    age = rows - np.maximum.accumulate(rows * np.r_[False, ~steps.linked[:-1]])
+    windows = Windows(steps, starts, SLOW_HORIZON)
+    usable = (age[windows.first] >= SLOW_LAGS) & (steps.remaining[windows.first] > SLOW_HORIZON)
+    first = windows.first[usable]
+    if len(np.unique(first // SLOW_HORIZON)) < LEAST_WINDOWS:
+        return np.zeros(E)
+    log = steps.states, steps.inputs[:, E:], age, first, SLOW_HORIZON, steps.features.angles
+    errors = [
+        linear_predictions(*log, lags, direct=False)[:, -1] - steps.states[first + SLOW_HORIZON]
+        for lags in (1, SLOW_LAGS)
+    ]
+    errors.append(windows.errors(fit.basis, fit.held_out)[-1, usable])
+    memoryless, after, own = np.mean(np.square(errors), axis=1)
+    before = np.minimum(memoryless, own)
+    return _large_shares(steps, before, after, before / SLOW_HORIZON, SLOW_EXPLAINED)
+
+
+def _large_shares(
+    steps: Steps, before: FloatArray, after: FloatArray, size: FloatArray, least: float
+) -> FloatArray:
+    """From mean squares without and with earlier steps, and the `size` of a step's errors."""
+    share = 1 - np.divide(after, before, out=np.ones(len(before)), where=before > 0)
+    spread = steps.changes.var(axis=0)
+    corrected = np.isin(range(len(share)), steps.outputs) & (spread > 0)
+    return np.where(corrected & (share > least) & (share * size > NOTICEABLE * spread), share, 0)
 
 
 def stray_rows(steps: Steps, held_out: FloatArray) -> Mask:

@@ -14,6 +14,7 @@ from gaussprop._arrays import FloatArray
 from gaussprop._progress import Tick
 from gaussprop.dynamics._learning.basis import Basis, Kernel
 from gaussprop.dynamics._learning.calibration import Calibration, calibrate
+from gaussprop.dynamics._learning.diagnosis import hidden_shares, slow_hidden_shares
 from gaussprop.dynamics._learning.least_squares import Fit, OneStep
 from gaussprop.dynamics._learning.process import from_weights, on_residuals, widened
 from gaussprop.dynamics._learning.sensors import (
@@ -93,36 +94,40 @@ class Selection:
         roots = self.posterior.roots()
         draws = roots @ self.rng.standard_normal((*roots.shape[:2], DRAWS))
         both = with_draws(steps, self.errors, design[:, :, basis.linear.stop :], draws)
-        self.noise = fitted_noise(steps, both, self.slope)
+        self.noise, self.starts = fitted_noise(steps, both, self.slope), Starts.measured(steps)
 
     def held_out_errors(self) -> FloatArray:
-        """(n, E): those of single steps, for the plain process or for what `best` has chosen."""
-        (basis, _, held_out), errors = self.chosen, np.zeros_like(self.errors)
+        """(n, E): those of single steps, for the plain process."""
+        (basis, _, held_out), errors = self.plain, np.zeros_like(self.errors)
         for fold, weights in enumerate(held_out):
             rows = np.flatnonzero(self.steps.fold == fold)
             errors[rows] = basis.step(self.steps, weights, rows, errors[rows]).errors
         return errors
 
-    def innovations(self) -> FloatArray:
-        """(n, E): the process's errors, less what the noise of earlier measurements explains."""
-        return Filter(self.slope, self.steps.linked, self.noise).whiten(self.errors)
+    def hidden_shares(self) -> FloatArray:
+        """(E,), after `best`: the shares of the errors that a hidden state explains, or zeros."""
+        innovations = Filter(self.slope, self.steps.linked, self.noise).whiten(self.errors)
+        return np.maximum(
+            hidden_shares(self.steps, self.errors, innovations),
+            slow_hidden_shares(self.steps, self.starts, self.chosen),
+        )
 
     def best(self, horizon: int, tick: Tick) -> Learned:
         """The best candidate, with bands that are calibrated on its held-out errors."""
         gp, steps, outputs = self.gp, self.steps, self.steps.outputs
         if np.any(np.mean(self.errors[:, outputs] ** 2, axis=0) > (UNRESOLVED * gp.noise_std) ** 2):
             return unrefined(gp, self.errors, outputs)
-        noise, starts = self.noise, Starts.measured(steps)
+        noise = self.noise
         if filtered := noise.sensors.any() and self.room > 0:
             basis = self.plain.basis.first(self.room)
             first = self._one_step_fit(OneStep(steps, basis, self.targets - gp.prior_mean))
-            fit, noise, starts = fit_through_filter(
+            fit, noise, self.starts = fit_through_filter(
                 steps, basis, basis.precision(self.targets), first.weights, noise, self.rng
             )
         else:
             fit = self._one_step_fit(self.posterior)
         tick()
-        windows = Windows(steps, starts, horizon)
+        windows = Windows(steps, self.starts, horizon)
         plain, with_linear = windows.judge(self.plain), windows.judge(fit)
         limit = 1 + FILTER_ALLOWANCE if filtered else 1 - MARGIN
         best = with_linear if with_linear.error_ratio(plain) < limit else plain
