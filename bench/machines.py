@@ -171,6 +171,31 @@ def neutraliser(rng: Generator, rows: int = 1200) -> Log:
     )
 
 
+def motor(rng: Generator, rows: int) -> Log:
+    """A motor's current, and its shaft's wrapped angle, on which nothing depends."""
+    u = np.repeat(rng.uniform(-3, 5, rows // 5 + 1), 5)[:rows]
+    speed = signal.lfilter([0, 1], [1, -0.85], rng.normal(0.3 * u, 0.02))
+    angle = rng.normal(signal.lfilter([0, 0.05], [1, -1], speed), 0.01)
+    return u, np.c_[rng.normal(2 * u - 0.3 * speed, 0.05), angle % (2 * np.pi)]
+
+
+def spinner(rng: Generator, rows: int) -> Log:
+    """The wrapped angle of a pendulum that is driven over the top, or just fails to get there."""
+    u = signal.lfilter([0.7], [1, -0.7], rng.standard_normal(rows))
+    x = v = 0.0
+    y = []
+    for torque in u:
+        y.append(x)
+        v += 0.1 * (3 * torque + 0.5 - 2 * np.sin(x) - 0.3 * v)
+        x, v = x + 0.1 * v, rng.normal(v, 0.01)
+    return u, rng.normal(y, 0.01) % (2 * np.pi)
+
+
+def resonance(rng: Generator, rows: int) -> Log:
+    """An autoregression of order two, without controls."""
+    return np.empty((rows, 0)), signal.lfilter([1], [1, -1.6, 0.8], rng.standard_normal(rows))
+
+
 MACHINES = (
     actuator, ball, heater, tanks, duffing, drives, furnace, wing, arm, exchanger,
     wiener_hammerstein, positioner, neutraliser,

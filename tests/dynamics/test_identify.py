@@ -197,6 +197,51 @@ def test_a_wrapped_angle_is_followed_through_its_turns():
     assert_allclose(found - logged[649], angle[650:680] - angle[649], atol=0.1)
 
 
+def motor(rows, seed):
+    """Its volts, and its current and wrapped angle. Nothing depends on the angle."""
+    volts = np.repeat(np.random.default_rng(seed).uniform(-3, 5, rows // 5), 5)
+    push, amps_noise, angle_noise = noise(3, rows, seed=seed + 1)
+    speed = lfilter([0, 1], [1, -0.85], 0.3 * volts + 0.02 * push)
+    angle = lfilter([0, 0.05], [1, -1], speed) + 0.01 * angle_noise
+    return np.c_[2 * volts - 0.3 * speed + 0.05 * amps_noise, angle % (2 * np.pi)], volts
+
+
+def test_an_angle_that_only_counts_turns_acts_on_nothing_and_drifts_by_its_noise():
+    model = identify(*motor(300, 0), angles=[1])
+    changes = model.transition.predict(np.outer([0, 1, 2], np.eye(model.n_states + 1)[0])).mean
+    assert_allclose(changes - changes[0], 0, atol=1e-12)
+    y, u = motor(3000, 10)
+    report = gaussprop.validate(model, y, u, horizon=10)
+    assert report.coverage[[0, 9]].min() > 0.85
+    start = model.estimate_state(y[:50], u[:50])
+    variances = gaussprop.rollout(model.transition, *start, u[50:450]).covs[:, 0, 0]
+    assert variances[400] == pytest.approx(4 * variances[100], rel=0.1)
+    states = gaussprop.filter_states(model.transition, model.observation, *start, y[50:], u[50:])
+    assert states.log_likelihood / len(y) > 4
+
+
+def test_the_transition_shows_its_noise(model):
+    point = np.zeros(model.n_states + 1)
+    variances = (
+        model.transition.predict(point).variance,
+        model.transition.gp.predict(point).variance,
+    )
+    assert model.transition.noise_std[: model.order].all()
+    assert_allclose(model.transition.noise_std**2, np.subtract(*variances), atol=1e-15)
+
+
+def test_a_delay_is_found_in_a_short_log_of_a_nonlinear_machine():
+    u = np.repeat(np.random.default_rng(0).uniform(0, 100, 20), 10)
+    y = lfilter(np.r_[np.zeros(8), 0.16], np.poly([0.8, 0.8]), np.sqrt(u) - 7) + 0.1 * noise(200)
+    assert identify(y, u).delays == (7,)
+
+
+def test_the_order_follows_the_machine_and_not_the_number_of_its_sensors():
+    u = noise(200)
+    states = np.transpose([lfilter([0, 1], [1, -pole], u) for pole in (0.9, -0.5)])
+    assert identify(states @ noise(2, 4, seed=1) + 0.05 * noise(200, 4, seed=2), u).order == 2
+
+
 def test_a_sensor_without_a_sign_does_not_hide_the_dynamics():
     u = np.sign(lfilter([1], [1, -0.7], noise(500)))
     y = abs(lfilter([0, 0.2], [1, -1.5, 0.7], u)) + 0.01 * noise(500, seed=1)

@@ -11,9 +11,10 @@ namespace {
 /// step, and the share of it that scales with the Hessian's diagonal.
 constexpr double kFirstDamping = 0.1, kDampingFactor = 5, kDiagonalShare = 0.01;
 constexpr int kTries = 10;
-/// A step that gains less than this in (6), twice a log density, changes nothing that the logs can
-/// tell. The fit ends after so many of them in a row, which spans an update of the precisions.
-constexpr double kSmallGain = 0.05;
+/// Fitting a parameter to noise alone gains one in (6), so a step that gains less than this for
+/// each changes nothing that the logs can tell. The fit ends after so many such steps in a row,
+/// which spans an update of the precisions.
+constexpr double kSmallGain = 0.01;
 constexpr Index kEvidenceInterval = 4;
 /// The hyperprior in (8), as one more weight of this square, and the range of a precision.
 constexpr double kTypicalSquare = 1e-4, kLeastPrecision = 1e-2, kMostPrecision = 1e6;
@@ -76,7 +77,7 @@ class Fitter {
       if (iteration % kEvidenceInterval == kEvidenceInterval - 1) update_precisions();
       // The step overwrites the tape's errors, and reads only its gains and variances.
       adapt_noise();
-      small = step() < kSmallGain ? small + 1 : 0;
+      small = step() < kSmallGain * q ? small + 1 : 0;
     }
     return filter(options_.folds) ? result() : Fit{};
   }

@@ -54,6 +54,8 @@ class Training(NamedTuple):
     # The floor on the errors' variance in (6), as a multiple of that of the starting model.
     least_variance: float = 0.0
     precisions: tuple[float, ...] = PRECISIONS
+    # Whether one-step errors are those of a filter that also tracks the disturbances (3).
+    disturbances: bool = False
 
 
 @dataclass(frozen=True)
@@ -107,8 +109,11 @@ def fitted(
     """`model` trained on the logs, or None if it diverges on them."""
     groups, n = parameter_groups(model), model.order
     start = np.where(groups == FIXED, 0, model.parameters)
+    model = replace(model.with_parameters(start), process_cov=model.process_cov[:n, :n])
+    if training.disturbances and training.horizon == ONE_STEP:
+        model = with_noise(model, logs, ONE_STEP, disturbances=True)
     found = _core.identification.fit(
-        replace(model.with_parameters(start), process_cov=model.process_cov[:n, :n]),
+        model,
         logs.delayed(model.delays),
         np.where(groups < TRANSITION_WEIGHTS, start, 0),
         groups.tolist(),
@@ -123,9 +128,8 @@ def fitted(
         return None
     parameters, noise, states, learned, least_variance, factor, shifts = found
     model = starting_among(replace(model.with_parameters(parameters), **noise), states)
-    return Candidate(
-        model, Training(training.horizon, least_variance, tuple(learned)), states, factor, shifts
-    )
+    training = training._replace(least_variance=least_variance, precisions=tuple(learned))
+    return Candidate(model, training, states, factor, shifts)
 
 
 def starting_among(model: StateSpace, states: FloatArray) -> StateSpace:
@@ -140,19 +144,23 @@ def starting_among(model: StateSpace, states: FloatArray) -> StateSpace:
     return replace(model, typical_states=np.vstack([mean, typical[1:]]), initial_cov=cov)
 
 
-def with_noise(candidate: Candidate, logs: JoinedLogs, *, disturbances: bool) -> Candidate:
-    """The candidate with the noise that makes the logs likeliest, as forecasts need."""
-    model = candidate.model
+def with_noise(
+    model: StateSpace, logs: JoinedLogs, horizon: float, *, disturbances: bool
+) -> StateSpace:
+    """A model that was trained at this `horizon`, with the noise that makes the logs likeliest."""
     n, P = model.order, len(model.noise_var)
     cov = np.zeros((n + P * disturbances,) * 2)
     cov[:n, :n] = model.process_cov[:n, :n]
-    if candidate.training.horizon != ONE_STEP:
+    if horizon != ONE_STEP:
         cov[:n, :n] += model.noise_var.mean() * np.eye(n) / FIRST_DISTURBANCE_TIME
     if disturbances:
-        cov[n:, n:] = np.diag(model.noise_var) * FIRST_DISTURBANCE_SHARE / FIRST_DISTURBANCE_TIME
+        # An integrator drifts by its own noise. In a short log a disturbance would pass for that,
+        # and then the bands would stop growing.
+        drifting = model.noise_var * (np.arange(P) >= model.n_integrators)
+        cov[n:, n:] = np.diag(drifting) * FIRST_DISTURBANCE_SHARE / FIRST_DISTURBANCE_TIME
     model = replace(model, process_cov=cov, disturbance_time=FIRST_DISTURBANCE_TIME)
     noise = _core.identification.fit_noise(model, logs.delayed(model.delays), NOISE_ITERATIONS)
-    return replace(candidate, model=replace(model, **noise))
+    return replace(model, **noise)
 
 
 class Windows(NamedTuple):

@@ -13,8 +13,10 @@ from gaussprop._arrays import FloatArray
 from gaussprop.dynamics.identification._candidates import DIVERGED, LEAST_ERROR, Backtest, Windows
 from gaussprop.dynamics.identification._state_space import StateSpace
 
-# The power of a member's error in (12).
-ERROR_POWER = 4
+# In (12), the power of a member's error, and the weight on its own variance beside that error.
+ERROR_POWER, VARIANCE_WEIGHT = 4, 3
+# No linear model is the truth, so only this share of the log evidence between two of them counts.
+TEMPERING = 0.1
 # A forecast is out of range beyond this many standard deviations, both of the logs and its own.
 OUT_OF_RANGE = 5
 # The bands are scaled so that this share of held-out errors are within so many deviations.
@@ -24,11 +26,39 @@ TO_WIDEN, TO_NARROW = 3, 50
 
 
 class Member(NamedTuple):
-    """A model, a square root of its parameters' covariance, and its error at each horizon."""
+    """A model, a square root of its parameters' covariance, and its error at each horizon.
+
+    `prior` is the factor on its weight in (12).
+    """
 
     model: StateSpace
     deviations: FloatArray
     errors: FloatArray
+    prior: float = 1.0
+
+
+def priors(
+    models: Sequence[StateSpace], backtests: Sequence[Backtest], windows: Windows
+) -> FloatArray:
+    """The models' prior weights, which add up to one for each kind, however many it has.
+
+    Linear models share theirs by Schwarz's criterion on their errors of one step.
+    """
+    rows = np.count_nonzero(windows.levels == 0)
+    evidence = np.zeros(len(models))
+    for k, (model, tested) in enumerate(zip(models, backtests, strict=True)):
+        if model.is_linear:
+            P, U = len(model.noise_var), len(model.delays)
+            # Those of the innovations form, less the freedom to choose the state's coordinates.
+            parameters = model.order * (2 * P + U) + model.direct * P * U
+            evidence[k] = -rows * P * np.log(windows.scores(tested.errors)[0])
+            evidence[k] -= parameters * np.log(rows) / 2
+    kinds, found = [model.kind for model in models], np.empty(len(models))
+    for kind in set(kinds):
+        own = [each == kind for each in kinds]
+        weights = np.exp(TEMPERING * (evidence[own] - evidence[own].max()))
+        found[own] = np.maximum(weights / weights.sum(), np.finfo(float).eps)
+    return found
 
 
 def at_steps(values: FloatArray, horizons: Sequence[int], steps: NDArray[np.int_]) -> FloatArray:
@@ -56,13 +86,15 @@ class Mixture:
         self.weight = np.zeros(shape[:-1])
         self.means, self.covs = np.zeros(shape), np.zeros((*shape, shape[-1]))
 
-    def add(self, means: FloatArray, covs: FloatArray, usual_error: FloatArray) -> None:
+    def add(
+        self, means: FloatArray, covs: FloatArray, usual_error: FloatArray, prior: float
+    ) -> None:
         """Adds means (..., P) and covs (..., P, P), of a member with this error at those steps."""
         with np.errstate(all="ignore"):
             variances = np.einsum("...ii->...i", covs)
             sound = ((np.abs(means) < DIVERGED) & (variances > 0) & (variances < DIVERGED)).all(-1)
-            square = usual_error**2 + np.exp(np.log(variances).mean(axis=-1))
-            weight = np.where(sound, square ** (-ERROR_POWER / 2), 0)
+            square = usual_error**2 + VARIANCE_WEIGHT * np.exp(np.log(variances).mean(axis=-1))
+            weight = np.where(sound, prior * square ** (-ERROR_POWER / 2), 0)
             self.weight += weight
             share = np.where(weight > 0, weight / self.weight, 0)[..., None]
         gap = np.where(sound[..., None], means - self.means, 0)
@@ -86,7 +118,7 @@ def band_scales(
     mixture = Mixture(seen.shape)
     for member, (_, errors, variances) in zip(members, backtests, strict=True):
         usual = at_steps(member.errors, windows.horizons, windows.steps)
-        mixture.add(errors, variances.clip(0, DIVERGED)[..., None] * np.eye(P), usual)
+        mixture.add(errors, variances.clip(0, DIVERGED)[..., None] * np.eye(P), usual, member.prior)
     scales = np.ones((len(windows.horizons), P))
     for level, output in np.ndindex(scales.shape):
         rows = (windows.levels == level) & seen[:, output] & (mixture.weight > 0)

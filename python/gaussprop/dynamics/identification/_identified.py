@@ -177,11 +177,10 @@ class IdentifiedModel(Storable, kind="identified_model"):
         rows, horizons = np.arange(1, H + 1), HORIZONS[: len(self._band_scales)]
         mixture = Mixture((count, H, P))
         trusted = np.ones((count, H), bool)
-        for model, deviations, errors in self._members:
+        for model, deviations, errors, prior in self._members:
             means, covs, _, _ = _run(model, logs, W, H, deviations)
-            mixture.add(
-                np.where(trusted[..., None], means, np.nan), covs, at_steps(errors, horizons, rows)
-            )
+            usual = at_steps(errors, horizons, rows)
+            mixture.add(np.where(trusted[..., None], means, np.nan), covs, usual, prior)
             if (
                 model is self._best
                 and not model.is_stable
@@ -287,8 +286,10 @@ class IdentifiedModel(Storable, kind="identified_model"):
         record.set_texts("control_names", self.control_names)
         record.set_part("transition", self.transition._to_record())
         record.set_part("observation", self.observation._to_record())
-        for k, (model, deviations, errors) in enumerate(self._members):
-            arrays: dict[str, Any] = vars(model) | {"deviations": deviations, "errors": errors}
+        for k, member in enumerate(self._members):
+            arrays: dict[str, Any] = member._asdict()
+            arrays |= vars(arrays.pop("model"))
+            del arrays["cyclic"]
             for name in "transition", "observation":
                 fields = arrays.pop(name)._asdict().items()
                 arrays |= {f"{name}_{field}": array for field, array in fields}
@@ -322,6 +323,7 @@ class IdentifiedModel(Storable, kind="identified_model"):
             [each.shape for each in positive] == shapes
             and all(np.isfinite(each).all() and (each > 0).all() for each in positive)
             and np.isfinite(np.r_[units.output_mean, units.control_mean]).all()
+            and all(0 < member.prior <= 1 for member in self._members)
             and sorted(units.output_order) == list(range(P))
             and 0 < horizons <= len(HORIZONS)
             and all(len(m.delays) == U and min(m.delays, default=0) >= 0 for m, *_ in self._members)
@@ -332,7 +334,7 @@ class IdentifiedModel(Storable, kind="identified_model"):
         ):
             raise ValueError("the saved model's arrays do not fit together")
         logs = JoinedLogs(np.zeros((1, P)), np.zeros((1, U)), [1], self._best.n_angles)
-        for model, deviations, _ in self._members:
+        for model, deviations, *_ in self._members:
             _run(model, logs, 0, 1, deviations)
 
     def __repr__(self) -> str:
@@ -405,4 +407,5 @@ def _member(record: Record) -> Member:
         record["typical_states"],
         record["initial_cov"],
     )
-    return Member(model, record["deviations"], record["errors"])
+    prior = float(record["prior"]) if "prior" in record else 1.0
+    return Member(model, record["deviations"], record["errors"], prior)

@@ -1,6 +1,7 @@
 """From logs of outputs and controls to a model of the machine."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
@@ -20,9 +21,8 @@ from gaussprop.dynamics.identification._candidates import (
     backtest,
     fitted,
     windows_of,
-    with_noise,
 )
-from gaussprop.dynamics.identification._ensemble import ERROR_POWER, Member, band_scales
+from gaussprop.dynamics.identification._ensemble import ERROR_POWER, Member, band_scales, priors
 from gaussprop.dynamics.identification._glitches import without_glitches
 from gaussprop.dynamics.identification._identified import IdentifiedModel
 from gaussprop.dynamics.identification._pieces import Units, pieces_of
@@ -56,6 +56,10 @@ FINALISTS, FINAL_ITERATIONS = 14, 15
 LONG_FINALISTS, LONG_ITERATIONS = 3, 5
 # The most finalists that are variations of one model.
 RELATIVES = 3
+# Two fits have found the same model if the logs of their errors all differ by less than this.
+SAME_ERRORS = 0.01
+# Linear models within this factor of the best error get several finalists of each kind.
+RIVAL = 2.0
 # A member is dropped if at no horizon its weight is this share of the best one's.
 LEAST_WEIGHT = 0.02
 # The directions that stand in for a member's posterior, which gives its spread to within 10%.
@@ -202,12 +206,24 @@ def _sample(logs: JoinedLogs) -> JoinedLogs:
 
 def _finalists(search: Search, count: int) -> list[Trial]:
     """The best trials overall, as pieces, at each horizon, and of each kind of linear model."""
-    ranked = search.ranked()
+    ranked: list[Trial] = []
+    for trial in search.ranked():
+        others = (
+            each for each in ranked if each.candidate.model.kind == trial.candidate.model.kind
+        )
+        if all(
+            np.abs(np.log(trial.held_out / each.held_out)).max() > SAME_ERRORS for each in others
+        ):
+            ranked.append(trial)
+    linear = [trial for trial in ranked if trial.candidate.model.is_linear]
     chosen = best_of_each_family(ranked, RELATIVES)[:count]
-    chosen += best_of_each_family([t for t in ranked if t.candidate.model.is_linear], 1)
-    chosen.append(min(ranked, key=lambda t: search.merit_as_pieces(t.candidate, t.errors)))
+    chosen += best_of_each_family(linear, 1)
+    chosen.append(min(search.trials, key=lambda t: search.merit_as_pieces(t.candidate, t.errors)))
     if count == FINALISTS:
         chosen += [ranked[k] for k in np.argmin([trial.errors for trial in ranked], axis=0)]
+        rivals = [trial for trial in linear if trial.errors[-1] < RIVAL * ranked[0].errors[-1]]
+        for order in rivals, sorted(rivals, key=lambda trial: trial.errors[0]):
+            chosen += best_of_each_family(order, RELATIVES)
     return list({id(trial): trial for trial in chosen}.values())
 
 
@@ -227,7 +243,7 @@ def _final_fits(
         candidate = fitted(restarted(start)[0], logs, start.training, iterations, FOLDS)
         if candidate is None:
             return None
-        candidate = with_noise(candidate, search.logs, disturbances=search.order is None)
+        candidate = replace(candidate, model=search.with_noise(candidate, search.logs))
         deviations = candidate.deviations(DEVIATIONS, np.random.default_rng(seed))
         tested = backtest(candidate.model, logs, windows, candidate.held_out_shifts, deviations)
         errors = expected_errors(tested, windows, slice(None), trial.held_out)
@@ -242,12 +258,20 @@ def _final_fits(
     fits.sort(key=lambda fit: search.merit_as_pieces(fit[0], fit[1].errors))
     # Pieces must know their angles, for filters to wrap them.
     fits.sort(key=lambda fit: -fit[0].model.n_angles)
-    errors = np.array([member.errors for _, member, _ in fits])
-    kept = ((errors.min(axis=0) / errors) ** ERROR_POWER).max(axis=1) > LEAST_WEIGHT
-    # The best linear model of each kind stays, to take over where the others leave what they know.
-    ranked = [(k, fits[k][0].model) for k in np.argsort(-errors[:, -1])]
-    linear = {(m.is_stable, m.n_integrators): k for k, m in ranked if m.is_linear}
-    kept[[0, *linear.values()]] = True
-    _, members, backtests = zip(*(fits[k] for k in np.flatnonzero(kept)), strict=True)
+    _, members, backtests = zip(*fits, strict=True)
+    weights = priors([member.model for member in members], backtests, windows)
+    members = tuple(m._replace(prior=w) for m, w in zip(members, weights.tolist(), strict=True))
+    kept = _worth_keeping(members)
+    members, backtests = (tuple(each[k] for k in kept) for each in (members, backtests))
     seen = ~np.isnan(logs.outputs[windows.rows])
     return fits[0][0], list(members), band_scales(members, backtests, windows, seen)
+
+
+def _worth_keeping(members: Sequence[Member]) -> list[int]:
+    """The first member, and each that has some weight at some horizon."""
+    weights = np.array([member.prior * member.errors**-ERROR_POWER for member in members])
+    kept = (weights > LEAST_WEIGHT * weights.max(axis=0)).any(axis=1)
+    # The best linear model of each kind stays, to take over where the others leave what they know.
+    best = {members[k].model.kind: k for k in np.argsort(weights[:, -1])}
+    kept[[0, *best.values()]] = True
+    return np.flatnonzero(kept).tolist()

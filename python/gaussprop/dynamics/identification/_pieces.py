@@ -94,15 +94,21 @@ def pieces_of(
         [model.transition.linear @ features, pole * state[n:N], *(line[:-1] for line in lines)]
     )
     change[k:] -= state[k:]
-    values, vectors = np.linalg.eigh(model.process_cov)
-    root = np.eye(E, N) @ vectors * np.sqrt(np.maximum(values, 0))
-    noise = Chain(Linear(np.zeros((N, len(basis) - 1)), noise_std=1), Linear(root))
     learned = _process(model.transition, uncertainty.transition, sample, features, np.eye(E, n))
     state_names = [f"x{i + 1}" for i in range(n)] + [f"disturbance{i + 1}" for i in range(N - n)]
     for c, name in enumerate(padded(names[1], U)):
         lags = range(1 - has_feedthrough(model), model.delays[c] + 1)
         state_names += [f"{name or f'u{c + 1}'}[t-{lag}]" for lag in lags]
-    transition = Dynamics(Sum(_affine(change), noise, *learned), angles=range(a), dt=dt)
+    cov = np.pad(model.process_cov, (0, E - N))
+    noise_std = np.sqrt(np.diag(cov))
+    correlation = np.divide(cov, np.outer(noise_std, noise_std), out=np.eye(E), where=cov != 0)
+    transition = Dynamics(
+        Sum(_affine(change), *learned) if learned else _affine(change),
+        angles=range(a),
+        dt=dt,
+        noise_std=noise_std,
+        noise_correlation=correlation,
+    )
 
     to_user = np.eye(P)[:, units.output_order] * units.output_std[:, None]
     # The observation has no controls among its inputs, and no weights on them.

@@ -19,6 +19,7 @@ from gaussprop._progress import run_tasks
 from gaussprop.dynamics.identification._candidates import (
     FOLDS,
     ONE_STEP,
+    PRECISIONS,
     SIMULATION,
     Backtest,
     Candidate,
@@ -49,8 +50,9 @@ FITTED_FOLDS = 6
 LINEAR_ITERATIONS, NONLINEAR_ITERATIONS = 25, 35
 # A horizon between one step and the whole log, which finds minima that either of those misses.
 MEDIUM = 30.0
-# The orders that are tried for one output. Each further output adds two, as a mass would.
-ORDERS = (1, 2, 3, 4, 6, 8, 12)
+# The orders that are tried for one output. Each further output may add two, as a mass would, and
+# the second list is climbed to find how many it does add.
+ORDERS, RISING_ORDERS = (1, 2, 3, 4, 6, 8, 12), (3, 4, 5, 6, 8, 11, 16, 22, 32, 45, 64)
 ROWS_PER_STATE = 12
 # A nonlinear model has no more parameters than the logs have values, nor than this, past which one
 # fit takes minutes.
@@ -64,16 +66,22 @@ AMPLE_ROWS = 3000
 # A linear model that leaves this share of an output's spread may have missed an even nonlinearity.
 POOR_FIT = 0.4
 LAGUERRE_POLES = 0.5, 0.75
-# The number of the best nonlinear models that each of the last rounds varies.
-PARENTS = 3, 2
+# The number of the best nonlinear models that each of the last rounds varies. A round is the last
+# unless it lowers the best error by this share.
+PARENTS, LEAST_PROGRESS = (3, 2), 0.02
+# The number of the best linear models that are fitted again in another form.
+REFITTED = 3
 # The factor by which a variation raises the floor on the errors' variance, to shrink a model more.
 SHRINKAGE = 8
 # An error of twice an output's spread is useless, however much larger another model's is.
 USELESS_ERROR = 2.0
 # The share by which a model must lower the error to be worth each state, a Gaussian process, a
-# delay, or feedthrough.
+# delay, feedthrough, or the sine and cosine of an angle.
 STATE_COST, PROCESS_COST, DELAY_COST, FEEDTHROUGH_COST = 0.015, 0.03, 0.02, 0.05
-INTEGRATOR_GAIN = 0.05
+ANGLE_COST, INTEGRATOR_GAIN = 0.05, 0.05
+# A Gaussian process, and training on many steps, can each take up the process noise of a short log,
+# which filters then lack. Pieces have no other models beside them, so each costs this much more.
+OVERFITTING_COST = 0.1
 # The held-out error is honest, but noisy, and of a fit to fewer rows. The cross-validated error is
 # linearised, and the error on the fitted rows is optimistic, so each is kept within a factor of it.
 TRUST, MOST_OPTIMISM = 1.7, 3.0
@@ -89,6 +97,12 @@ class Start(NamedTuple):
     model: StateSpace
     training: Training
     family: object = None
+
+
+class Shape(NamedTuple):
+    order: int
+    n_integrators: int
+    delays: tuple[int, ...]
 
 
 class Trial(NamedTuple):
@@ -116,6 +130,7 @@ def penalised(model: StateSpace, errors: FloatArray, weights: FloatArray) -> flo
     # An integrator has fewer parameters, and stays right wherever its output drifts to.
     cost -= INTEGRATOR_GAIN * (model.n_integrators > model.n_angles)
     cost += DELAY_COST * any(model.delays) + FEEDTHROUGH_COST * model.direct
+    cost += ANGLE_COST * (model.n_angles - len(model.cyclic))
     return float(np.average(np.log(np.minimum(errors, USELESS_ERROR)), weights=weights)) + cost
 
 
@@ -158,18 +173,27 @@ class Search:
         regression = LaggedRegression(logs)
         self.first_lags, self.feedback = regression.first_lags(), regression.shows_feedback()
         self.delays = tuple(max((lag or 0) - 1, 0) for lag in self.first_lags)
+        self.undelayed = (0,) * self.U
+        self.all_delays = list(dict.fromkeys([self.undelayed, self.delays]))
         self.windows = windows_of(logs, max(self.delays, default=0))
         # Under feedback, a control's reply to an output would pass for the output's reply to it.
         self.directs = [False] if self.feedback or not self.U else [False, True]
         if feedthrough is not None:
             self.directs = [feedthrough and self.U > 0]
+        self.added_states, self.cyclic = 0, frozenset[int]()
         self.trials: list[Trial] = []
 
     def run(self) -> None:
+        if self.order is None and self.P > 1:
+            self._find_added_states()
         self._try("structures", self._structures(), LINEAR_ITERATIONS)
         if not self.trials:
             raise ValueError("no model could follow these logs: every one that was tried diverged")
+        for angle in range(self.logs.n_angles):
+            self._try("free angles", self._with_cyclic(angle), LINEAR_ITERATIONS)
+            self.cyclic = self.ranked()[0].candidate.model.cyclic
         self._try("linear models", self._linear_models(), LINEAR_ITERATIONS)
+        self._try("disturbances", self._with_disturbances(), LINEAR_ITERATIONS)
         starts = [*self._nonlinear_models(), *self._even_models()]
         self._try("nonlinear models", starts, NONLINEAR_ITERATIONS)
         varied: set[int] = set()
@@ -184,21 +208,29 @@ class Search:
                 for parent in parents
                 for start in self._variations(parent.candidate)
             ]
+            before = self._merit(self.ranked()[0])
             self._try("variations", starts, NONLINEAR_ITERATIONS)
+            if self._merit(self.ranked()[0]) > before - LEAST_PROGRESS:
+                break
         self._try("simpler models", self._simplifications(), NONLINEAR_ITERATIONS)
 
     def ranked(self) -> list[Trial]:
-        """From the best, mostly by the longest forecasts."""
+        """From the best."""
+        return sorted(self.trials, key=self._merit)
+
+    def _merit(self, trial: Trial) -> float:
+        """Lower is better. The longest forecasts count most."""
         weights = np.arange(1.0, len(self.windows.horizons) + 1) ** 2
-        return sorted(self.trials, key=lambda t: penalised(t.candidate.model, t.errors, weights))
+        return penalised(trial.candidate.model, trial.errors, weights)
 
     def merit_as_pieces(self, candidate: Candidate, errors: FloatArray) -> tuple[bool, float]:
         """Lower is better. Under feedback, only one-step errors are free of the controller."""
         weights = np.ones(len(errors))
         if self.feedback:
             weights[SHORT_HORIZONS:] = 0
-        biased = self.feedback and candidate.training.horizon != ONE_STEP
-        return biased, penalised(candidate.model, errors, weights)
+        many_steps = candidate.training.horizon != ONE_STEP
+        cost = OVERFITTING_COST * (many_steps + (not candidate.model.is_linear))
+        return self.feedback and many_steps, penalised(candidate.model, errors, weights) + cost
 
     def believed(self, models: Sequence[StateSpace], errors: Sequence[FloatArray]) -> FloatArray:
         """(models, horizons): the errors, without gains on the linear models that may be luck.
@@ -215,6 +247,10 @@ class Search:
             found[~linear, sure:] = np.maximum(found[~linear], best / gain**2)[:, sure:]
         return found
 
+    def with_noise(self, candidate: Candidate, logs: JoinedLogs) -> StateSpace:
+        horizon = candidate.training.horizon
+        return with_noise(candidate.model, logs, horizon, disturbances=self.order is None)
+
     def _try(self, label: str, starts: Iterable[Start], iterations: int) -> None:
         task = partial(self._trial, iterations=iterations)
         most = min(np.isfinite(self.fitting.outputs).sum(), MOST_PARAMETERS)
@@ -229,23 +265,33 @@ class Search:
         candidate = fitted(start.model, self.fitting, start.training, iterations, FITTED_FOLDS)
         if candidate is None:
             return None
-        model = with_noise(candidate, self.fitting, disturbances=self.order is None).model
+        model = self.with_noise(candidate, self.fitting)
         shifts = np.pad(candidate.held_out_shifts, [(0, FOLDS - FITTED_FOLDS), (0, 0)])
         tested = backtest(model, self.logs, self.windows, shifts)
         fitted_rows = self.windows.rows < self.first_held_out
         held_out = self.windows.scores(tested.errors, ~fitted_rows)
         errors = expected_errors(tested, self.windows, fitted_rows, held_out)
         # Linear fits differ little, unless in whether they forget their state.
-        kind = model.is_stable, model.n_integrators
-        family = kind if model.is_linear else start.family or object()
-        return Trial(candidate, errors, held_out, family)
+        return Trial(candidate, errors, held_out, model.kind or start.family or object())
 
     def _orders(self, integrators: int) -> list[int]:
         if self.order is not None:
             return [self.order] if self.order >= integrators else []
         most = max(len(self.fitting.outputs) // ROWS_PER_STATE, integrators + 1)
-        orders = {max(n + 2 * (self.P - 1), integrators) for n in ORDERS} | {self.P}
+        orders = {max(n + self.added_states, integrators) for n in ORDERS}
         return sorted({min(n, most) for n in orders})
+
+    def _find_added_states(self) -> None:
+        """Raises the order of a linear model until twice in a row that does not help."""
+        most = min(RISING_ORDERS[0] + 2 * self.P, len(self.fitting.outputs) // ROWS_PER_STATE)
+        orders = [n for n in RISING_ORDERS if self.logs.n_angles <= n <= most]
+        for k, order in enumerate(orders):
+            start = self._linear(order, (self.delays, self.directs[-1]), ONE_STEP)
+            self._try("orders", [start], LINEAR_ITERATIONS)
+            best = self.ranked()[0].candidate.model.order if self.trials else order
+            self.added_states = min(best - RISING_ORDERS[0], 2 * (self.P - 1))
+            if orders.index(best) + 2 <= k:
+                break
 
     def _linear(
         self,
@@ -261,10 +307,10 @@ class Search:
         integrators = max(integrators, self.logs.n_angles)
         subspace = self.subspace(structure[0], max(min(lags, *room), 1), stride, integrators)
         model = subspace.model(order, direct=structure[1], stable=horizon != ONE_STEP)
-        return Start(model, Training(horizon))
+        return Start(replace(model, cyclic=self.cyclic), Training(horizon))
 
     def _structures(self) -> Iterator[Start]:
-        structures = [((0,) * self.U, direct) for direct in self.directs]
+        structures = [(self.undelayed, direct) for direct in self.directs]
         if any(self.delays):
             direct = self.directs[0] or (self.directs[-1] and 0 in self.first_lags)
             structures.append((self.delays, direct))
@@ -273,6 +319,26 @@ class Search:
             for order in dict.fromkeys(orders[1:4:2] + orders[-1:]):
                 for horizon in SIMULATION, ONE_STEP:
                     yield self._linear(order, structure, horizon)
+
+    def _with_cyclic(self, angle: int) -> Iterator[Start]:
+        for candidate, *_ in self.ranked()[:REFITTED]:
+            model = replace(restarted(candidate)[0], cyclic=self.cyclic | {angle})
+            yield Start(model, candidate.training)
+
+    def _with_disturbances(self) -> Iterator[Start]:
+        """Fits of Box and Jenkins's form, which spend none of their states on a slow drift."""
+        fits = self._best_of_each_shape() if self.order is None else {}
+        for candidate in list(fits.values())[: 2 * REFITTED]:
+            yield Start(restarted(candidate)[0], Training(ONE_STEP, disturbances=True))
+
+    def _best_of_each_shape(self) -> dict[Shape, Candidate]:
+        """From the best, and without the highest order, which is slow to fit again."""
+        fits: dict[Shape, Candidate] = {}
+        for candidate, *_ in self.ranked():
+            model = candidate.model
+            if model.order <= self._orders(self.logs.n_angles)[:6][-1]:
+                fits.setdefault(Shape(model.order, model.n_integrators, model.delays), candidate)
+        return fits
 
     def _linear_models(self) -> Iterator[Start]:
         fits = [trial.candidate for trial in self.ranked()]
@@ -283,31 +349,29 @@ class Search:
                 yield self._linear(order, structure, horizon)
         for order in orders[1:5] or orders:
             yield self._linear(order, structure, SIMULATION, stride)
-        # A nonlinearity hides the small early part of a response, which then passes for a delay.
-        for order in orders[2:5:2] if any(structure[0]) else ():
-            yield self._linear(order, ((0,) * self.U, self.directs[0]), SIMULATION)
+        # A nonlinearity can hide a delay, or the small early part of a response, from linear fits.
+        for delays in self.all_delays:
+            for order in (orders[1:3] + orders[4:5] or orders) if delays != structure[0] else ():
+                yield self._linear(order, (delays, self.directs[0]), SIMULATION)
         for order in [] if self.logs.n_angles else orders[1:]:
             if larger := next((fit for fit in fits if fit.model.order > order), None):
                 yield Start(reduced(larger, order), Training(SIMULATION))
         if self.logs.n_angles < self.P:
-            plain = (0,) * self.U, self.directs[0]
+            plain = self.undelayed, self.directs[0]
             for order in self._orders(self.P)[1:3] or self._orders(self.P):
                 yield self._linear(order, plain, MEDIUM, stride, self.P)
                 yield self._linear(order, plain, ONE_STEP, 1, self.P)
 
     def _nonlinear_models(self) -> Iterator[Start]:
-        # The best linear fit of each order, number of integrators, and presence of delays.
-        fits: dict[tuple[int, int, bool], Candidate] = {}
-        for candidate, *_ in self.ranked():
-            model = candidate.model
-            fits.setdefault((model.order, model.n_integrators, any(model.delays)), candidate)
-        a = self.logs.n_angles
+        fits, a = self._best_of_each_shape(), self.logs.n_angles
         orders = self._orders(a)
-        keys = [key for key in fits if key[0] <= orders[:6][-1]][:2]
-        # A nonlinear machine may have a lower order, or less delay, than its best linear model.
+        keys = list(fits)[:2]
+        # A nonlinear machine may have a lower order, or other delays, than its best linear model.
         for order in orders[1 : 5 if self.first_held_out >= AMPLE_ROWS else 4] or orders:
-            keys += [key for key in [(order, a, False), (order, a, True)] if key in fits][:1]
-        keys += [key for key in list(fits)[:6] if key[1] > a][:1]
+            keys += [key for d in self.all_delays if (key := Shape(order, a, d)) in fits][:1]
+        for delays in self.all_delays[1:]:
+            keys += sorted(key for key in fits if key.delays == delays and key.order > 1)[:1]
+        keys += [key for key in list(fits)[:6] if key.n_integrators > a][:1]
         horizons = SIMULATION, MEDIUM, SIMULATION, ONE_STEP
         for k, key in enumerate(dict.fromkeys(keys)):
             for j in range(max(len(KINDS), 3 * len(KINDS) // len(set(keys)))):
@@ -322,7 +386,7 @@ class Search:
         lags = max(min(SUBSPACE_LAGS, self.fitting.longest // 6), 1)
         for pole in LAGUERRE_POLES:
             hidden = hidden_signal(self.fitting, pole)
-            subspace = Subspace(hidden, (0,) * self.U, lags, 1, 0)
+            subspace = Subspace(hidden, self.undelayed, lags, 1, 0)
             for order in self._orders(0)[1:4] or self._orders(0):
                 model = subspace.model(order, direct=self.directs[0], stable=True)
                 if found := fitted(model, hidden, Training(SIMULATION), LINEAR_ITERATIONS // 5):
@@ -336,9 +400,11 @@ class Search:
         yield Start(model, training._replace(horizon=other))
         if not model.direct and True in self.directs:
             yield Start(replace(model, direct=True), training)
+        if model.cyclic:
+            yield Start(replace(model, cyclic=frozenset()), training)
         floor = training.least_variance
         yield Start(model, training._replace(least_variance=SHRINKAGE * max(floor, 1)))
-        training = Training(training.horizon, floor / SHRINKAGE)
+        training = training._replace(least_variance=floor / SHRINKAGE, precisions=PRECISIONS)
         for rank in (1, 2) if model.transition.weights.size else (1,):
             yield Start(concentrated(model, states, self.fitting, rank), training)
         if self.order is None and model.n_integrators < self.P:
@@ -352,4 +418,5 @@ class Search:
             if model.direct and False in self.directs:
                 yield Start(replace(model, direct=False), training, family)
             if training.horizon != ONE_STEP:
-                yield Start(model, training._replace(horizon=ONE_STEP), family)
+                training = training._replace(horizon=ONE_STEP, disturbances=self.order is None)
+                yield Start(model, training, family)

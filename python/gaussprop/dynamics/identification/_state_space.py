@@ -132,6 +132,8 @@ class StateSpace:
     disturbance_time: float
     typical_states: FloatArray
     initial_cov: FloatArray
+    # The angles on which nothing depends, such as a free shaft's. Only fits read this.
+    cyclic: frozenset[int] = frozenset()
 
     @property
     def order(self) -> int:
@@ -139,9 +141,10 @@ class StateSpace:
 
     @property
     def varying(self) -> NDArray[np.bool_]:
-        """(F - 1,): the features that the model uses. Only an angle acts on the rest."""
+        """(F - 1,): the features that the model uses. Of integrators, only angles can be such."""
+        acting = [k < self.n_angles and k not in self.cyclic for k in range(self.n_integrators)]
         used = np.ones(self.transition.linear.shape[1] - 1, bool)
-        used[: 2 * self.n_integrators] = np.tile(np.arange(self.n_integrators) < self.n_angles, 2)
+        used[: 2 * self.n_integrators] = 2 * acting
         return used
 
     @property
@@ -154,6 +157,11 @@ class StateSpace:
         dynamics = self.transition.linear[:, : self.order]
         plain = self.is_linear and self.n_integrators == 0
         return plain and bool(np.abs(np.linalg.eigvals(dynamics)).max() < 1)
+
+    @property
+    def kind(self) -> tuple[bool, int] | None:
+        """None if the model is nonlinear, or else its stability and its number of integrators."""
+        return (self.is_stable, self.n_integrators) if self.is_linear else None
 
     @property
     def transition_centres(self) -> FloatArray:

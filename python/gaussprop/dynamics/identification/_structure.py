@@ -67,12 +67,7 @@ class LaggedRegression:
 
         for control in list(range(U)) * min(U, 2):
             found = np.array([criterion(control, first) for first in range(self.longest_delay + 1)])
-            # The starts that are within one weight's penalty of the best, for each output.
-            slack = self.y.shape[1] * np.log(self.rows)
-            near = np.flatnonzero(found < found.min() + slack)
-            # A smooth control fits at any lag, and shows no sharp loss once its start is cut off.
-            loss = found[min(near[-1] + 2, self.longest_delay)] - found.min()
-            first = int(near[-1] if loss > SHARP_LOSS * slack else near[0])
+            first = _start_of_response(found, self.y.shape[1] * np.log(self.rows))
             firsts[control] = first if found.min() < criterion(control, None) else None
         return firsts
 
@@ -87,6 +82,19 @@ class LaggedRegression:
             and self.criterion(control, earlier, self.y[1:]) < self.criterion(control, earlier)
             for control in controls[:, None]
         )
+
+
+def _start_of_response(criteria: FloatArray, penalty: float) -> int:
+    """From the criterion at each first lag, and the penalty on one more weight for each output.
+
+    Any earlier start fits nearly as well as the true one, and a later one cuts the response off.
+    A smooth control fits at any lag and shows no such sharp loss, so it gets the earliest.
+    """
+    losses = np.pad(criteria - criteria.min(), (0, 2), "edge") / penalty
+    near, fair = (np.flatnonzero(losses[:-2] < limit) for limit in (1, 2))
+    if losses[fair[-1] + 1] - losses[fair[-1]] > 2 * SHARP_LOSS:
+        return int(fair[-1])
+    return int(near[-1] if losses[near[-1] + 2] > SHARP_LOSS else near[0])
 
 
 def subspace_stride(logs: JoinedLogs) -> int:
