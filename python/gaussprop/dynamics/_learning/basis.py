@@ -1,6 +1,7 @@
 """The learned part as a weighted sum of fixed functions, and back to a Gaussian process."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -106,10 +107,17 @@ class Basis:
             precision[:, self.linear][:, self.mirror > 0] /= EXCLUDED**2
         return precision
 
+    @cached_property
+    def distinct_outputs(self) -> int:
+        """1 if all outputs have the same kernels, and otherwise G."""
+        same = all((each == each[0]).all() for each in (self.centres, self.kernel.lengthscales))
+        return 1 if same else len(self.centres)
+
     def kernels(self, features: FloatArray) -> FloatArray:
-        """(G, n, m), without the signal."""
-        each = zip(self.centres, self.kernel.lengthscales, strict=True)
-        return np.array([correlations(features, centres, scales) for centres, scales in each])
+        """(G, n, m), without the signal. The first axis is 1 if all outputs have the same."""
+        centres, scales = self.centres, self.kernel.lengthscales
+        outputs = range(self.distinct_outputs)
+        return np.array([correlations(features, centres[e], scales[e]) for e in outputs])
 
     def design(self, features: FloatArray, kernels: FloatArray | None = None) -> FloatArray:
         """(G, n, K): the value of each function."""
@@ -135,30 +143,37 @@ class Basis:
         return replace(self, kernel=self.kernel._replace(noise_std=noise_std))
 
     def coefficients(self, weights: FloatArray) -> FloatArray:
-        """(G, m): what each kernel is multiplied by."""
-        return np.asarray(np.einsum("emk,ek->em", self.whitening, weights[:, self.linear.stop :]))
+        """(..., G, m): what each kernel is multiplied by."""
+        return np.asarray((self.whitening @ weights[..., self.linear.stop :, None])[..., 0])
+
+    def unwhitened(self, weights: FloatArray) -> FloatArray:
+        """Weights (..., G, K) with `coefficients` in place of the kernels' own."""
+        return np.concatenate([weights[..., : self.linear.stop], self.coefficients(weights)], -1)
+
+    def next_errors(
+        self, steps: Steps, unwhitened: FloatArray, rows: Indices, errors: FloatArray
+    ) -> FloatArray:
+        """The errors of `step` alone, where each row has its own `unwhitened` weights."""
+        features = steps.features(steps.inputs_with(errors, rows))
+        first, after = self.linear.stop, steps.known_errors(errors, rows)
+        linear = unwhitened[..., self.linear] @ self.units.standardise(features)[..., None]
+        kernels = np.einsum("n...m,...nm->n...", unwhitened[..., first:], self.kernels(features))
+        after[:, steps.outputs] += unwhitened[..., 0] + linear[..., 0] + kernels
+        return after
 
     def step(
         self, steps: Steps, weights: FloatArray, rows: Indices | slice, errors: FloatArray
     ) -> Step:
-        """One step from each of `rows`, at states that are `errors` (n, E) above the measured ones.
-
-        The known part is taken as linear about the measured states.
-        """
-        inputs = steps.inputs[rows].copy()
-        inputs[:, : errors.shape[1]] += errors
-        features = steps.features(inputs)
+        """One step from each of `rows`, at states `errors` (n, E) above the measured ones."""
+        features = steps.features(steps.inputs_with(errors, rows))
         kernels = self.kernels(features)
         design = self.design(features, kernels)
-        terms = kernels * self.coefficients(weights)[:, None]
-        centre = self.units.centre
-        by_features = terms @ (self.centres - centre) - terms.sum(2)[..., None] * (
-            features - centre
-        )
+        coefficients, centre = self.coefficients(weights)[..., None], self.units.centre
+        by_features = kernels @ (coefficients * (self.centres - centre))
+        by_features -= kernels @ coefficients * (features - centre)
         by_features /= self.kernel.lengthscales[:, None] ** 2
         by_features += self.linear_part(weights)[0][:, None]
-        slope = steps.known_slope[rows].copy()
-        after = (slope @ errors[..., None])[..., 0] - steps.targets[rows]
+        slope, after = steps.known_slope[rows].copy(), steps.known_errors(errors, rows)
         after[:, steps.outputs] += (design @ weights[..., None])[..., 0].T
         slope[:, steps.outputs] += by_features.swapaxes(0, 1) @ steps.features.slope(features)
         return Step(after, slope, design)
@@ -168,7 +183,8 @@ def correlations(a: FloatArray, b: FloatArray, lengthscales: FloatArray) -> Floa
     """The kernel between two sets of points, without the signal."""
     origin = b[0]
     distances = cdist((a - origin) / lengthscales, (b - origin) / lengthscales, "sqeuclidean")
-    return np.asarray(np.exp(-0.5 * distances))
+    distances *= -0.5
+    return np.asarray(np.exp(distances, out=distances))
 
 
 def _inverse(factor: FloatArray) -> FloatArray:

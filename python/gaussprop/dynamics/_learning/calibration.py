@@ -62,8 +62,9 @@ def _variance_parts(
     steps, basis = windows.steps, posterior.basis
     E, (G, _, m) = len(noise.sensors), basis.whitening.shape
     errors, fixed, parts = [], [], []
-    for fold, which in windows.blocks(E * max(G * m, E * E)):
-        roots = posterior.roots(fold)
+    numbers = E * max(G * m, E * E)
+    for fold, which in ((f, own) for f in range(steps.folds) for own in windows.blocks(numbers, f)):
+        roots = basis.whitening @ posterior.roots(fold)
         # The state's covariance from its start, and then from each state's noise.
         covs = np.zeros((1 + E, len(which), E, E))
         covs[0] = windows.starts.covs[windows.first[which]]
@@ -73,7 +74,7 @@ def _variance_parts(
             covs = step.slope @ covs @ step.slope.swapaxes(1, 2)
             for e in range(E):
                 covs[1 + e, :, e, e] += noise.process[e, e]
-            design = basis.kernels(steps.features(inputs)) @ basis.whitening @ roots
+            design = basis.kernels(steps.features(inputs)) @ roots
             by_weights = advanced(by_weights, step._replace(design=design), steps)
             variances = np.einsum("kwee->wek", covs)[used]
             of_process = np.square(by_weights[used]).reshape(-1, E, G, m).sum(axis=3)

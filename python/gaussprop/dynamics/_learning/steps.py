@@ -110,6 +110,18 @@ class Steps:
         """(n, E)."""
         return self.inputs[:, : self.changes.shape[1]]
 
+    def inputs_with(self, errors: FloatArray, rows: Indices | slice) -> FloatArray:
+        """The inputs of these rows, with states that are `errors` (n, E) above the measured."""
+        inputs = self.inputs[rows].copy()
+        inputs[:, : errors.shape[1]] += errors
+        return inputs
+
+    def known_errors(self, errors: FloatArray, rows: Indices | slice) -> FloatArray:
+        """What those errors become in a step of the known part, which is taken as linear."""
+        return np.asarray(
+            np.einsum("nij,nj->ni", self.known_slope[rows], errors) - self.targets[rows]
+        )
+
     @cached_property
     def rounding(self) -> FloatArray:
         """(E,): a least variance, so that a state which is predicted exactly still has a scale."""

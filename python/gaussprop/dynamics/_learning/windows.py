@@ -42,43 +42,45 @@ class Windows:
         # (H, W): whether a window has that step.
         self.used: Mask = np.arange(len(steps))[: self.horizon, None] < remaining[self.first]
         self.used = self.used[self.used.any(axis=1)]
-        self.horizon = len(self.used)
+        self.horizon, self.fold = len(self.used), steps.fold[self.first]
+        # (H, W): the row of each step. A window that has ended stays at its first.
+        self.rows = self.first + np.arange(self.horizon)[:, None] * self.used
         # The share of an independent observation that each error counts for.
         self.share = min(stride / self.horizon, 1)
         self.limit = DIVERGED * np.ptp(steps.states, axis=0) + np.abs(steps.changes).max(axis=0)
 
-    def blocks(self, numbers: int) -> Iterator[tuple[int, Indices]]:
-        """Each fold with its windows, a few at a time if each needs many `numbers`."""
-        for fold in range(self.steps.folds):
-            own = np.flatnonzero(self.steps.fold[self.first] == fold)
-            size = max(BLOCK_NUMBERS // numbers, 1)
-            yield from ((fold, own[k : k + size]) for k in range(0, len(own), size))
+    def blocks(self, numbers: int, fold: int | None = None) -> Iterator[Indices]:
+        """The windows of a fold, or all of them, a few at a time if each needs many `numbers`."""
+        own = np.flatnonzero((self.fold == fold) | (fold is None))
+        size = max(BLOCK_NUMBERS // numbers, 1)
+        return (own[k : k + size] for k in range(0, len(own), size))
 
     def simulate(
         self, basis: Basis, weights: FloatArray, which: Indices
     ) -> Iterator[tuple[FloatArray, Step]]:
         """For each step of `which` windows, the inputs and the result. Ended windows give zeros."""
-        first = self.first[which]
-        errors = self.starts.offsets[first]
-        for h, used in enumerate(self.used[:, which]):
-            rows = np.where(used, first + h, first)
-            inputs = self.steps.inputs[rows]
-            inputs[:, : errors.shape[1]] += errors
+        errors = self.starts.offsets[self.first[which]]
+        for used, rows in zip(self.used[:, which], self.rows[:, which], strict=True):
+            inputs = self.steps.inputs_with(errors, rows)
             errors, slope, design = basis.step(self.steps, weights, rows, errors)
-            errors = np.clip(errors, -self.limit, self.limit) * used[:, None]
+            errors = self._limited(errors, used)
             live = used & np.all(np.abs(errors) < self.limit + (self.limit == 0), axis=1)
-            yield inputs, Step(errors, slope * live[:, None, None], design * live[:, None])
+            slope[~live] = design[:, ~live] = 0
+            yield inputs, Step(errors, slope, design)
 
     def errors(self, basis: Basis, weights: FloatArray) -> FloatArray:
         """(H, W, E), under these weights (G, K) or under those (folds, G, K) of each fold."""
-        errors = np.zeros((*self.used.shape, self.steps.changes.shape[1]))
-        blocks = list(self.blocks(weights.shape[-1] * basis.shape[0]))
-        if weights.ndim == 2:
-            weights, blocks = weights[None], [(0, np.arange(len(self.first)))]
-        for fold, which in blocks:
-            for h, (_, step) in enumerate(self.simulate(basis, weights[fold], which)):
-                errors[h, which] = step.errors
-        return errors
+        found = np.zeros((*self.used.shape, self.steps.changes.shape[1]))
+        of_folds = basis.unwhitened(np.broadcast_to(weights, (self.steps.folds, *basis.shape)))
+        for which in self.blocks(of_folds[0].size):
+            own, errors = of_folds[self.fold[which]], self.starts.offsets[self.first[which]]
+            for h, rows in enumerate(self.rows[:, which]):
+                errors = basis.next_errors(self.steps, own, rows, errors)
+                found[h, which] = errors = self._limited(errors, self.used[h, which])
+        return found
+
+    def _limited(self, errors: FloatArray, used: Mask) -> FloatArray:
+        return np.asarray(np.clip(errors, -self.limit, self.limit) * used[:, None])
 
     def judge(self, fit: Fit) -> Candidate:
         """The fit with its errors where each window's fold was left out."""
@@ -114,13 +116,18 @@ class Windows:
             basis.shape,
             len(scale[0]),
         )
-        for fold, which in self.blocks(self.horizon * E * G * K):
-            slopes = np.zeros((self.horizon + 1, len(which), E, G * K))
-            errors = np.empty((self.horizon, len(which), E))
+        for which in self.blocks(self.horizon * E * G * K):
+            slopes = np.empty((len(which), self.horizon, E, G * K))
+            errors, by_weights = np.empty(slopes.shape[:3]), np.zeros((len(which), E, G * K))
             for h, (_, step) in enumerate(self.simulate(basis, weights, which)):
-                slopes[h + 1], errors[h] = advanced(slopes[h], step, self.steps), step.errors
-            slopes[1:] *= scale[:, None, :, None]
-            equations.add(fold, slopes[1:].reshape(-1, G * K), (errors * scale[:, None]).ravel())
+                by_weights = advanced(by_weights, step, self.steps)
+                np.multiply(by_weights, scale[h, :, None], out=slopes[:, h])
+                errors[:, h] = step.errors * scale[h]
+            # Each fold's windows follow one another.
+            folds, firsts = np.unique(self.fold[which], return_index=True)
+            parts = (np.split(each, firsts[1:]) for each in (slopes, errors))
+            for fold, own_slopes, own_errors in zip(folds, *parts, strict=True):
+                equations.add(fold, own_slopes.reshape(-1, G * K), own_errors.ravel())
         return equations
 
 
