@@ -11,6 +11,7 @@ from gaussprop.control import (
     Plan,
     Planner,
     PolicySearch,
+    Tightening,
     expected_cost,
     optimise_policy,
 )
@@ -69,6 +70,7 @@ __all__ = [
     "Simulation",
     "StateEstimates",
     "SwitchingModel",
+    "Tightening",
     "Trajectory",
     "Validation",
     "__version__",

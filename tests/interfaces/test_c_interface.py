@@ -175,6 +175,33 @@ def test_the_planner(c, model, gp):
     c.raw.gaussprop_planner_destroy(planner)
 
 
+def test_a_planner_with_rates_a_reference_and_a_constraint_that_is_a_piece(c, model, gp):
+    lower, upper, rate, weight = (np.array([value]) for value in (-1.0, 0.5, 0.2, 0.3))
+    level, probability = np.array([0.4]), np.array([0.9])
+    quadratic = pieces.QuadraticCost(MEAN, WEIGHTS)
+    limit = gaussprop.ChanceConstraints(quadratic, level, probability)
+    expected = gaussprop.Planner(gp, quadratic, 4, lower, upper, rate, limit, rate_weights=weight)
+    cost = c.make("model_quadratic_cost", 2, MEAN, WEIGHTS)
+    settings = [4, 0, lower, upper, 0, 0, 0, 0, 0, 0]
+    options = [rate, weight, cost.value, level, probability, 0]
+    planner = c.make("planner_create_with", model, cost, None, settings, options)
+    reference, bounds = np.linspace(MEAN, -MEAN, 4), np.array([[9.0], [3], [2], [1]])
+    plan = expected.step(MEAN, COV, reference, weight, bounds=bounds)
+    arrays = blanks([plan.controls, *plan.trajectory])
+    inputs = [reference, weight, 0, 0, bounds]
+    c.call("planner_step_with", planner, MEAN, COV, inputs, [*arrays, 0, 0, 0, 0])
+    assert_same(arrays, [plan.controls, *plan.trajectory])
+    status, report = np.full(1, -1, np.int32), blanks(plan[-3:])
+    c.call("planner_report", planner, status, *report)
+    assert_same(report, plan[-3:])
+    assert ["converged", "infeasible", "iteration_limit", "stalled"][status[0]] == plan.status
+    tightening = expected.tighten(plan.trajectory.means, plan.controls, COV)
+    found = blanks(tightening)
+    c.call("planner_tighten", planner, arrays[1], arrays[0], COV, None, *found)
+    assert_same(found, tightening)
+    c.raw.gaussprop_planner_destroy(planner)
+
+
 @pytest.mark.parametrize(
     ("flags", "error"), [(0, "persistent"), (INDEPENDENT_ERROR, "independent")]
 )

@@ -39,10 +39,11 @@ typedef struct gaussprop_error {
 /* Combine these with |. Zero gives Python's defaults. A call refuses a flag that it does not list.
  */
 enum {
-  GAUSSPROP_NO_NOISE = 1,         /* Leave the models' noise out of the covariances. */
-  GAUSSPROP_NO_SHORTCUTS = 2,     /* Run the plain loop over all pairs of points. */
-  GAUSSPROP_NEXT_STATE = 4,       /* The model gives the next state, rather than the change. */
-  GAUSSPROP_INDEPENDENT_ERROR = 8 /* Draw the model's error afresh at each step. */
+  GAUSSPROP_NO_NOISE = 1,          /* Leave the models' noise out of the covariances. */
+  GAUSSPROP_NO_SHORTCUTS = 2,      /* Run the plain loop over all pairs of points. */
+  GAUSSPROP_NEXT_STATE = 4,        /* The model gives the next state, rather than the change. */
+  GAUSSPROP_INDEPENDENT_ERROR = 8, /* Draw the model's error afresh at each step. */
+  GAUSSPROP_OPEN_LOOP = 16         /* Plan as if no later control could answer what happens. */
 };
 
 /* The library's version, as in "1.2.3". */
@@ -176,28 +177,59 @@ void gaussprop_objective_destroy(gaussprop_objective* objective);
 /* Start from all zeros. */
 typedef struct gaussprop_planner_settings {
   size_t horizon;      /* H. */
-  size_t iterations;   /* The most rollouts in one step, or zero for the default. */
-  const double* lower; /* (U,), the least controls. */
+  size_t iterations;   /* The most quadratic programs in one step, or zero for the default. */
+  const double* lower; /* (U,), the least controls. They may be infinite. */
   const double* upper; /* (U,). */
-  unsigned flags;      /* GAUSSPROP_NO_NOISE and GAUSSPROP_NEXT_STATE. */
-  /* C chance constraints: each row of the matrix times the state should stay below its bound. */
+  unsigned flags;      /* GAUSSPROP_NO_NOISE, GAUSSPROP_NEXT_STATE and GAUSSPROP_OPEN_LOOP. */
+  /* Chance constraints: each row of the matrix times the state should stay below its bound. */
   size_t constraints;
-  const double* constraint_matrix;      /* (C, E). */
-  const double* constraint_bounds;      /* (C,). */
-  const double* constraint_probability; /* (C,), from 0.5 to below 1. */
-  const double* constraint_penalty;     /* (C,), the cost of an excess per unit squared. */
+  const double* constraint_matrix; /* (constraints, E). The rest have one entry for each. */
+  const double* constraint_bounds;
+  const double* constraint_probability; /* From 0.5 to below 1. */
+  const double* constraint_penalty; /* Null, or for soft ones the cost of a unit excess squared. */
 } gaussprop_planner_settings;
+
+/* More that a planner may be given. Leave null what it does not need. */
+typedef struct gaussprop_planner_options {
+  const double* rate_limits;  /* (U,), the largest change of each control in one step. */
+  const double* rate_weights; /* (U,), the cost of a change per unit squared. */
+  /* Chance constraints on the outputs of a piece that takes the state, or the state and controls.
+   * They follow those of the matrix, and there are C of both together. */
+  const gaussprop_model* constraint_function;
+  const double* function_bounds; /* This and the next two are as for the matrix. */
+  const double* function_probability;
+  const double* function_penalty;
+} gaussprop_planner_options;
+
+/* What holds for one step alone. Leave null what does not change. */
+typedef struct gaussprop_step_inputs {
+  /* (H, the entries of the cost's target). It replaces that target at each step. */
+  const double* reference;
+  /* (U,), the controls applied last. The default is the first row of the last plan, if any. */
+  const double* previous_control;
+  const double* lower;  /* (H, U). */
+  const double* upper;  /* (H, U). */
+  const double* bounds; /* (H, C), those of the chance constraints. */
+} gaussprop_step_inputs;
 
 /* Set the arrays, any of which may be null. A step fills them and the rest. */
 typedef struct gaussprop_plan {
   double* controls; /* (H, U). The first row is the one to apply. */
   double* means;    /* (H + 1, E). */
   double* covs;     /* (H + 1, E, E). */
-  double cost;      /* With the penalties. */
+  double cost;      /* With that of the rates, and the penalties of soft constraints. */
   double violation; /* The largest excess over a constraint's bound. */
   size_t iterations;
   int converged;
 } gaussprop_plan;
+
+typedef enum gaussprop_plan_status {
+  GAUSSPROP_PLAN_CONVERGED = 0,  /* The plan keeps its constraints, and is a local minimum. */
+  GAUSSPROP_PLAN_INFEASIBLE = 1, /* No plan nearby keeps them, and this one exceeds them least. */
+  GAUSSPROP_PLAN_ITERATION_LIMIT = 2, /* The budget ran out first. */
+  GAUSSPROP_PLAN_STALLED =
+      3 /* No step lowers the cost, although its gradient says that one should. */
+} gaussprop_plan_status;
 
 typedef struct gaussprop_planner gaussprop_planner;
 
@@ -206,13 +238,38 @@ gaussprop_status gaussprop_planner_create(const gaussprop_model* model, const ga
                                           const gaussprop_model* terminal_cost,
                                           const gaussprop_planner_settings* settings,
                                           gaussprop_planner** planner, gaussprop_error* error);
+gaussprop_status gaussprop_planner_create_with(const gaussprop_model* model,
+                                               const gaussprop_model* cost,
+                                               const gaussprop_model* terminal_cost,
+                                               const gaussprop_planner_settings* settings,
+                                               const gaussprop_planner_options* options,
+                                               gaussprop_planner** planner, gaussprop_error* error);
 
-/* Real-time. Plans from the state, starting with the last plan moved on by one step. */
+/* Real-time. Plans from the state, starting with the last plan moved on by one step. After a
+ * failure, such as a state that is NaN, `plan` is as it was. */
 gaussprop_status gaussprop_planner_step(gaussprop_planner* planner, const double* mean,
                                         const double* cov, gaussprop_plan* plan,
                                         gaussprop_error* error);
+gaussprop_status gaussprop_planner_step_with(gaussprop_planner* planner, const double* mean,
+                                             const double* cov, const gaussprop_step_inputs* inputs,
+                                             gaussprop_plan* plan, gaussprop_error* error);
 
-/* Makes the next step start with `controls` (H, U) or, for null, with those nearest to zero. */
+/* Real-time. Copies out more of the last plan: its status, its feedback gains (H, U, E), and each
+ * constraint's margin and excess (H, C). Any of the four may be null. */
+gaussprop_status gaussprop_planner_report(const gaussprop_planner* planner,
+                                          gaussprop_plan_status* status, double* gains,
+                                          double* margins, double* excess, gaussprop_error* error);
+
+/* Real-time. For another solver's plan of `states` (H + 1, E) and `controls` (H, U), which starts
+ * with the covariance `cov`, sets the margins (H, C), gains (H, U, E) and covariances (H + 1, E,
+ * E). Those three and `reference` may be null. The planner's own plan stays as it is. */
+gaussprop_status gaussprop_planner_tighten(gaussprop_planner* planner, const double* states,
+                                           const double* controls, const double* cov,
+                                           const double* reference, double* margins, double* gains,
+                                           double* covs, gaussprop_error* error);
+
+/* Forgets the last plan. The next step starts with `controls` (H, U) or, for null, with those
+ * nearest to zero. */
 gaussprop_status gaussprop_planner_reset(gaussprop_planner* planner, const double* controls,
                                          gaussprop_error* error);
 

@@ -1,10 +1,8 @@
-#include <algorithm>
-
-#include "boundary.hpp"
+#include "loops.hpp"
 #include "gaussprop/filter.hpp"
-#include "gaussprop/planner.hpp"
 
 using namespace gaussprop;
+using namespace gaussprop::c;
 
 struct gaussprop_rollout {
   Rollout rollout;
@@ -16,10 +14,6 @@ struct gaussprop_objective {
   bool needs_controls;
 };
 
-struct gaussprop_planner {
-  Planner planner;
-};
-
 struct gaussprop_filter {
   Filter filter;
   bool needs_controls;
@@ -27,50 +21,8 @@ struct gaussprop_filter {
 
 namespace {
 
-constexpr unsigned kSystemFlags = GAUSSPROP_NO_NOISE | GAUSSPROP_NEXT_STATE;
-
-std::optional<Piece> optional_piece(const gaussprop_model* model) {
-  return model ? std::optional(model->piece) : std::nullopt;
-}
-
-System system_of(const gaussprop_model* model, const gaussprop_model* policy, unsigned flags) {
-  c::require_flags(flags, kSystemFlags);
-  return {model->piece, optional_piece(policy), !(flags & GAUSSPROP_NEXT_STATE),
-          !(flags & GAUSSPROP_NO_NOISE)};
-}
-
 ModelError model_error_of(unsigned flags) {
   return flags & GAUSSPROP_INDEPENDENT_ERROR ? ModelError::independent : ModelError::persistent;
-}
-
-Index controls_of(const gaussprop_model* model) {
-  return std::max<Index>(model->piece.inputs() - model->piece.outputs(), 0);
-}
-
-PlannerSettings settings_of(const gaussprop_planner_settings& given, const gaussprop_model* model) {
-  const Index U = controls_of(model), C = c::count("settings->constraints", given.constraints);
-  c::check_given({{"settings->lower", given.lower},
-                  {"settings->upper", given.upper},
-                  {"settings->constraint_matrix", given.constraint_matrix, C > 0},
-                  {"settings->constraint_bounds", given.constraint_bounds, C > 0},
-                  {"settings->constraint_probability", given.constraint_probability, C > 0},
-                  {"settings->constraint_penalty", given.constraint_penalty, C > 0}})
-      .require();
-  PlannerSettings settings{
-      c::count("settings->horizon", given.horizon), {given.lower, {U}}, {given.upper, {U}}};
-  if (given.iterations > 0)
-    settings.iterations = c::count("settings->iterations", given.iterations);
-  if (C > 0) {
-    settings.constraints = {{given.constraint_matrix, {C, model->piece.outputs()}},
-                            {given.constraint_bounds, {C}},
-                            {given.constraint_probability, {C}},
-                            {given.constraint_penalty, {C}}};
-  }
-  return settings;
-}
-
-void copy_if_wanted(const ArrayView& values, double* out) {
-  if (out) std::copy(values.begin(), values.end(), out);
 }
 
 }  // namespace
@@ -81,9 +33,9 @@ gaussprop_status gaussprop_rollout_create(const gaussprop_model* model,
                                           gaussprop_error* error) {
   return c::create(rollout, {{"model", model}}, error, [&] {
     c::require_flags(flags, kSystemFlags | GAUSSPROP_INDEPENDENT_ERROR);
-    return gaussprop_rollout{{system_of(model, policy, flags & kSystemFlags),
-                              c::count("steps", steps), model_error_of(flags)},
-                             !policy && controls_of(model) > 0 && steps > 0};
+    return gaussprop_rollout{
+        {system_of(model, policy, flags), c::count("steps", steps), model_error_of(flags)},
+        !policy && controls_of(model) > 0 && steps > 0};
   });
 }
 
@@ -110,8 +62,8 @@ gaussprop_status gaussprop_objective_create(const gaussprop_model* model,
   return c::create(objective, {{"model", model}, {"cost", cost}}, error, [&] {
     c::require_flags(flags, kSystemFlags | GAUSSPROP_INDEPENDENT_ERROR);
     const Costs costs{cost->piece, optional_piece(terminal_cost)};
-    return gaussprop_objective{{system_of(model, policy, flags & kSystemFlags), costs,
-                                c::count("steps", steps), 1, model_error_of(flags)},
+    return gaussprop_objective{{system_of(model, policy, flags), costs, c::count("steps", steps), 1,
+                                model_error_of(flags)},
                                !policy && controls_of(model) > 0 && steps > 0};
   });
 }
@@ -132,44 +84,6 @@ gaussprop_status gaussprop_objective_evaluate(gaussprop_objective* objective, co
 }
 
 void gaussprop_objective_destroy(gaussprop_objective* objective) { delete objective; }
-
-gaussprop_status gaussprop_planner_create(const gaussprop_model* model, const gaussprop_model* cost,
-                                          const gaussprop_model* terminal_cost,
-                                          const gaussprop_planner_settings* settings,
-                                          gaussprop_planner** planner, gaussprop_error* error) {
-  return c::create(planner, {{"model", model}, {"cost", cost}, {"settings", settings}}, error, [&] {
-    return Planner(system_of(model, nullptr, settings->flags),
-                   {cost->piece, optional_piece(terminal_cost)}, settings_of(*settings, model));
-  });
-}
-
-gaussprop_status gaussprop_planner_step(gaussprop_planner* planner, const double* mean,
-                                        const double* cov, gaussprop_plan* plan,
-                                        gaussprop_error* error) {
-  return c::run({{"planner", planner}, {"mean", mean}, {"cov", cov}, {"plan", plan}}, error, [&] {
-    const Status status = planner->planner.step(mean, cov);
-    if (!status.ok()) return status;
-    const Plan& found = planner->planner.plan();
-    copy_if_wanted(found.controls, plan->controls);
-    copy_if_wanted(found.trajectory.means, plan->means);
-    copy_if_wanted(found.trajectory.covs, plan->covs);
-    plan->cost = found.cost;
-    plan->violation = found.violation;
-    plan->iterations = found.iterations;
-    plan->converged = found.converged;
-    return status;
-  });
-}
-
-gaussprop_status gaussprop_planner_reset(gaussprop_planner* planner, const double* controls,
-                                         gaussprop_error* error) {
-  return c::run({{"planner", planner}}, error, [&] {
-    planner->planner.reset(c::optional_view(controls, planner->planner.plan().controls.shape));
-    return Status();
-  });
-}
-
-void gaussprop_planner_destroy(gaussprop_planner* planner) { delete planner; }
 
 gaussprop_status gaussprop_filter_create(const gaussprop_model* transition,
                                          const gaussprop_model* observation, const double* mean,

@@ -2,8 +2,8 @@
 
 #include "arrays.hpp"
 #include "gaussprop/config.hpp"
+#include "gaussprop/expected_cost.hpp"
 #include "gaussprop/filter.hpp"
-#include "gaussprop/planner.hpp"
 
 namespace gaussprop::python {
 namespace {
@@ -91,30 +91,6 @@ void step_filter(Filter& filter, py::handle measurement, py::handle control) {
   run_pieces([&] { filter.step(y, u); });
 }
 
-Planner make_planner(const System& system, const Costs& costs, Index horizon, py::handle lower,
-                     py::handle upper, Index iterations,
-                     const std::optional<py::tuple>& constraints) {
-  const Argument low(lower, "lower"), high(upper, "upper");
-  PlannerSettings settings{horizon, low, high, iterations};
-  std::vector<Argument> held;
-  if (constraints) {
-    for (const char* name : {"matrix", "bounds", "probability", "penalty"}) {
-      held.emplace_back((*constraints)[held.size()], name);
-    }
-    settings.constraints = {held[0], held[1], held[2], held[3]};
-  }
-  return {system, costs, settings, config().threads};
-}
-
-py::tuple step_planner(Planner& planner, py::handle mean, py::handle cov) {
-  const Argument m(mean, "mean"), s(cov, "cov");
-  run_pieces([&] { planner.step(m, s); });
-  const Plan& plan = planner.plan();
-  return py::make_tuple(copy(plan.controls),
-                        py::make_tuple(copy(plan.trajectory.means), copy(plan.trajectory.covs)),
-                        plan.cost, plan.violation, plan.iterations, plan.converged);
-}
-
 }  // namespace
 
 void bind_loops(py::module_ module) {
@@ -140,12 +116,6 @@ void bind_loops(py::module_ module) {
       .def_property_readonly("mean", [](const Filter& filter) { return copy(filter.mean()); })
       .def_property_readonly("cov", [](const Filter& filter) { return copy(filter.cov()); })
       .def_property_readonly("log_likelihood", &Filter::log_likelihood);
-  py::class_<Planner>(module, "Planner")
-      .def(py::init(&make_planner))
-      .def("step", &step_planner)
-      .def("reset", [](Planner& planner, py::handle controls) {
-        planner.reset(Argument::optional(controls, "controls"));
-      });
 }
 
 }  // namespace gaussprop::python

@@ -1,193 +1,251 @@
-#include <limits>
+#include <cmath>
 
 #include "base/checks.hpp"
-#include "control/chance_penalty.hpp"
-#include "control/expected_cost.hpp"
-#include "control/projected_lbfgs.hpp"
-#include "dynamics/step.hpp"
+#include "control/sqp.hpp"
+#include "platform/denormals.hpp"
 #include "platform/interrupt.hpp"
 
 namespace gaussprop {
 
-using namespace loops;
+using namespace control;
 using namespace pieces;
 
-namespace {
-
-/// A plan has converged only if its gradient promises less than this share of its cost. The search
-/// also stalls where a gradient is wrong or the problem is ill-conditioned, with far more left.
-constexpr double kOptimalityGap = 1e-3;
-
-/// At its first slope, a unit step of a control would change the cost by this many times itself.
-/// That is a long step, which is what the search takes a unit to be.
-constexpr double kCostsPerUnit = 20;
-
-Costs with_penalty(const Costs& costs, const std::optional<ChancePenalty>& chance) {
-  if (!chance) return costs;
-  return {sum({costs.step, chance->penalty(costs.step.inputs())}), costs.terminal};
-}
-
-/// A bound for every entry of a plan.
-Vector repeated(const char* name, const ArrayView& bound, Index H, Index U) {
-  require_finite(name, bound);
-  const Array row = broadcast(name, bound, {U}, "for the model's " + counted(U, "control"));
-  return ConstValues(row.data(), U).replicate(H, 1);
-}
-
-}  // namespace
-
 struct Planner::State {
-  State(const System& system, const Costs& costs, const PlannerSettings& settings,
-        std::optional<ChancePenalty> constraints, int threads)
-      : H(settings.horizon),
-        E(system.model.outputs()),
-        U(system.model.inputs() - E),
-        budget(settings.iterations),
-        chance(std::move(constraints)),
-        work(system, with_penalty(costs, chance), H, threads, ModelError::independent),
-        lower(repeated("lower", settings.lower, H, U)),
-        upper(repeated("upper", settings.upper, H, U)) {
+  State(const System& system, const Costs& costs, const PlannerSettings& settings, int threads)
+      : problem(system, costs, settings, threads), budget(settings.iterations) {
+    Plan& plan = found.plan;
+    plan.controls = Array(Shape{H, U});
+    plan.trajectory = {Array(Shape{H + 1, E}), problem.tightening.covs};
+    plan.gains = problem.tightening.gains;
+    plan.margins = plan.excess = problem.tightening.margins;
+    last = found;
+  }
+
+  void clip_controls(Index k) noexcept {
     for (Index u = 0; u < U; ++u) {
-      if (span[u] >= 0 && std::isfinite(span[u])) continue;
-      refuse("lower must not exceed upper, but control %td has bounds %g and %g", u, lower[u],
-             upper[u]);
+      points(k + 1, E + u) = problem.limits.clip(k, u, points(k + 1, E + u), points(k, E + u));
     }
   }
 
-  Status evaluate(const double* mean, const double* cov, double& cost, void (*between)()) {
-    return work.evaluate(mean, cov, controls.data(), cost, {gradient.data()}, between);
-  }
-
-  /// Starts the search at the controls just evaluated. A control's unit is its span, or less if its
-  /// gradient is steep: a loose bound says nothing of a control's size.
-  void start_search(double cost) noexcept {
-    for (Index u = 0; u < U; ++u) {
-      const double move =
-          kCostsPerUnit * std::abs(cost) / ConstRows(gradient.data(), H, U).col(u).lpNorm<1>();
-      const double size = move > 0 ? std::min(move, span[u]) : span[u];
-      Rows(unit.data(), H, U).col(u).setConstant(size > 0 ? size : 1);
+  /// Starts from the last plan moved on by one step, with its last stage repeated.
+  Status start_from_last() {
+    points.middleRows(1, H - 1) = last.points.bottomRows(H - 1);
+    points.row(H) = last.points.row(H);
+    // The last state goes on as it was moving.
+    points.row(H).head(E) += last.points.row(H).head(E) - last.points.row(H - 1).head(E);
+    for (Index e = 0; e < E; ++e) {
+      // A measured angle may have wrapped since.
+      const double period = problem.periods[e], jump = points(0, e) - last.points(1, e);
+      if (period != 0) points.col(e).tail(H).array() += period * std::round(jump / period);
     }
-    origin = controls;
-    search.trial.setZero();
-    search.lower = (lower - origin).cwiseQuotient(unit);
-    search.upper = (upper - origin).cwiseQuotient(unit);
-    gradient.array() *= unit.array();
-    search.start(cost, gradient);
-    best_gradient = gradient;
+    for (Index k = 0; k < H; ++k) clip_controls(k);
+    problem.covs.bottomRows(H) = last.covs.bottomRows(H);
+    return problem.evaluate(points);
   }
 
-  /// Evaluates the search's trial, and keeps it if it is the best.
-  void continue_search(const double* mean, const double* cov, void (*between)()) {
-    for (Index i = 0; i < H * U; ++i) {
-      const double x = search.trial[i],
-                   inside = std::clamp(origin[i] + unit[i] * x, lower[i], upper[i]);
-      controls[i] = x <= search.lower[i] ? lower[i] : x >= search.upper[i] ? upper[i] : inside;
+  /// Where a plan starts when there is no last one.
+  enum class Start {
+    guess,   ///< The user's controls, simulated.
+    still,   ///< The state and controls held still, as an unstable plant's simulation would not be.
+    target,  ///< The reference, or else a straight line to the cost's target.
+  };
+
+  Status solve_from(Start start, const double* reference) {
+    problem.covs.bottomRows(H).setZero();
+    if (start == Start::guess) {
+      points.bottomRightCorner(H, U) = guess;
+      RETURN_IF_ERROR(problem.follow(points, no_gaps, [this](Index k) { clip_controls(k); }));
+      return sqp.solve(points, budget, false);
     }
-    double cost = 0;
-    // A trial that diverges is only a bad trial.
-    if (!evaluate(mean, cov, cost, between).ok()) cost = std::numeric_limits<double>::infinity();
-    gradient.array() *= unit.array();
-    if (!search.update(cost, gradient)) return;
-    keep(cost);
-    best_gradient = gradient;
-  }
-
-  /// What the cost would lose, to first order, if each control moved downhill to its bound or by as
-  /// much as its largest value in the plan.
-  double optimality_gap() const noexcept {
-    const ConstRows best(plan.controls.data(), H, U);
-    double gap = 0;
-    for (Index u = 0; u < U; ++u) {
-      const double largest = best.col(u).cwiseAbs().maxCoeff();
-      for (Index i = u; i < H * U; i += U) {
-        const double room = (best_gradient[i] > 0 ? lower[i] : upper[i]) - plan.controls[i];
-        const double move = std::min(std::abs(room), largest > 0 ? largest : unit[i]);
-        gap += std::abs(best_gradient[i]) * (move / unit[i]);
+    const StageCost& cost = problem.running_cost();
+    for (Index k = 0; k < H; ++k) {
+      points.row(k + 1) = points.row(0);
+      for (Index i = 0; start == Start::target && i < E + U; ++i) {
+        const Index place = target_places[i];
+        if (place < 0) continue;
+        const double share = i < E ? (k + 1.0) / H : 1;
+        points(k + 1, i) = reference ? reference[k * cost.targets() + place]
+                                     : (1 - share) * points(0, i) + share * cost.target()[place];
       }
+      clip_controls(k);
     }
-    return gap;
+    RETURN_IF_ERROR(problem.evaluate(points));
+    return sqp.solve(points, budget, false);
   }
 
-  void keep(double cost) noexcept {
-    const Trajectory& found = work.trajectory();
-    std::copy_n(controls.data(), H * U, plan.controls.data());
-    std::copy_n(found.means.data(), (H + 1) * E, plan.trajectory.means.data());
-    std::copy_n(found.covs.data(), (H + 1) * E * E, plan.trajectory.covs.data());
-    plan.cost = cost;
+  /// A problem that is not convex, such as one with an obstacle, may have a poor local minimum near
+  /// either start. So this tries both, and records the better plan.
+  Status solve_afresh(const double* reference) {
+    const Status first = solve_from(has_guess ? Start::guess : Start::still, reference);
+    const auto is_aimed = [](Index place) { return place >= 0; };
+    const bool again = !has_guess && !problem.is_linear_quadratic() &&
+                       std::any_of(target_places.begin(), target_places.end(), is_aimed);
+    if (first.ok()) record();
+    if (!again || !solve_from(Start::target, reference).ok()) return first;
+    if (!first.ok() || improves_on(found.plan)) record();
+    return {};
   }
 
-  Index H, E, U, budget;
-  std::optional<ChancePenalty> chance;
-  CostWorkspace work;
-  Vector lower, upper, span = upper - lower;
-  /// The search sees (controls - origin) / unit, and gradients by that.
-  Vector origin{H * U}, unit{H * U}, gradient{H * U}, best_gradient{H * U};
-  Vector guess{H * U}, controls{H * U};
-  ProjectedLbfgs search{H * U};
-  Plan plan{Array(Shape{H, U}), work.trajectory()};
+  bool improves_on(const Plan& plan) const noexcept {
+    const bool converged = sqp.status == PlanStatus::converged;
+    if (converged != plan.converged) return converged;
+    const double excess = violation();
+    return converged || excess == plan.violation ? cost() < plan.cost : excess < plan.violation;
+  }
+
+  double cost() const noexcept {
+    return problem.cost + problem.spread_cost() + sqp.soft_cost(problem.program.values);
+  }
+
+  double violation() const noexcept {
+    const auto values = problem.program.block(problem.program.values, Block::constraints);
+    return C > 0 ? std::max(values.maxCoeff(), 0.0) : 0;
+  }
+
+  Status step(const double* mean, const double* cov, const StepInputs<const double*>& inputs,
+              void (*between)()) {
+    const FlushDenormals flush;
+    problem.between = between;
+    const double* applied = has_last ? last.plan.controls.data() : nullptr;
+    RETURN_IF_ERROR(problem.pose(
+        mean, cov, inputs, inputs.previous_control ? inputs.previous_control : applied, points));
+    // The last plan is only a guess, so it must not fail a step that could do without it.
+    if (!has_last || !start_from_last().ok() || !sqp.solve(points, budget, true).ok()) {
+      RETURN_IF_ERROR(solve_afresh(inputs.reference));
+    } else {
+      record();
+    }
+    // Arrays of one size copy without allocating, and keep their places.
+    last = found;
+    has_last = true;
+    has_guess = false;
+    return {};
+  }
+
+  void record() noexcept {
+    const QuadraticProgram& program = problem.program;
+    Plan& plan = found.plan;
+    found.points = points;
+    found.covs = problem.covs;
+    Rows(plan.controls.data(), H, U) = points.bottomRightCorner(H, U);
+    Rows(plan.trajectory.means.data(), H + 1, E) = points.leftCols(E);
+    plan.trajectory.covs.values = problem.tightening.covs.values;
+    plan.gains.values = problem.tightening.gains.values;
+    plan.margins.values = problem.tightening.margins.values;
+    Rows excess(plan.excess.data(), H, C);
+    excess = program.block(program.values, Block::constraints).max(0.0);
+    plan.violation = violation();
+    plan.cost = cost();
+    plan.iterations = sqp.iterations;
+    plan.status = sqp.status;
+    plan.converged = sqp.status == PlanStatus::converged;
+  }
+
+  Status tighten(const double* states, const double* controls, const double* cov,
+                 const double* reference, void (*between)()) {
+    const FlushDenormals flush;
+    problem.between = between;
+    for (Index k = 0; k < H; ++k) RETURN_IF_ERROR(loops::check_controls(k, controls + k * U, U));
+    if (!ConstValues(states, (H + 1) * E).allFinite())
+      return Status::invalid("states must be finite");
+    RETURN_IF_ERROR(problem.pose(states, cov, {reference}, nullptr, points));
+    points.leftCols(E) = ConstRows(states, H + 1, E);
+    points.bottomRightCorner(H, U) = ConstRows(controls, H, U);
+    problem.covs.bottomRows(H).setZero();
+    RETURN_IF_ERROR(problem.evaluate(points));
+    return problem.tighten(points);
+  }
+
+  /// Checks that a table has a row for each step.
+  void require_rows(const char* name, const ArrayView& table, Index rows, Index columns) const {
+    if (columns == 1 && table.shape == Shape{rows}) return;
+    require_shape(name, table, {rows, columns}, "to match the horizon and the model");
+  }
+
+  /// Returns `given` at its full shape, which `held` keeps, or null if it is not given.
+  const double* stretch(const char* name, const ArrayView& given, Index rows, Index columns,
+                        const char* noun, RowMatrix& held) const {
+    // `pose` refuses what the problem has no place for.
+    if (!given.given() || columns == 0) return given.data;
+    held = along_horizon(name, given, rows, columns, noun);
+    return held.data();
+  }
+
+  Shooting problem;
+  Sqp sqp{problem};
+  const Index budget, H = problem.sizes.H, E = problem.sizes.E, U = problem.sizes.U,
+                      C = problem.sizes.C;
+  /// Where each entry of a point is in the cost's target, or -1.
+  const std::vector<Index> target_places = problem.running_cost().places_of_inputs(E + U);
+  RowMatrix points = RowMatrix::Zero(H + 1, E + U), guess = RowMatrix::Zero(H, U);
+  const RowMatrix no_gaps = RowMatrix::Zero(H, E);
+  /// The best that this step has found, and the result of the last step that succeeded.
+  struct {
+    RowMatrix points, covs;
+    Plan plan;
+  } found{points, problem.covs, {}}, last;
+  bool has_last = false, has_guess = false;
 };
 
 Planner::Planner(const System& system, const Costs& costs, const PlannerSettings& settings,
-                 int threads) {
-  if (system.policy) refuse("a planner's system must have no policy");
-  if (system.model.inputs() <= system.model.outputs()) {
-    refuse("model must take the state and at least one control, but it is %s",
-           describe(system.model).c_str());
-  }
-  require_costs(system, costs);
-  require_count("horizon", settings.horizon, 1);
-  require_count("iterations", settings.iterations, 1);
-  std::optional<ChancePenalty> chance;
-  if (settings.constraints) chance.emplace(*settings.constraints, system.model.outputs());
-  state_ = std::make_unique<State>(system, costs, settings, std::move(chance), threads);
-  reset();
-}
+                 int threads)
+    : state_(std::make_unique<State>(system, costs, settings, threads)) {}
 Planner::Planner(Planner&&) noexcept = default;
 Planner& Planner::operator=(Planner&&) noexcept = default;
 Planner::~Planner() = default;
 
-Status Planner::search(const double* mean, const double* cov, void (*between)()) {
+Status Planner::step(const double* mean, const double* cov,
+                     const StepInputs<const double*>& inputs) noexcept {
+  return state_->step(mean, cov, inputs, [] {});
+}
+
+void Planner::step(const ArrayView& mean, const ArrayView& cov,
+                   const StepInputs<ArrayView>& inputs) {
   State& s = *state_;
-  const ProjectedLbfgs& search = s.search;
-  s.controls = s.guess.cwiseMax(s.lower).cwiseMin(s.upper);
-  double cost = 0;
-  RETURN_IF_ERROR(s.evaluate(mean, cov, cost, between));
-  s.keep(cost);
-  s.start_search(cost);
-  Plan& plan = s.plan;
-  for (plan.iterations = 1; plan.iterations < s.budget && !search.converged(); ++plan.iterations) {
-    s.continue_search(mean, cov, between);
-  }
-  plan.converged = search.converged() && s.optimality_gap() <= kOptimalityGap * std::abs(plan.cost);
-  plan.violation = s.chance ? s.chance->violation(plan.trajectory) : 0;
-  const ConstValues best(plan.controls.data(), s.H * s.U);
-  s.guess.head((s.H - 1) * s.U) = best.tail((s.H - 1) * s.U);
-  s.guess.tail(s.U) = best.tail(s.U);
-  return {};
+  loops::require_state(mean, cov, s.E);
+  RowMatrix reference, previous, lower, upper, bounds;
+  const StepInputs<const double*> whole{
+      s.stretch("reference", inputs.reference, s.H, reference_size(), "target", reference),
+      s.stretch("previous_control", inputs.previous_control, 1, s.U, "control", previous),
+      s.stretch("lower", inputs.lower, s.H, s.U, "control", lower),
+      s.stretch("upper", inputs.upper, s.H, s.U, "control", upper),
+      s.stretch("bounds", inputs.bounds, s.H, s.C, "constraint", bounds)};
+  s.step(mean.data, cov.data, whole, check_interrupt).require();
 }
 
-Status Planner::step(const double* mean, const double* cov) noexcept {
-  return search(mean, cov, [] {});
+const Plan& Planner::plan() const noexcept { return state_->last.plan; }
+
+Status Planner::tighten(const double* states, const double* controls, const double* cov,
+                        const double* reference) noexcept {
+  return state_->tighten(states, controls, cov, reference, [] {});
 }
 
-void Planner::step(const ArrayView& mean, const ArrayView& cov) {
-  require_state(mean, cov, state_->E);
-  search(mean.data, cov.data, check_interrupt).require();
+void Planner::tighten(const ArrayView& states, const ArrayView& controls, const ArrayView& cov,
+                      const ArrayView& reference) {
+  State& s = *state_;
+  s.require_rows("states", states, s.H + 1, s.E);
+  s.require_rows("controls", controls, s.H, s.U);
+  loops::require_state({states.data, {s.E}}, cov, s.E);
+  RowMatrix held;
+  s.tighten(states.data, controls.data, cov.data,
+            s.stretch("reference", reference, s.H, reference_size(), "target", held),
+            check_interrupt)
+      .require();
 }
 
-const Plan& Planner::plan() const noexcept { return state_->plan; }
+const Tightening& Planner::tightening() const noexcept { return state_->problem.tightening; }
+
+Index Planner::reference_size() const noexcept { return state_->problem.reference_size(); }
 
 void Planner::reset(const ArrayView& controls) {
   State& s = *state_;
-  if (!controls.given()) {
-    s.guess.setZero();
-    return;
+  if (controls.given()) {
+    s.require_rows("controls", controls, s.H, s.U);
+    require_finite("controls", controls);
+    s.guess = ConstRows(controls.data, s.H, s.U);
   }
-  if (s.U != 1 || controls.shape != Shape{s.H}) {
-    require_shape("controls", controls, {s.H, s.U}, "to match the horizon and the model");
-  }
-  require_finite("controls", controls);
-  s.guess = ConstValues(controls.data, s.H * s.U);
+  s.has_guess = controls.given();
+  s.has_last = false;
 }
 
 }  // namespace gaussprop

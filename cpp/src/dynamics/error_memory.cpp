@@ -93,7 +93,8 @@ void ErrorMemory::whiten(const double* x) noexcept {
                own_whitened_.segment(first, count_) = ConstValues(z, count_);
                signed_.segment(first, count_) = sign * ConstValues(z, count_);
              });
-  scale_ = 1 / std::sqrt(std::max(1 - own_whitened_.dot(signed_), 0.0) + kNuggetVariance);
+  variance_ = std::max(1 - own_whitened_.dot(signed_), 0.0);
+  scale_ = 1 / std::sqrt(variance_ + kNuggetVariance);
 }
 
 void ErrorMemory::visit(const double* x) noexcept {
@@ -138,7 +139,8 @@ Index ErrorMemory::choose_slot(const Vector& precision) noexcept {
   loss = 0;
   for (Index j = 0; j < E_; ++j)
     loss += precision[j] * weights_.col(j).head(size_).array().square();
-  if (size_ >= kFewestMerged) loss *= 1 - correlations_.head(size_).array().square();
+  if (size_ >= std::min(kFewestMerged, room_))
+    loss *= 1 - correlations_.head(size_).array().square();
   if (size_ < room_ && !(loss.minCoeff() < kNegligibleShare)) return size_;
   Index slot = 0;
   loss.minCoeff(&slot);

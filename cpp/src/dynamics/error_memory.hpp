@@ -33,6 +33,9 @@ class ErrorMemory {
   /// Makes the error at x (D,) the current one.
   void visit(const double* x) noexcept;
 
+  /// The current error's variance at its point, over the signal's.
+  double variance() const noexcept { return variance_; }
+
   /// The current error's covariance with the state, (R1).
   void cross_cov(Eigen::Ref<Row> out) const noexcept;
 
@@ -83,7 +86,7 @@ class ErrorMemory {
 
   /// The same for the current error, and its prior and posterior correlations with the others.
   Vector point_, own_whitened_, signed_, prior_, correlations_, loss_;
-  double scale_ = 0;
+  double variance_ = 0, scale_ = 0;
   Buffer kernel_;
 
   /// The weights of every step would take memory quadratic in the steps. So the tape has those at

@@ -139,6 +139,19 @@ Status Persistence::visit(const double* in, const double* tape) noexcept {
   return {};
 }
 
+void Persistence::visit_points(const double* in, const double* tape, Rows cov) noexcept {
+  evaluator_.locate_errors(in, tape, sources_.data(), {sensitivity_, exposure_});
+  for (Index index = 0; index < effect.rows(); ++index) {
+    Error& error = errors_[index];
+    error.memory.visit(sources_[error.process].in);
+    const double signal = error.model.parameters.signal_std[error.output];
+    error.variance = signal * signal * error.memory.variance();
+    const auto slope = sensitivity_.row(index);
+    cov += error.variance * slope.transpose().lazyProduct(slope);
+    settle(index);
+  }
+}
+
 void Persistence::subtract_settled(Rows cov) const noexcept {
   for (Index index = 0; index < effect.rows(); ++index) {
     const Error& error = errors_[index];

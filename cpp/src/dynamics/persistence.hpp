@@ -39,6 +39,9 @@ class Persistence {
   /// After a forward pass: sets `cross_cov` and `effect`. What is remembered stays as it is.
   Status visit(const double* in, const double* tape) noexcept;
 
+  /// As visit, after Evaluator::linearise. It adds the errors' variances at their points to `cov`.
+  void visit_points(const double* in, const double* tape, pieces::Rows cov) noexcept;
+
   /// After visit: makes the covariance at the start of the tape that of (R2).
   void correct(double* tape) noexcept;
 

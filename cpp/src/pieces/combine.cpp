@@ -6,6 +6,17 @@
 namespace gaussprop::pieces {
 namespace {
 
+/// out = a b. Most slopes within a model select or place entries, so this skips the zeros of `a`.
+void sparse_product(const Rows& a, const Rows& b, Rows out) noexcept {
+  out.setZero();
+  for (Index i = 0; i < a.rows(); ++i) {
+    for (Index k = 0; k < a.cols(); ++k) {
+      if (a(i, k) == 0) continue;
+      for (Index j = 0; j < b.cols(); ++j) out(i, j) += a(i, k) * b(k, j);
+    }
+  }
+}
+
 /// Two evaluators, whose tapes follow this one's moments.
 class Composite : public Evaluator {
  public:
@@ -71,6 +82,15 @@ class Sequential final : public Composite {
     RETURN_IF_ERROR(second_->forward(a, b));
     std::copy_n(b, gaussian_size(E), tape);
     Packed(tape, E, D).slope = first(a).slope.lazyProduct(second(b).slope);
+    return {};
+  }
+
+  Status linearise(const double* in, double* tape) noexcept override {
+    double *a = tape + at_first_, *b = tape + at_second_;
+    RETURN_IF_ERROR(first_->linearise(in, a));
+    RETURN_IF_ERROR(second_->linearise(a, b));
+    std::copy_n(b, E, tape);
+    sparse_product(first(a).slope, second(b).slope, Packed(tape, E, D).slope);
     return {};
   }
 
@@ -181,6 +201,22 @@ class Parallel final : public Composite {
     add(a, 0);
     add(b, at);
     for (Index j = 0; j < B_; ++j) y.slope.col(at + j) += b.slope.col(j);
+    return {};
+  }
+
+  Status linearise(const double* in, double* tape) noexcept override {
+    double *a = tape + at_first_, *b = tape + at_second_;
+    RETURN_IF_ERROR(first_->linearise(in, a));
+    RETURN_IF_ERROR(second_->linearise(in, b));
+    const auto join = [this](const double* left, const double* right, double* out) {
+      for (Index i = 0; i < E; ++i) {
+        out[i] = (i < A_ ? left[i] : 0) + (i >= E - B_ ? right[i - (E - B_)] : 0);
+      }
+    };
+    join(a, b, tape);
+    for (Index d = 0; d < D; ++d) {
+      join(&first(a).slope(d, 0), &second(b).slope(d, 0), &Packed(tape, E, D).slope(d, 0));
+    }
     return {};
   }
 
@@ -297,7 +333,8 @@ EvaluatorPointer evaluator_of(Join join, const std::vector<Piece>& parts, const 
       whole = std::make_unique<Parallel>(whole, next, join == Join::sum);
     }
   }
-  if (join == Join::chain || !mode.curvature || !curvatures_covary(parts)) return whole;
+  const bool curved = mode.curvature && mode.covariance && join != Join::chain;
+  if (!curved || !curvatures_covary(parts)) return whole;
   return with_curvature(std::move(whole), parts, join == Join::sum, mode);
 }
 

@@ -125,6 +125,10 @@ class Curvature final : public Evaluator {
     return {};
   }
 
+  Status linearise(const double* in, double* tape) noexcept override {
+    return whole_->linearise(in, tape);
+  }
+
   void clear_gradient() noexcept override {
     whole_->clear_gradient();
     for (Curved& part : parts_) part.probe->clear_gradient();

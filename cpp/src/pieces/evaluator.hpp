@@ -71,6 +71,11 @@ class Evaluator {
   /// Writes the moments at the start of `tape`. The input is a valid Gaussian.
   virtual Status forward(const double* in, double* tape) noexcept = 0;
 
+  /// As `forward` at a point, for a caller that wants the mean and the slope alone. `unexplained`
+  /// then gives the noise, without the errors of any Gaussian process. The covariance in `in` is
+  /// zero, and the tape must start as zeros and serve no other call.
+  virtual Status linearise(const double* in, double* tape) noexcept { return forward(in, tape); }
+
   /// Sets the gradient by `in` of the sum of the moments times `cotangent`.
   virtual Status backward(const double* in, const double* tape, const double* cotangent,
                           double* gradient) noexcept = 0;

@@ -150,6 +150,10 @@ class Expression final : public Evaluator {
     return {};
   }
 
+  Status linearise(const double* in, double* tape) noexcept override {
+    return find_tangent(in, tape, tape + gaussian_size(E));
+  }
+
   void unexplained(const double*, const double* tape, Rows out) noexcept override {
     out = ConstRows(tape + moments_size(D, E), E, E);
   }
@@ -172,13 +176,18 @@ class Expression final : public Evaluator {
     return {nonlinear_.data(), N};
   }
 
+  Status find_tangent(const double* x, double* value, double* slope) noexcept {
+    point_.linearise(x, value, slope);
+    for (Index e = 0; e < E; ++e) {
+      if (std::isfinite(value[e])) continue;
+      return Status::invalid("output %td of an expression is %g at the mean", e, value[e]);
+    }
+    return {};
+  }
+
   /// Sets the tangent, the rule, its coefficients, and what those add to the slope.
   Status interpolate(const double* in) noexcept {
-    point_.linearise(in, value_.data(), jacobian_.data());
-    for (Index e = 0; e < E; ++e) {
-      if (std::isfinite(value_[e])) continue;
-      return Status::invalid("output %td of an expression is %g at the mean", e, value_[e]);
-    }
+    RETURN_IF_ERROR(find_tangent(in, value_.data(), jacobian_.data()));
     factorise(in);
     for (Index i = 0; i < rule_.axes; ++i) {
       for (double s : {1.0, -1.0}) offsets_.row(rule_.on_axis(i, s)) = s * kRoot3 * factor_.row(i);

@@ -19,11 +19,17 @@ class Linear final : public Evaluator {
         by_slope_(RowMatrix::Zero(learning ? D : 0, E)),
         by_offset_(Vector::Zero(learning ? E : 0)) {}
 
+  Status linearise(const double* in, double* tape) noexcept override {
+    Packed y(tape, E, D);
+    y.slope = map_.slope;
+    y.mean = map_.slope.transpose().lazyProduct(ConstValues(in, D)) + map_.offset;
+    return {};
+  }
+
   Status forward(const double* in, double* tape) noexcept override {
     const Packed x(in, D);
     Packed y(tape, E, D);
-    y.slope = map_.slope;
-    y.mean = map_.slope.transpose().lazyProduct(x.mean) + map_.offset;
+    RETURN_IF_ERROR(linearise(in, tape));
     product_ = x.cov.lazyProduct(map_.slope);
     y.cov = map_.slope.transpose().lazyProduct(product_);
     y.cov.diagonal() += noise_var_;
@@ -83,6 +89,17 @@ class Select final : public Evaluator {
     }
     return {};
   }
+
+  Status linearise(const double* in, double* tape) noexcept override {
+    Packed y(tape, E, D);
+    for (Index i = 0; i < E; ++i) {
+      y.mean[i] = in[indices_[i]];
+      y.slope(indices_[i], i) = 1;
+    }
+    return {};
+  }
+
+  void unexplained(const double*, const double*, Rows out) noexcept override { out.setZero(); }
 
   Status backward(const double*, const double*, const double* cotangent,
                   double* gradient) noexcept override {

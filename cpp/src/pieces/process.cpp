@@ -2,6 +2,7 @@
 
 #include "base/checks.hpp"
 #include "gp/adjoint.hpp"
+#include "gp/kernels/rbf.hpp"
 #include "gp/propagation.hpp"
 #include "pieces/node.hpp"
 
@@ -22,13 +23,40 @@ class Process : public Evaluator {
       : Evaluator(model.D, model.E,
                   taped ? moments_size(model.D, model.E) * gaussian_size(model.D) : 0,
                   model.kind == GpKind::mean_only ? ErrorCounts{} : ErrorCounts{model.D, model.E}),
+        model_(model),
         options_{mode.noise, Cross::slope, mode.shortcuts},
         taped_(taped),
         propagation_(model, mode.threads, mode.derivatives),
         moments_(moments_size(D, E)),
         cotangent_(moments_size(D, E)),
         by_in_(Vector::Zero(gaussian_size(D))),
-        by_out_(Vector::Zero(moments_size(D, E))) {}
+        by_out_(Vector::Zero(moments_size(D, E))),
+        kernels_(model.room()) {}
+
+  Status linearise(const double* in, double* tape) noexcept override {
+    const Packed x(in, D);
+    Packed y(tape, E, D);
+    for (Index e = 0; e < E; ++e) {
+      const gp::Output& output = model_.outputs[e];
+      const double signal = model_.parameters.signal_std[e];
+      const double mean = simd::kernels<simd::Rbf>().tangent(
+          {output.points->data(), model_.count, D, model_.count}, in,
+          output.inverse_lengthscales.data(), output.beta.data(), kernels_.data(), moments_.data());
+      y.mean[e] = model_.parameters.prior_mean[e] + signal * mean;
+      for (Index d = 0; d < D; ++d) y.slope(d, e) = signal * moments_[d];
+    }
+    // `unexplained` subtracts what the slope passes on, where a piece in front has left its noise.
+    y.cov.setZero();
+    for (Index d = 0; d < D; ++d) {
+      for (Index e = 0; x.cov(d, d) > 0 && e < E; ++e) {
+        y.cov.row(e) += x.cov.row(d).dot(y.slope.col(e)) * y.slope.row(d);
+      }
+    }
+    for (Index e = 0; options_.noise && e < E; ++e) {
+      y.cov(e, e) += model_.parameters.noise_std[e] * model_.parameters.noise_std[e];
+    }
+    return {};
+  }
 
   Status forward(const double* in, double* tape) noexcept override {
     const Status status =
@@ -79,6 +107,7 @@ class Process : public Evaluator {
   }
 
  protected:
+  const gp::Model& model_;
   std::optional<gp::Adjoint> adjoint_;
 
  private:
@@ -91,7 +120,7 @@ class Process : public Evaluator {
   MomentOptions options_;
   bool taped_;
   gp::Propagation propagation_;
-  Vector moments_, cotangent_, by_in_, by_out_;
+  Vector moments_, cotangent_, by_in_, by_out_, kernels_;
 };
 
 /// A process's mean and slope alone, which take no sum over pairs of points.
@@ -154,8 +183,7 @@ class ProcessSlope final : public Evaluator {
 /// A mean-only process that sums the gradient by its parameters.
 class LearningPolicy final : public Process {
  public:
-  LearningPolicy(const gp::Model& model, const Mode& mode)
-      : Process(model, mode, false), model_(model) {
+  LearningPolicy(const gp::Model& model, const Mode& mode) : Process(model, mode, false) {
     adjoint_.emplace(model);
   }
 
@@ -173,9 +201,6 @@ class LearningPolicy final : public Process {
     Rows(out + n * (D + E), E, D) = gradient.log_scales.topRows(D).transpose();
     return out + n * (D + E) + E * D;
   }
-
- private:
-  const gp::Model& model_;
 };
 
 Node process_node(const GaussianProcess& process) {

@@ -138,7 +138,12 @@ void PointInterpreter::linearise(const double* x, double* value, double* slope) 
     });
     const double *a = &tangents_(each.a, 0), *b = &tangents_(each.b, 0);
     double* __restrict out = &tangents_(variable++, 0);
-    for (Index d = 0; d < D; ++d) out[d] = by_a * a[d] + by_b * b[d];
+    // A loop of unknown length spends most of its time in starting and ending.
+    using Four = Eigen::Vector4d;
+    for (Index d = 0; d < D - 3; d += 4)
+      Four::Map(out + d) = by_a * Four::Map(a + d) + by_b * Four::Map(b + d);
+    for (Index left = D % 4; left > 0; --left)
+      out[D - left] = by_a * a[D - left] + by_b * b[D - left];
   }
   for (Index e = 0; e < program_.E; ++e) {
     value[e] = values_[program_.results[e]];

@@ -75,10 +75,35 @@ class Planner:
         lower: ArrayLike,
         upper: ArrayLike,
         iterations: int,
-        constraints: tuple[ArrayLike, ...] | None,
+        constraints: list[tuple[object, ...]],
+        rate_limits: ArrayLike | None,
+        rate_weights: ArrayLike | None,
+        feedback: bool,
         /,
     ) -> None: ...
     def step(
-        self, mean: ArrayLike, cov: ArrayLike, /
-    ) -> tuple[FloatArray, tuple[FloatArray, FloatArray], float, float, int, bool]: ...
+        self,
+        mean: ArrayLike,
+        cov: ArrayLike,
+        reference: ArrayLike | None,
+        previous_control: ArrayLike | None,
+        lower: ArrayLike | None,
+        upper: ArrayLike | None,
+        bounds: ArrayLike | None,
+        /,
+    ) -> tuple[
+        FloatArray,
+        FloatArray,
+        FloatArray,
+        float,
+        float,
+        int,
+        int,
+        FloatArray,
+        FloatArray,
+        FloatArray,
+    ]: ...
+    def tighten(
+        self, states: ArrayLike, controls: ArrayLike, cov: ArrayLike, reference: ArrayLike | None, /
+    ) -> tuple[FloatArray, FloatArray, FloatArray]: ...
     def reset(self, controls: ArrayLike | None, /) -> None: ...

@@ -3,7 +3,7 @@
 import sys
 
 from gaussprop.control._cost import ExpectedCost, expected_cost
-from gaussprop.control._planner import ChanceConstraints, Plan, Planner
+from gaussprop.control._planner import ChanceConstraints, Plan, Planner, Tightening
 from gaussprop.control._policy_search import PolicySearch, optimise_policy
 
 __all__ = [
@@ -12,6 +12,7 @@ __all__ = [
     "Plan",
     "Planner",
     "PolicySearch",
+    "Tightening",
     "expected_cost",
     "optimise_policy",
 ]

@@ -1,29 +1,42 @@
-"""Receding-horizon control."""
+"""Model predictive control."""
 
 import threading
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from gaussprop import _core
 from gaussprop._arrays import FloatArray
 from gaussprop._integers import integer
-from gaussprop._names import by_name, gaussian_by_name, row_names
+from gaussprop._names import Names, by_name, gaussian_by_name, padded, row_names, symmetric_by_name
 from gaussprop.dynamics._arguments import Loop
 from gaussprop.dynamics._rollout import Trajectory
 from gaussprop.pieces import PieceLike
+from gaussprop.pieces._piece import NEAR_MISSES, core_of
+from gaussprop.pieces._wiring import Core
+
+# In the order of the core's PlanStatus.
+PlanStatus: TypeAlias = Literal["converged", "infeasible", "iteration_limit", "stalled"]
+_STATUSES: tuple[PlanStatus, ...] = get_args(PlanStatus)
+
+# What a saved plan has in place of the arrays that it was saved without.
+_NOT_SAVED: FloatArray = np.empty(0)
 
 
 class ChanceConstraints(NamedTuple):
-    """Asks that each entry of `matrix @ state` stay below its bound, at every step."""
+    """Asks that each of C functions of the state stay below its bound, at every step."""
 
-    matrix: ArrayLike
-    """(C, E). The rest broadcast to (C,)."""
+    matrix: ArrayLike | PieceLike
+    """(C, E), for `matrix @ state`. Or a piece with C outputs, which takes the state, or the state
+    and the controls."""
     bounds: ArrayLike
+    """It broadcasts to (H, C), and is infinite where there is none."""
     probability: ArrayLike = 0.95
-    """From 0.5 up to, but not including, 1."""
-    penalty: ArrayLike = 1e3
-    """The cost of each step's excess over a bound, per unit squared."""
+    """It broadcasts to (H, C). From 0.5 up to, but not including, 1."""
+    penalty: ArrayLike | None = None
+    """(C,). If given, the constraints are soft, and an excess costs this per unit squared."""
 
 
 class Plan(NamedTuple):
@@ -34,26 +47,60 @@ class Plan(NamedTuple):
     trajectory: Trajectory
     """The states that they lead to."""
     cost: float
-    """The expected cost, with the penalties."""
+    """The expected cost, with that of the rates and the penalties of soft constraints."""
     violation: float
-    """The largest excess over a constraint's bound, at its probability."""
+    """The largest entry of `excess`."""
     iterations: int
     converged: bool
-    """True only at a local minimum. The budget often runs out first, which gives no warning."""
+    """Whether the status is "converged"."""
+    status: PlanStatus | None = None
+    """"converged" at a local minimum that keeps the constraints. "infeasible" if no plan nearby
+    keeps them, and this one exceeds them least. Otherwise "iteration_limit", or "stalled" if no
+    step lowers the cost although its gradient says that one should."""
+    gains: FloatArray = _NOT_SAVED
+    """(H, U, E). The feedback adds `gains[k] @ (state - trajectory.means[k])` to `controls[k]`."""
+    margins: FloatArray = _NOT_SAVED
+    """(H, C): the room that each constraint leaves for uncertainty, in the units of its bound."""
+    excess: FloatArray = _NOT_SAVED
+    """(H, C): by how much each constraint, with its margin, passes its bound. Zero if it holds."""
+
+    def __repr__(self) -> str:
+        return (
+            f"Plan({self.status or self.converged}, horizon={len(self.controls)}, "
+            f"first control={np.array2string(self.controls[0], precision=4)}, "
+            f"cost={self.cost:.6g}, violation={self.violation:.3g}, iterations={self.iterations})"
+        )
+
+
+class Tightening(NamedTuple):
+    """The spread of a plan, and the room that it needs from the constraints."""
+
+    margins: FloatArray
+    """(H, C). A constraint holds at step k if its function of `states[k + 1]`, plus `margins[k]`,
+    is within its bound."""
+    gains: FloatArray
+    """(H, U, E), as in a `Plan`."""
+    covs: FloatArray
+    """(H + 1, E, E), those of the states."""
 
 
 class Planner:
-    """Finds the bounded controls that minimise `expected_cost` over a horizon, again at each step.
+    """Finds the controls that minimise the expected cost over a horizon, again at each step.
 
-    The search is projected L-BFGS, and runs in the core. A call that fails changes nothing, and
-    threads take turns. The other arguments are those of `expected_cost`.
+    The method is sequential quadratic programming, and runs in the core. A call that fails changes
+    nothing, and threads take turns. The other arguments are those of `expected_cost`.
 
     Args:
         horizon: H, the steps to look ahead.
-        lower: (U,), the least controls. This and the next are finite, and broadcast.
-        upper: (U,), the greatest.
-        iterations: The most rollouts, each with its gradient, in one step.
-        constraints: On the state. They are penalised, so see each plan's `violation`.
+        lower: The least controls. This and the next broadcast to (H, U), and may be infinite.
+        upper: The greatest.
+        rate_limits: (U,), the largest change of each control in one step.
+        constraints: One `ChanceConstraints`, or a list of them.
+        feedback: Whether the covariances allow for later controls that answer what then happens.
+            If false, they are those of a `rollout` of the plan.
+        rate_weights: (U,), the cost of each control's change in one step, per unit squared.
+        iterations: The most quadratic programs in one step. A step that follows on from the last
+            plan seldom needs more than one.
     """
 
     def __init__(
@@ -63,26 +110,21 @@ class Planner:
         horizon: int,
         lower: ArrayLike,
         upper: ArrayLike,
+        rate_limits: ArrayLike | None = None,
+        constraints: ChanceConstraints | Sequence[ChanceConstraints] | None = None,
+        feedback: bool = True,
         *,
-        iterations: int = 30,
-        constraints: ChanceConstraints | None = None,
+        rate_weights: ArrayLike | None = None,
+        iterations: int = 100,
         terminal_cost: PieceLike | None = None,
         differences: bool = True,
         noise: bool = True,
     ) -> None:
-        if not isinstance(constraints, ChanceConstraints | None):
-            raise TypeError(
-                f"constraints must be ChanceConstraints, got {type(constraints).__name__}"
-            )
         self._loop = loop = Loop(model)
         costs = loop.costs(cost, terminal_cost)
-        if constraints is not None:
-            matrix, *per_row = constraints
-            rows = row_names(matrix) if hasattr(matrix, "columns") else ()
-            constraints = ChanceConstraints(
-                by_name(matrix, loop.states, "matrix"),
-                *map(by_name, per_row, [rows] * len(per_row), constraints._fields[1:]),
-            )
+        self._targets = _target_names(core_of(cost, "cost"), loop)
+        matched = [_matched(each, loop) for each in _listed(constraints)]
+        self._constraints = sum((names for _, names in matched), ())
         self._core = _core.loops.Planner(
             loop.system(None, differences, noise),
             costs,
@@ -90,22 +132,119 @@ class Planner:
             by_name(lower, loop.controls, "lower"),
             by_name(upper, loop.controls, "upper"),
             integer(iterations, "iterations", 1),
-            constraints,
+            [arguments for arguments, _ in matched],
+            by_name(rate_limits, loop.controls, "rate_limits"),
+            by_name(rate_weights, loop.controls, "rate_weights"),
+            feedback,
         )
         self._lock = threading.Lock()
 
-    def step(self, mean: ArrayLike, cov: ArrayLike) -> Plan:
-        """Plan from the state N(mean, cov), starting with the last plan moved on by one step."""
-        states = self._loop.states
+    def step(
+        self,
+        mean: ArrayLike,
+        cov: ArrayLike,
+        reference: ArrayLike | None = None,
+        previous_control: ArrayLike | None = None,
+        *,
+        lower: ArrayLike | None = None,
+        upper: ArrayLike | None = None,
+        bounds: ArrayLike | None = None,
+    ) -> Plan:
+        """Plan from the state N(mean, cov), starting with the last plan moved on by one step.
+
+        Args:
+            reference: (H, the entries of the cost's target). Row k replaces that target after step
+                k, and the last row replaces the terminal cost's. One row serves for all steps.
+            previous_control: (U,), the controls applied last, from which the first rate is
+                measured. The default is the first row of the last plan, if there is one.
+            lower: In place of the planner's own, for this call alone. So are the next two.
+            upper: The greatest controls.
+            bounds: (H, C), for all the constraints side by side.
+        """
+        states, controls = self._loop.states, self._loop.controls
         mean, cov = gaussian_by_name(mean, cov, states)
+        inputs = (
+            by_name(reference, self._targets, "reference"),
+            by_name(previous_control, controls, "previous_control"),
+            by_name(lower, controls, "lower"),
+            by_name(upper, controls, "upper"),
+            by_name(bounds, self._constraints, "bounds"),
+        )
         with self._lock:
-            controls, trajectory, cost, violation, iterations, done = self._core.step(mean, cov)
+            chosen, means, covs, cost, violation, count, code, gains, margins, excess = (
+                self._core.step(mean, cov, *inputs)
+            )
+        trajectory, status = Trajectory(means, covs)._named(states), _STATUSES[code]
+        done = status == "converged"
         return Plan(
-            controls, Trajectory(*trajectory)._named(states), cost, violation, iterations, done
+            chosen, trajectory, cost, violation, count, done, status, gains, margins, excess
         )
 
+    def tighten(
+        self,
+        states: ArrayLike,
+        controls: ArrayLike,
+        cov: ArrayLike,
+        reference: ArrayLike | None = None,
+    ) -> Tightening:
+        """The margins that the constraints need along a plan that another solver has made.
+
+        The planner's own plan stays as it is.
+
+        Args:
+            states: (H + 1, E), with the start in front.
+            controls: (H, U).
+            cov: (E, E), that of the start.
+            reference: As for `step`. It matters only to the gains of a cost that is not quadratic.
+        """
+        loop = self._loop
+        states, controls = (
+            loop.rows(states, loop.states, "states"),
+            loop.rows(controls, loop.controls, "controls"),
+        )
+        cov = symmetric_by_name(cov, loop.states, "cov")
+        reference = by_name(reference, self._targets, "reference")
+        with self._lock:
+            return Tightening(*self._core.tighten(states, controls, cov, reference))
+
     def reset(self, controls: ArrayLike | None = None) -> None:
-        """Start the next step with `controls` (H, U), or else with those nearest to zero."""
+        """Forget the last plan, and start from `controls` (H, U) or from those nearest to zero."""
         controls = self._loop.rows(controls, self._loop.controls, "controls")
         with self._lock:
             self._core.reset(controls)
+
+
+def _listed(constraints: object) -> Sequence[ChanceConstraints]:
+    if constraints is None:
+        return []
+    is_list = isinstance(constraints, list | tuple) and type(constraints) is not ChanceConstraints
+    listed: Any = constraints if is_list else [constraints]
+    for each in listed:
+        if not isinstance(each, ChanceConstraints):
+            raise TypeError(
+                f"constraints must be one or more ChanceConstraints, got {type(each).__name__}"
+            )
+    return list(listed)
+
+
+def _matched(given: ChanceConstraints, loop: Loop) -> tuple[tuple[object, ...], Names]:
+    """The core's arguments for these constraints, and a name for each of them or else ""."""
+    function: Any = given.matrix
+    if isinstance(function, PieceLike) or type(function).__name__ in NEAR_MISSES:
+        function = loop.reading(function, "a constraint")
+        names = padded(tuple(function.names.outputs), function.outputs)
+    else:
+        rows = row_names(function) if hasattr(function, "columns") else ()
+        function = by_name(function, loop.states, "matrix")
+        names = padded(rows, len(np.atleast_2d(function)))
+    rest = map(by_name, given[1:], [names] * len(given[1:]), given._fields[1:])
+    return (function, *rest), names
+
+
+def _target_names(cost: Core, loop: Loop) -> Names:
+    """The names of what a cost compares with its target."""
+    if cost.kind == "chain":
+        return _target_names(cost.parts[-1], loop) if cost.parts[-1].input_names() else ()
+    D, E = loop.model.inputs, loop.model.outputs
+    own = padded(loop.states, E) + padded(loop.controls, D - E)
+    return tuple(cost.input_names()) or own[: cost.inputs]

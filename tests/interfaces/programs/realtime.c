@@ -88,7 +88,7 @@ int main(int argc, char** argv) {
   gaussprop_workspace *workspace, *following = NULL;
   gaussprop_rollout *persistent, *independent;
   gaussprop_objective *open_loop, *closed_loop;
-  gaussprop_planner* planner;
+  gaussprop_planner *planner, *tracker;
   gaussprop_filter* filter;
   gaussprop_online* online;
   check(gaussprop_workspace_create(model, 0, &workspace, &error));
@@ -98,6 +98,9 @@ int main(int argc, char** argv) {
   check(gaussprop_objective_create(model, NULL, cost, cost, STEPS, 0, &open_loop, &error));
   check(gaussprop_objective_create(model, policy, cost, NULL, STEPS, 0, &closed_loop, &error));
   check(gaussprop_planner_create(model, cost, NULL, &settings, &planner, &error));
+  const gaussprop_planner_options options = {ones, ones, cost, ones, &probability, NULL};
+  const gaussprop_step_inputs inputs = {.reference = eye, .previous_control = ones};
+  check(gaussprop_planner_create_with(model, cost, cost, &settings, &options, &tracker, &error));
   check(gaussprop_filter_create(model, sensor, mean, eye, 0, &filter, &error));
   /* This is two points more than the largest model in the tests, which then starts to forget. */
   if (gaussprop_online_create(model, 602, &online, NULL) == GAUSSPROP_OK) {
@@ -123,6 +126,10 @@ int main(int argc, char** argv) {
   COUNT("closed_loop_gradient", gaussprop_objective_evaluate(closed_loop, mean, state_cov, NULL,
                                                              out[0], NULL, out[2], out[3], &error));
   COUNT("planner_step", gaussprop_planner_step(planner, mean, state_cov, &plan, &error));
+  COUNT("planner_step_with",
+        gaussprop_planner_step_with(tracker, mean, state_cov, &inputs, &plan, &error));
+  COUNT("planner_tighten", gaussprop_planner_tighten(tracker, eye, eye, state_cov, NULL, out[0],
+                                                     out[1], out[2], &error));
   COUNT("filter_reset", gaussprop_filter_reset(filter, mean, state_cov, &error));
   COUNT("filter_step", gaussprop_filter_step(filter, which == 1 ? NULL : mean, ones, &error));
   COUNT("filter_state", gaussprop_filter_state(filter, out[0], out[1], out[2], &error));

@@ -85,13 +85,33 @@ void sum_differences(ConstBlock a, ConstBlock b, ConstBlock weights, Block out) 
   }
 }
 
+double tangent(ConstBlock a, const double* x, const double* inverse_lengthscales,
+               const double* weights, double* terms, double* gradient) {
+  const FlushDenormals flush;
+  Vec total{};
+  for_each_kernel(a, {x, 1, a.cols, 1}, inverse_lengthscales, {terms, a.rows, 1, a.rows},
+                  [&](const double* place, Vec k) {
+                    const Vec term = load(weights + (place - terms)) * k;
+                    total += term;
+                    return term;
+                  });
+  for (Index d = 0; d < a.cols; ++d) {
+    Vec slope{};
+    for (Index row = 0; row < a.rows; row += kLanes) {
+      slope += load(terms + row) * (load(a.data + d * a.stride + row) - x[d]);
+    }
+    gradient[d] = sum(slope) * inverse_lengthscales[d] * inverse_lengthscales[d];
+  }
+  return sum(total);
+}
+
 }  // namespace
 }  // namespace GAUSSPROP_ISA
 
 template <>
 const Rbf& table<Rbf, Isa::GAUSSPROP_ISA>() noexcept {
   static constexpr Rbf kTable{GAUSSPROP_ISA::matrix, GAUSSPROP_ISA::sum_differences,
-                              GAUSSPROP_ISA::add_difference_moments};
+                              GAUSSPROP_ISA::add_difference_moments, GAUSSPROP_ISA::tangent};
   return kTable;
 }
 

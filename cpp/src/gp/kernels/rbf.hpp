@@ -18,6 +18,11 @@ struct Rbf {
   /// Leaves t in `weights`. The columns of `a` and `weights` must have room for padded(a.rows).
   void (*add_difference_moments)(ConstBlock a, ConstBlock b, const double* inverse_lengthscales,
                                  Block weights, Block differences, double* squares);
+
+  /// Returns the sum over i of weights[i] k(a_i, x), and sets its gradient by x. `a` has whole
+  /// panels of rows, and `terms` has room for as many.
+  double (*tangent)(ConstBlock a, const double* x, const double* inverse_lengthscales,
+                    const double* weights, double* terms, double* gradient);
 };
 
 }  // namespace gaussprop::simd

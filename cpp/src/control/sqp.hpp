@@ -1,0 +1,38 @@
+#pragma once
+
+#include "control/shooting.hpp"
+
+namespace gaussprop::control {
+
+/// Improves a plan by sequential quadratic programming, with Gauss-Newton steps. Only the
+/// constructor allocates. docs/control-mathematics.md has the method.
+class Sqp {
+ public:
+  explicit Sqp(Shooting& problem);
+
+  /// Starts at `points`, where the problem has been posed and evaluated, and leaves the problem
+  /// evaluated at the result. `warm` says that they are the last plan, moved on by one step.
+  Status solve(RowMatrix& points, Index budget, bool warm);
+
+  /// What the soft constraints add to the cost, where the constraints have these values.
+  double soft_cost(const Column& values) const noexcept;
+
+  PlanStatus status = PlanStatus::iteration_limit;
+  Index iterations = 0;
+
+ private:
+  double merit(double cost, const Column& values) const noexcept;
+  double search_line(RowMatrix& points, double negligible);
+  Status try_step(const RowMatrix& points, double share);
+  bool exceeds(const Column& allowed, double share_of_margin) const noexcept;
+
+  Shooting& problem_;
+  QuadraticProgram& program_;
+  /// (C,): what the merit function charges for each unit by which a hard constraint is exceeded.
+  Column prices_;
+  Column none_;
+  RowMatrix trial_, gaps_, kept_gaps_;
+  Vector distance_;
+};
+
+}  // namespace gaussprop::control
