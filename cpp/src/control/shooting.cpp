@@ -146,7 +146,7 @@ Status Shooting::pose(const double* mean, const double* cov,
   points.row(0).head(E) = ConstValues(mean, E);
   for (Index u = 0; u < U; ++u) points(0, E + u) = previous ? previous[u] : 0;
   Rows(covs.data(), E + U, E + U).topLeftCorner(E, E) = Packed(checked_.data(), E).cov;
-  program.rate_hessians.rowwise() = 2 * rate_weights_.transpose();
+  program.rate_hessians = 2 * rate_weights_.transpose().replicate(H, 1);
   if (!previous) program.rate_hessians.row(0).setZero();
   model_.forget_covariances();
   if (limited_) limited_->forget_covariances();
