@@ -13,8 +13,11 @@ from gaussprop._arrays import FloatArray
 from gaussprop.dynamics.identification._candidates import DIVERGED, LEAST_ERROR, Backtest, Windows
 from gaussprop.dynamics.identification._state_space import StateSpace
 
-# In (12), the power of a member's error, and the weight on its own variance beside that error.
-ERROR_POWER, VARIANCE_WEIGHT = 4, 3
+# The power of a member's error in (12).
+ERROR_POWER = 4
+# There its own variance counts this many times far ahead, and half as much after so many steps. The
+# logs hold many short windows but few long ones, whose errors may be luck.
+VARIANCE_WEIGHT, HALFWAY_STEPS = 4, 100
 # No linear model is the truth, so only this share of the log evidence between two of them counts.
 TEMPERING = 0.1
 # A forecast is out of range beyond this many standard deviations, both of the logs and its own.
@@ -82,19 +85,21 @@ def runs_away(means: FloatArray, covs: FloatArray) -> NDArray[np.bool_]:
 class Mixture:
     """The weighted mean and covariance (13) of members' forecasts, added one member at a time."""
 
-    def __init__(self, shape: tuple[int, ...]) -> None:
-        self.weight = np.zeros(shape[:-1])
+    def __init__(
+        self, shape: tuple[int, ...], horizons: Sequence[int], steps: NDArray[np.int_]
+    ) -> None:
+        """The means have this shape, (..., R, P), and their rows are `steps` (R,) ahead."""
+        self.horizons, self.steps, self.weight = horizons, steps, np.zeros(shape[:-1])
         self.means, self.covs = np.zeros(shape), np.zeros((*shape, shape[-1]))
 
-    def add(
-        self, means: FloatArray, covs: FloatArray, usual_error: FloatArray, prior: float
-    ) -> None:
-        """Adds means (..., P) and covs (..., P, P), of a member with this error at those steps."""
+    def add(self, member: Member, means: FloatArray, covs: FloatArray) -> None:
+        usual_error = at_steps(member.errors, self.horizons, self.steps)
+        factor = VARIANCE_WEIGHT * self.steps / (self.steps + HALFWAY_STEPS)
         with np.errstate(all="ignore"):
             variances = np.einsum("...ii->...i", covs)
             sound = ((np.abs(means) < DIVERGED) & (variances > 0) & (variances < DIVERGED)).all(-1)
-            square = usual_error**2 + VARIANCE_WEIGHT * np.exp(np.log(variances).mean(axis=-1))
-            weight = np.where(sound, prior * square ** (-ERROR_POWER / 2), 0)
+            square = usual_error**2 + factor * np.exp(np.log(variances).mean(axis=-1))
+            weight = np.where(sound, member.prior * square ** (-ERROR_POWER / 2), 0)
             self.weight += weight
             share = np.where(weight > 0, weight / self.weight, 0)[..., None]
         gap = np.where(sound[..., None], means - self.means, 0)
@@ -115,10 +120,9 @@ def band_scales(
     `seen` marks the outputs that are not missing.
     """
     P = seen.shape[1]
-    mixture = Mixture(seen.shape)
+    mixture = Mixture(seen.shape, windows.horizons, windows.steps)
     for member, (_, errors, variances) in zip(members, backtests, strict=True):
-        usual = at_steps(member.errors, windows.horizons, windows.steps)
-        mixture.add(errors, variances.clip(0, DIVERGED)[..., None] * np.eye(P), usual, member.prior)
+        mixture.add(member, errors, variances.clip(0, DIVERGED)[..., None] * np.eye(P))
     scales = np.ones((len(windows.horizons), P))
     for level, output in np.ndindex(scales.shape):
         rows = (windows.levels == level) & seen[:, output] & (mixture.weight > 0)

@@ -175,12 +175,12 @@ class IdentifiedModel(Storable, kind="identified_model"):
             return Forecast(np.empty((*batch, 0, P)), np.empty((*batch, 0, P, P)))
         logs = self._joined(batch, y, u, self._units.controls(ahead))
         rows, horizons = np.arange(1, H + 1), HORIZONS[: len(self._band_scales)]
-        mixture = Mixture((count, H, P))
+        mixture = Mixture((count, H, P), horizons, rows)
         trusted = np.ones((count, H), bool)
-        for model, deviations, errors, prior in self._members:
-            means, covs, _, _ = _run(model, logs, W, H, deviations)
-            usual = at_steps(errors, horizons, rows)
-            mixture.add(np.where(trusted[..., None], means, np.nan), covs, usual, prior)
+        for member in self._members:
+            model = member.model
+            means, covs, _, _ = _run(model, logs, W, H, member.deviations)
+            mixture.add(member, np.where(trusted[..., None], means, np.nan), covs)
             if (
                 model is self._best
                 and not model.is_stable

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from gaussprop import _core
 from gaussprop._arrays import FloatArray
 from gaussprop._progress import run_tasks
+from gaussprop.dynamics._angles import TURN
 from gaussprop.dynamics.identification._candidates import (
     FOLDS,
     ONE_STEP,
@@ -189,7 +190,7 @@ class Search:
         self._try("structures", self._structures(), LINEAR_ITERATIONS)
         if not self.trials:
             raise ValueError("no model could follow these logs: every one that was tried diverged")
-        for angle in range(self.logs.n_angles):
+        for angle in self._turning_angles():
             self._try("free angles", self._with_cyclic(angle), LINEAR_ITERATIONS)
             self.cyclic = self.ranked()[0].candidate.model.cyclic
         self._try("linear models", self._linear_models(), LINEAR_ITERATIONS)
@@ -319,6 +320,12 @@ class Search:
             for order in dict.fromkeys(orders[1:4:2] + orders[-1:]):
                 for horizon in SIMULATION, ONE_STEP:
                     yield self._linear(order, structure, horizon)
+
+    def _turning_angles(self) -> list[int]:
+        """Those that make a whole turn. Within less, a hidden state can stand in for an angle."""
+        angles = self.logs.outputs[:, : self.logs.n_angles]
+        ranges = np.nanmax(angles, axis=0) - np.nanmin(angles, axis=0)
+        return np.flatnonzero(ranges > TURN).tolist()
 
     def _with_cyclic(self, angle: int) -> Iterator[Start]:
         for candidate, *_ in self.ranked()[:REFITTED]:
