@@ -20,6 +20,9 @@ ERROR_POWER = 4
 VARIANCE_WEIGHT, HALFWAY_STEPS = 4, 100
 # No linear model is the truth, so only this share of the log evidence between two of them counts.
 TEMPERING = 0.1
+# Luck does not explain an error this many times the best. Such a member gets no boost from its
+# kind, or it would take over from far better ones as soon as they began to extrapolate.
+OUTCLASSED = 10
 # A forecast is out of range beyond this many standard deviations, both of the logs and its own.
 OUT_OF_RANGE = 5
 # The bands are scaled so that this share of held-out errors are within so many deviations.
@@ -40,13 +43,14 @@ class Member(NamedTuple):
     prior: float = 1.0
 
 
-def priors(
-    models: Sequence[StateSpace], backtests: Sequence[Backtest], windows: Windows
-) -> FloatArray:
-    """The models' prior weights, which add up to one for each kind, however many it has.
+def with_priors(
+    members: Sequence[Member], backtests: Sequence[Backtest], windows: Windows
+) -> list[Member]:
+    """The members with priors that add up to one for each kind of model, however many it has.
 
     Linear models share theirs by Schwarz's criterion on their errors of one step.
     """
+    models = [member.model for member in members]
     rows = np.count_nonzero(windows.levels == 0)
     evidence = np.zeros(len(models))
     for k, (model, tested) in enumerate(zip(models, backtests, strict=True)):
@@ -61,7 +65,9 @@ def priors(
         own = [each == kind for each in kinds]
         weights = np.exp(TEMPERING * (evidence[own] - evidence[own].max()))
         found[own] = np.maximum(weights / weights.sum(), np.finfo(float).eps)
-    return found
+    errors = np.array([member.errors[-1] for member in members])
+    found[errors > OUTCLASSED * errors.min()] /= len(members)
+    return [each._replace(prior=own) for each, own in zip(members, found.tolist(), strict=True)]
 
 
 def at_steps(values: FloatArray, horizons: Sequence[int], steps: NDArray[np.int_]) -> FloatArray:

@@ -22,7 +22,12 @@ from gaussprop.dynamics.identification._candidates import (
     fitted,
     windows_of,
 )
-from gaussprop.dynamics.identification._ensemble import ERROR_POWER, Member, band_scales, priors
+from gaussprop.dynamics.identification._ensemble import (
+    ERROR_POWER,
+    Member,
+    band_scales,
+    with_priors,
+)
 from gaussprop.dynamics.identification._glitches import without_glitches
 from gaussprop.dynamics.identification._identified import IdentifiedModel
 from gaussprop.dynamics.identification._pieces import Units, pieces_of
@@ -258,13 +263,12 @@ def _final_fits(
     fits.sort(key=lambda fit: search.merit_as_pieces(fit[0], fit[1].errors))
     # Pieces must know their angles, for filters to wrap them.
     fits.sort(key=lambda fit: -fit[0].model.n_angles)
-    _, members, backtests = zip(*fits, strict=True)
-    weights = priors([member.model for member in members], backtests, windows)
-    members = tuple(m._replace(prior=w) for m, w in zip(members, weights.tolist(), strict=True))
+    backtests = [tested for _, _, tested in fits]
+    members = with_priors([member for _, member, _ in fits], backtests, windows)
     kept = _worth_keeping(members)
-    members, backtests = (tuple(each[k] for k in kept) for each in (members, backtests))
+    members, backtests = [members[k] for k in kept], [backtests[k] for k in kept]
     seen = ~np.isnan(logs.outputs[windows.rows])
-    return fits[0][0], list(members), band_scales(members, backtests, windows, seen)
+    return fits[0][0], members, band_scales(members, backtests, windows, seen)
 
 
 def _worth_keeping(members: Sequence[Member]) -> list[int]:
