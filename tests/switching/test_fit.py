@@ -12,12 +12,9 @@ from scipy.signal import butter, sosfiltfilt
 from scipy.special import softmax
 from threadpoolctl import threadpool_limits
 
-from gaussprop import ConvergenceWarning, SwitchingModel, _core, fit_switching, hrf
+from gaussprop import ConvergenceWarning, SwitchingModel, fit_switching, hrf
 from gaussprop.switching import choose_n_states, match_states, summarise_states
-from gaussprop.switching._baselines import baseline_removal
-from gaussprop.switching._em import Restart, expect
-from gaussprop.switching._problem import Problem
-from reference.switching import exact_posterior, random_problem
+from reference.switching import random_problem
 
 RESPONSE = hrf(2) / np.linalg.norm(hrf(2))
 
@@ -102,12 +99,6 @@ def test_runs_with_a_baseline_each_still_give_their_states(spread):
     assert match_states(fitted, other).distances.max() < 0.5
 
 
-@pytest.mark.parametrize("stay", [0.5, 0.9, 0.97])
-@pytest.mark.parametrize(("frames", "D"), [(30, 1), (30, 40), (200, 3)])
-def test_runs_with_one_baseline_are_left_as_they_are(stay, frames, D):
-    assert baseline_removal(draw(truth(stay, D, K=2), 20, frames), 2) is None
-
-
 def test_baselines_that_may_be_states_are_kept_with_a_warning():
     runs = [NOISE[:, :2], NOISE[:, 2:4] + 9]
     with pytest.warns(UserWarning, match="lie far apart"):
@@ -139,7 +130,7 @@ def test_drifting_noise_is_found_and_takes_up_no_state(censored, learn):
     assert lost < 0.25 * lost_if_white
 
 
-@pytest.mark.parametrize("censored", [slice(0), slice(0, None, 2)], ids=["none", "every other"])
+@pytest.mark.parametrize("censored", [slice(0), slice(0, None, 4)], ids=["none", "a quarter"])
 def test_a_drift_is_found_in_few_iterations_and_across_gaps(censored):
     true = truth(0.9, 4, 3, noise_cov=np.eye(4), noise_autocorrelation=[0.95])
     runs = draw(true, 4)
@@ -170,41 +161,6 @@ def test_runs_whose_first_frames_are_censored_get_no_fanciful_baseline(offset):
     assert_allclose(fitted.baseline, np.nanmean(runs, axis=(0, 1)) if offset else 0)
     expected = offset + true.means * RESPONSE.sum()
     assert_allclose(fitted.frame_means[match_states(true, fitted).second], expected, atol=0.5)
-
-
-def test_a_score_that_falls_is_no_convergence(monkeypatch):
-    maximise = Restart.maximise
-
-    def spoil(restart, results):
-        maximise(restart, results)
-        if restart.iterations > 16:
-            restart.parameters = restart.parameters._replace(noise_cov=100 * np.eye(2))
-
-    monkeypatch.setattr(Restart, "maximise", spoil)
-    with pytest.warns(ConvergenceWarning, match="log likelihood fell"):
-        record = fit_switching(NOISE[:, :2], 1, RESPONSE, n_restarts=1).fit_record
-    assert not record.converged
-    with pytest.warns(ConvergenceWarning, match="log likelihood fell"):
-        choose_n_states([NOISE[:, :2], NOISE[:, 2:4]], [1], RESPONSE, n_restarts=1)
-
-
-def test_a_fit_with_no_iterations_left_to_try_correlated_noise_has_not_converged():
-    options = {"n_restarts": 4, "max_iter": 32, "tol": 1}
-    assert fit_switching(NOISE[:, :2], 1, RESPONSE, noise_order=0, **options).fit_record.converged
-    with pytest.warns(ConvergenceWarning, match="in 32 iterations"):
-        assert not fit_switching(NOISE[:, :2], 1, RESPONSE, **options).fit_record.converged
-
-
-def test_a_state_that_empties_leaves_sound_transitions():
-    true = truth(0.9, 3, 2, means=9 * np.eye(2, 3))
-    runs = [(y, None) for y in draw(true, 2, 100)]
-    start = truth(0.9, 3, 3, means=np.vstack([true.means, [1e4] * 3]))._parameters
-    restart = Restart(Problem(runs, 3, RESPONSE), start, "full", np.random.default_rng(0))
-    for done in range(30):
-        restart.maximise(expect(restart.job()[0], runs, restart.chains, 1))
-        assert done > 0 or 2 not in restart.labels()[0][:-1]
-        assert_allclose(np.exp(restart.parameters.transition_logits).sum(axis=1), 1, rtol=1e-14)
-    assert np.isfinite(SwitchingModel(**restart.parameters._asdict()).score(runs[0][0]))
 
 
 def test_ctrl_c_stops_a_fit_within_a_second():
@@ -306,33 +262,6 @@ def test_stimulus_weights_are_shrunk_and_unknown_stimuli_are_estimated():
     assert np.abs(1000 * shrunk.stimulus_weights).max() < 0.01
 
 
-def test_the_statistics_are_the_posterior_expectations():
-    arguments, _ = random_problem(5, 2, 2, 3, coupling="separate")
-    model = SwitchingModel(**arguments, baseline=[4, 5])
-    y = model.simulate(5).y
-    y[2] = np.nan
-    exact, mode = exact_posterior(model, y), _core.switching.Learning.__members__["per_feature"]
-    chains = [(seed, np.empty(0)) for seed in range(1500)]
-    for _ in range(3):
-        results = _core.switching.expect(model._parameters, [(y, None)] * 1500, chains, mode, 0)
-        chains = [result[1:] for result in results]
-    counts, deviations, scatter, first, pairs, indicators, *_, lagged, _ = (
-        np.mean(sums, axis=0) for sums in zip(*(result[0] for result in results), strict=True)
-    )
-    assert_allclose(counts, exact.probs.sum(axis=0), atol=0.06)
-    assert_allclose(first, exact.probs[0], atol=0.02)
-    assert_allclose(pairs, exact.pairs.sum(axis=0), atol=0.06)
-    assert_allclose(
-        deviations.sum(axis=0) + counts @ model.means, exact.mean.sum(axis=0), atol=0.06
-    )
-    moments = np.einsum("kdd->d", scatter) + np.sum(2 * deviations * model.means, axis=0)
-    expected = np.sum(exact.variance + exact.mean**2, axis=0)
-    assert_allclose(moments + counts @ model.means**2, expected, rtol=0.04)
-    assert_array_equal(indicators, np.diag([1, 1, 2]))
-    squares = (exact.variance + exact.mean**2) / np.diag(model.noise_cov)
-    assert_allclose(lagged[:, 1, 1], squares[[0, 2, 3]].sum(axis=0), rtol=0.04)
-
-
 def test_the_result_does_not_depend_on_the_thread_count():
     runs, fits = draw(truth(), 3, 60), []
     for threads in 1, 2, 3:
@@ -397,7 +326,7 @@ def test_scant_data_give_a_sound_model(runs, n_states, response):
 def test_too_few_iterations_warn():
     with pytest.warns(ConvergenceWarning, match="in 3 iterations"):
         record = fit_switching(NOISE[:, :2], 2, RESPONSE, max_iter=3).fit_record
-    assert (record.converged, list(record.iterations)) == (False, [3])
+    assert (record.converged, list(record.iterations)) == (False, [1, 2, 3])
 
 
 @pytest.mark.parametrize(

@@ -35,11 +35,8 @@ def assert_as_local(n_jobs):
 def test_local_processes_give_the_local_result_from_mapped_runs():
     assert_as_local(2)
     with cluster([(y, None) for y in RUNS], 2) as workers:
-        (seen,) = workers.map(
-            lambda _, runs, own, threads: [(type(y).__name__, threads) for y, _ in runs],
-            [(None, [None] * 3)],
-        )
-    assert seen == [("memmap", 1)] * 3
+        seen = list(workers.map(lambda _, run, own: type(run[0]).__name__, None, [None] * 3))
+    assert seen == ["memmap"] * 3
 
 
 @pytest.mark.filterwarnings("ignore:.*(dashboard|Port 8787|fork)")
@@ -53,16 +50,14 @@ def test_a_dask_cluster_gives_the_local_result_and_keeps_the_runs():
     ):
         assert_as_local(-1)
 
-        def mark(_, runs, own, threads):
+        def mark(_, run, own):
             """Counts the visits to this process's copy of a run, in its first element."""
-            for y, _ in runs:
-                y[0, 0] += 1
-            return [(os.getpid(), y[0, 0], threads) for y, _ in runs]
+            run[0][0, 0] += 1
+            return os.getpid(), run[0][0, 0]
 
         with cluster([(0 * y, None) for y in RUNS], -1) as workers:
-            visits = [workers.map(mark, [(None, [None] * 3)])[0] for _ in range(6)]
+            visits = [list(workers.map(mark, None, [None] * 3)) for _ in range(6)]
     for of_run in zip(*visits, strict=True):
-        pids, counts, threads = zip(*of_run, strict=True)
+        pids, counts = zip(*of_run, strict=True)
         assert os.getpid() not in pids
-        assert set(threads) == {1}
         assert counts.count(1) <= len(set(pids))

@@ -9,8 +9,8 @@
 
 #include "arrays.hpp"
 #include "gaussprop/compat_switching.hpp"
+#include "gaussprop/switching_em.hpp"
 #include "gaussprop/switching_record.hpp"
-#include "gaussprop/switching_statistics.hpp"
 #include "gaussprop/switching_stream.hpp"
 
 namespace gaussprop::python {
@@ -87,13 +87,6 @@ py::tuple to_tuple(Posterior&& posterior) {
                         or_none(std::move(posterior.pair_probs)), to_labels(posterior.path));
 }
 
-py::tuple infer(const SwitchingModel& model, py::handle y, py::handle stimulus,
-                const InferenceSettings& settings) {
-  Arguments arguments;
-  const Run run = arguments.run(y, stimulus, "");
-  return to_tuple(without_gil([&] { return model.infer(run, settings); }));
-}
-
 py::list infer_runs(const SwitchingModel& model, const Runs& pairs,
                     const InferenceSettings& settings) {
   Arguments arguments;
@@ -112,48 +105,41 @@ std::vector<double> score(const SwitchingModel& model, const Runs& pairs,
   return without_gil([&] { return model.score(runs, settings, n_paths); });
 }
 
-using Labels = py::array_t<int, py::array::c_style | py::array::forcecast>;
+using Indices = py::array_t<Index, py::array::c_style | py::array::forcecast>;
 
-using States = std::vector<std::pair<std::uint64_t, Labels>>;
-
-std::vector<SwitchingChains> read_chains(const States& states) {
-  std::vector<SwitchingChains> chains;
-  for (const auto& [seed, labels] : states)
-    chains.push_back({seed, {labels.data(), labels.data() + labels.size()}});
-  return chains;
+std::vector<Index> to_vector(const Indices& values) {
+  return {values.data(), values.data() + values.size()};
 }
 
-std::vector<double> score_roughly(const py::sequence& given, const Runs& pairs,
-                                  const States& states, int threads) {
+py::tuple baum_welch(py::handle means, py::handle covs, py::handle transitions,
+                     const Indices& tables, const Indices& frames, py::handle points,
+                     py::handle weights, const Indices& labels) {
+  Arguments arguments;
+  const HmmParameters model{arguments.required(means, "means"), arguments.required(covs, "covs"),
+                            arguments.required(transitions, "transitions")};
+  const HmmSequence sequence{to_vector(tables), to_vector(frames),
+                             arguments.required(points, "points"),
+                             arguments.required(weights, "weights"), to_vector(labels)};
+  HmmStatistics s = without_gil([&] { return hmm_statistics(model, sequence); });
+  return py::make_tuple(s.log_likelihood, to_numpy(std::move(s.state_probs)),
+                        to_numpy(std::move(s.pairs)), to_numpy(std::move(s.counts)),
+                        to_numpy(std::move(s.deviations)), to_numpy(std::move(s.squares)));
+}
+
+py::array_t<int> draw(const py::sequence& given, py::handle y, py::handle stimulus,
+                      const Indices& start, Index sweeps, std::uint64_t seed) {
   Arguments arguments;
   const SwitchingParameters parameters = read_parameters(arguments, given);
-  const std::vector<Run> runs = read_runs(arguments, pairs);
-  const std::vector<SwitchingChains> chains = read_chains(states);
-  return without_gil([&] { return rough_scores(parameters, runs, chains, threads); });
+  const Run run = arguments.run(y, stimulus, "");
+  const std::vector<Index> first = to_vector(start);
+  const auto paths = without_gil([&] { return draw_paths(parameters, run, first, sweeps, seed); });
+  return py::array_t<int>({kDrawnPaths, run.y.shape[0]}, paths.data());
 }
 
-/// For each run: its statistics, and its chains' next seed and labels.
-py::list expect_runs(const py::sequence& given, const Runs& pairs, const States& states,
-                     ResponseLearning learning, int threads) {
+void check(py::handle y, py::handle stimulus, Index features, Index stimuli, bool may_be_unknown,
+           const std::string& name, const std::string& suffix) {
   Arguments arguments;
-  const SwitchingParameters parameters = read_parameters(arguments, given);
-  const std::vector<Run> runs = read_runs(arguments, pairs);
-  std::vector<SwitchingChains> chains = read_chains(states);
-  auto all = without_gil([&] { return expect(parameters, runs, chains, learning, threads); });
-  py::list results;
-  for (std::size_t i = 0; i < all.size(); ++i) {
-    SwitchingStatistics& s = all[i];
-    py::list sums;
-    for (Array* sum : s.all()) sums.append(to_numpy(std::move(*sum)));
-    const Labels labels({SwitchingChains::kCount, runs[i].y.shape[0]}, chains[i].labels.data());
-    results.append(py::make_tuple(sums, chains[i].seed, labels));
-  }
-  return results;
-}
-
-void check_all(const Runs& pairs, Index features, Index stimuli, const std::string& name) {
-  Arguments arguments;
-  check_runs(read_runs(arguments, pairs), features, stimuli, name.c_str());
+  check_run(arguments.run(y, stimulus, suffix), features, stimuli, may_be_unknown, name, suffix);
 }
 
 py::tuple update(SwitchingStream& stream, py::handle y, py::handle stimulus) {
@@ -207,19 +193,14 @@ void bind_switching(py::module_ module) {
       .def("parameters", &parameters)
       .def("to_record", &to_record)
       .def_static("from_record", &restore_switching_model, Unlocked())
-      .def("infer", &infer)
       .def("infer_runs", &infer_runs)
       .def("score", &score)
       .def("simulate", &simulate);
-  py::enum_<ResponseLearning>(module, "Learning")
-      .value("none", ResponseLearning::none)
-      .value("shared", ResponseLearning::shared)
-      .value("per_feature", ResponseLearning::per_feature);
   module.attr("MOST_STATES") = SwitchingLimits::states;
   module.attr("MOST_NOISE_ORDER") = SwitchingLimits::noise_order;
-  module.def("expect", &expect_runs);
-  module.def("rough_scores", &score_roughly);
-  module.def("check_runs", &check_all);
+  module.def("hmm_statistics", &baum_welch);
+  module.def("draw_paths", &draw);
+  module.def("check_run", &check);
   py::class_<SwitchingStream>(module, "Stream")
       .def(py::init<const SwitchingModel&, std::optional<Index>, std::uint64_t>())
       .def_property_readonly("lag", &SwitchingStream::lag)

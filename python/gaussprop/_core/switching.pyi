@@ -21,9 +21,6 @@ MOST_NOISE_ORDER: int
 class Method:
     __members__: ClassVar[dict[str, Method]]
 
-class Learning:
-    __members__: ClassVar[dict[str, Learning]]
-
 class Settings:
     def __init__(
         self, method: Method, max_iter: int, tol: float | None, seed: int, threads: int, /
@@ -44,32 +41,41 @@ class Model:
     def to_record(self) -> Record: ...
     def parameters(self) -> tuple[Any, ...]: ...
     def score(self, runs: _Runs, settings: Settings, n_paths: int, /) -> list[float]: ...
-    def infer(
-        self, y: ArrayLike, stimulus: ArrayLike | None, settings: Settings, /
-    ) -> _Posterior: ...
-    def infer_runs(
-        self, runs: list[tuple[ArrayLike, ArrayLike | None]], settings: Settings, /
-    ) -> list[_Posterior]: ...
+    def infer_runs(self, runs: _Runs, settings: Settings, /) -> list[_Posterior]: ...
     def simulate(
         self, n_frames: int, stimulus: ArrayLike | None, seed: int, /
     ) -> tuple[FloatArray, NDArray[np.intp], FloatArray]: ...
 
-def expect(
-    parameters: Sequence[ArrayLike | None],
-    runs: _Runs,
-    chains: Sequence[tuple[int, NDArray[Any]]],
-    learning: Learning,
-    threads: int,
+def hmm_statistics(
+    means: FloatArray,
+    covs: FloatArray,
+    transitions: FloatArray,
+    tables: _Labels,
+    frames: _Labels,
+    points: FloatArray,
+    weights: FloatArray,
+    labels: _Labels,
     /,
-) -> list[tuple[list[FloatArray], int, NDArray[np.intc]]]: ...
-def rough_scores(
+) -> tuple[float, FloatArray, FloatArray, FloatArray, FloatArray, FloatArray]: ...
+def draw_paths(
     parameters: Sequence[ArrayLike | None],
-    runs: _Runs,
-    chains: Sequence[tuple[int, NDArray[Any]]],
-    threads: int,
+    y: FloatArray,
+    stimulus: _Optional,
+    start: _Labels,
+    sweeps: int,
+    seed: int,
     /,
-) -> list[float]: ...
-def check_runs(runs: _Runs, features: int, stimuli: int, name: str, /) -> None: ...
+) -> NDArray[np.intc]: ...
+def check_run(
+    y: FloatArray,
+    stimulus: _Optional,
+    features: int,
+    stimuli: int,
+    may_be_unknown: bool,
+    name: str,
+    suffix: str,
+    /,
+) -> None: ...
 def hrf(tr: float, /) -> FloatArray: ...
 def ssm_variational_density(
     params: dict[str, Any], data: dict[str, Any], literal: bool, /

@@ -10,6 +10,7 @@ from gaussprop.switching._group_tests import GroupTest, compare_groups
 from gaussprop.switching._hrf import hrf
 from gaussprop.switching._maps import StateMaps, state_connectivity, state_maps
 from gaussprop.switching._model import SwitchingModel
+from gaussprop.switching._nuisance import Nuisance
 from gaussprop.switching._plots import (
     plot_connectivity,
     plot_lags,
@@ -37,6 +38,7 @@ __all__ = [
     "FitRecord",
     "GroupTest",
     "LagProfile",
+    "Nuisance",
     "Posterior",
     "Preparation",
     "Simulation",

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, ValuesView
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gaussprop import _core
 from gaussprop._arrays import FloatArray, real_array
@@ -148,13 +149,15 @@ def pair_runs(
     ]
 
 
-def read_runs(runs: Any, stimulus: Any, name: str = "runs", feature_names: Names = ()) -> Runs:
+def read_runs(
+    runs: Any, stimulus: Any, name: str = "runs", feature_names: Names = (), conditions: Names = ()
+) -> Runs:
     """One run or a list of them, as arrays that agree in their columns.
 
     Those are in the order of `feature_names`, or else of the first run that has names.
     """
     names = feature_names or next(filter(None, (column_names(y, name) for y in each_run(runs))), ())
-    conditions = next(filter(None, map(conditions_of, each_stimulus(stimulus))), ())
+    conditions = conditions or next(filter(None, map(conditions_of, each_stimulus(stimulus))), ())
     pairs = pair_runs(runs, stimulus, names, conditions, name)
     if not pairs:
         raise ValueError(f"{name} must hold at least one run")
@@ -166,13 +169,70 @@ def read_runs(runs: Any, stimulus: Any, name: str = "runs", feature_names: Names
     if y.ndim != 2 or 0 in y.shape:
         raise ValueError(f"{name}[0] must have shape (frames, features), got {y.shape}")
     stimuli = 0 if s is None else s.shape[1] if s.ndim == 2 else 1
-    _core.switching.check_runs(arrays, y.shape[1], stimuli, name)
+    for i, run in enumerate(arrays):
+        check_run(*run, y.shape[1], stimuli, True, f"{name}[{i}]")
     return Runs(arrays if stimuli else [(y, None) for y, _ in arrays], names, conditions)
+
+
+def read_labels(labels: Any, runs: list[FloatArray], n_states: int) -> list[NDArray[np.intp]]:
+    """Each run's states, with -1 where unknown. They are empty for a run that has none."""
+    if labels is None:
+        labels = [None] * len(runs)
+    elif not hasattr(labels, "__len__") or isinstance(labels, str | Mapping):
+        raise TypeError(
+            f"labels must hold an integer for each frame, got a {type(labels).__name__}"
+        )
+    elif hasattr(labels, "columns") or all(x is not None and not np.ndim(x) for x in labels):
+        labels = [labels]
+    if len(labels) != len(runs):
+        raise ValueError(
+            f"labels must be a list with an entry for each of the {len(runs)} runs, "
+            f"got {len(labels)}"
+        )
+    checked = []
+    for i, (given, y) in enumerate(zip(labels, runs, strict=True)):
+        if given is not None and np.asarray(given).dtype.kind not in "biuf":
+            raise TypeError(
+                f"labels[{i}] must be integers: number the names, and use -1 for unknown"
+            )
+        own = np.full(len(y), -1) if given is None else np.asarray(given)
+        if own.shape not in ((len(y),), (len(y), 1)):
+            raise ValueError(f"labels[{i}] must have shape ({len(y)},), got {own.shape}")
+        if (bad := ~np.isin(own, range(-1, n_states))).any():
+            raise ValueError(
+                f"labels[{i}] must be states from 0 to {n_states - 1}, or -1 where unknown, "
+                f"got {own[bad][0]} at frame {bad.argmax()}"
+            )
+        checked.append(own.ravel().astype(np.intp)[: len(y) if own.max() >= 0 else 0])
+    return checked
 
 
 def observed(y: FloatArray) -> Any:
     """Whether each frame of a checked run was observed."""
-    return ~np.isnan(y[:, 0])
+    return ~np.isnan(y).all(axis=1)
+
+
+def present(y: FloatArray) -> Any:
+    """Whether each feature of a checked run was recorded. A run with no frames lacks none."""
+    absent = np.isnan(y).all(axis=0)
+    return ~absent | absent.all()
+
+
+def check_run(
+    y: FloatArray,
+    stimulus: FloatArray | None,
+    n_features: int,
+    n_stimuli: int,
+    may_be_unknown: bool,
+    name: str,
+) -> None:
+    """The core's rules, except that a feature may be missing from the whole run."""
+    if y.ndim == 2 and y.size and np.isnan(y[0]).any():
+        y = np.where(~present(y) & observed(y)[:, None], 0, y)
+    stem, bracket, index = name.partition("[")
+    _core.switching.check_run(
+        y, stimulus, n_features, n_stimuli, may_be_unknown, stem, bracket + index
+    )
 
 
 def _axes(value: Any) -> int:

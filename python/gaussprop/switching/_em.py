@@ -1,234 +1,222 @@
-"""Stochastic EM: each run's statistics, and the parameters that their sums give."""
+"""EM: each run's statistics, and the parameters that their sums give."""
 
 import copy
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gaussprop import _core
 from gaussprop._arrays import FloatArray
-from gaussprop.switching._arguments import Run
-from gaussprop.switching._noise import Autoregression
-from gaussprop.switching._problem import Problem, baseline_threshold
+from gaussprop.switching._baseline import first_frames, follow_rise
+from gaussprop.switching._deconvolution import Deconvolution, Recording
+from gaussprop.switching._hmm import (
+    NO_LABELS,
+    moments,
+    scatter_about,
+    shrunk_covariances,
+    shrunk_means,
+)
+from gaussprop.switching._problem import Problem
+from gaussprop.switching._response import ResponseStep
 from gaussprop.switching._results import Parameters
-from gaussprop.switching._series import as_matrices
+from gaussprop.switching._series import delayed, expected_frames
+from gaussprop.switching._spectra import (
+    Periodogram,
+    WhittleStep,
+    clip_eigenvalues,
+    noise_autocorrelation,
+)
 from gaussprop.switching._transitions import prior_counts
-from gaussprop.switching._workers import Job
+from gaussprop.switching._workers import Workers
 
-# The prior gives each state this many frames at the overall mean, to hold an empty state there.
-MEAN_PRIOR = 0.05
-# It gives this many times D + 2 frames at the average covariance, which keeps it well conditioned.
-COVARIANCE_PRIOR = 1.5
-# The prior spread of a learned response about the given one, as a share of its peak.
-RESPONSE_SPREAD = 0.4
-# The baseline and a learned response would explain the same error, so they take turns. The
-# baseline has one iteration in this many, as the response is the slower to converge.
-BASELINE_PERIOD = 4
+# The parameters move little in an iteration, so a chain that carries on needs few sweeps.
+SWEEPS = 4
+# In units of the noise, the activity keeps this variance in every direction.
+LEAST_ACTIVITY = 1e-3
+# EM has converged once this many iterations together gain too little. Its approximate E-step does
+# not promise a gain at each.
+PATIENCE = 2
 
 
 class Statistics(NamedTuple):
-    """As SwitchingStatistics in gaussprop/switching_statistics.hpp."""
+    """Sums over a run, in the components of a `Deconvolution`. Those of several runs add."""
 
+    log_likelihood: float
     counts: FloatArray
+    """(K,): with `deviations` and `squares`, as in `HmmStatistics`."""
     deviations: FloatArray
     squares: FloatArray
-    first: FloatArray
-    pairs: FloatArray
-    indicator_squares: FloatArray
-    noise: FloatArray
-    noise_squares: FloatArray
-    variogram: FloatArray
-    variogram_pairs: FloatArray
-    lagged_squares: FloatArray
-    lagged_noise: FloatArray
+    uncertainty: FloatArray
+    """(K, K): the posterior covariance of the states' indicators, summed over frames."""
+    first_frames: FloatArray
+    periodogram: Periodogram
 
 
-Chains = tuple[int, NDArray[Any]]
-"""A run's next seed, and the labels at which its chains stand."""
+def _add(first: Any, second: Any) -> Any:
+    if isinstance(first, tuple):
+        return type(first)(*map(_add, first, second))
+    return first + second
 
 
-def expect(
-    shared: tuple[Parameters, str], runs: Sequence[Run], chains: Sequence[Chains], threads: int
-) -> list[tuple[list[FloatArray], Chains]]:
-    """The E-step: each run's statistics, and its chains after it."""
-    parameters, learning = shared
-    mode = _core.switching.Learning.__members__[learning]
-    small = np.min_scalar_type(len(parameters.means))
-    results = _core.switching.expect(parameters, runs, chains, mode, threads)
-    return [(sums, (seed, labels.astype(small))) for sums, seed, labels in results]
+def e_step(
+    view: Deconvolution, run: Recording, own: tuple[FloatArray, int | None]
+) -> tuple[Statistics, FloatArray, FloatArray]:
+    """A run's statistics, its new state probabilities, and its expected transitions by table.
+
+    `own` holds the previous probabilities, and a seed if the sampler is to draw the states.
+    """
+    (probs, seed), parameters = own, view.parameters
+    if probs.shape[1] == 1:
+        run = run._replace(labels=NO_LABELS)
+    if seed is not None:
+        y = expected_frames(parameters, probs) + view.residuals(run, probs)[0]
+        y[np.isnan(run.y).all(axis=1)] = np.nan
+        path = _core.switching.draw_paths(
+            parameters, y, run.stimulus, probs.argmax(axis=1), SWEEPS, seed
+        )[0]
+        run, probs = run._replace(labels=path), np.eye(probs.shape[1])[path]
+    residuals, _ = view.residuals(run, probs)
+    spectrum = view.spectrum(run, residuals)
+    states = view.update(run, probs, spectrum)
+    L = len(parameters.response)
+    statistics = Statistics(
+        states.log_likelihood,
+        states.counts,
+        states.deviations,
+        states.squares,
+        np.diag(probs.sum(axis=0)) - probs.T @ probs,
+        first_frames(np.where(np.isnan(run.y[:L]), np.nan, residuals[:L]), L),
+        Periodogram.of(spectrum, probs),
+    )
+    return statistics, states.state_probs, states.pairs
 
 
-def rough_scores(
-    parameters: Parameters, runs: Sequence[Run], chains: Sequence[Chains], threads: int
-) -> list[float]:
-    """Each run's log likelihood, to within a few units."""
-    return _core.switching.rough_scores(parameters, runs, chains, threads)
+def activity_covs(view: Deconvolution, covs: FloatArray, covariance: str) -> Any:
+    """The nearest valid covariances in the activity's units, from estimates in components."""
+    scales = np.sqrt(np.outer(view.average_variances, view.average_variances))
+    covs = scales * clip_eigenvalues(covs / scales, 0) + LEAST_ACTIVITY * np.eye(len(scales))
+    covs = view.to_activity @ covs @ view.to_activity.T
+    return covs * np.eye(len(scales)) if covariance == "diag" else (covs + covs.swapaxes(1, 2)) / 2
 
 
-class Restart:
-    """One sequence of EM iterations."""
+class EM:
+    """One sequence of iterations."""
 
     def __init__(
-        self, problem: Problem, start: Parameters, covariance: str, rng: np.random.Generator
+        self,
+        problem: Problem,
+        parameters: Parameters,
+        state_probs: list[FloatArray],
+        covariance: str,
+        delays: FloatArray | None = None,
     ) -> None:
-        self.problem, self.parameters, self.covariance = problem, start, covariance
-        seeds = rng.integers(2**63, size=len(problem.runs))
-        self.chains: list[Chains] = [(int(seed), np.empty(0, np.uint8)) for seed in seeds]
+        self.problem, self.parameters, self.state_probs = problem, parameters, state_probs
+        self.covariance, self.delays = covariance, delays
+        self.expected_response = problem.response
+        """The centre of the prior on the response, but for each feature's delay."""
         self.ridge = problem.shrinkage or 1.0
-        self.iterations, self.learning = 0, "none"
-        self.autoregression: Autoregression | None = None
-        self.activity_floor = problem.floor(start.covs.mean(axis=0), of_activity=True)
-        self.noise_floor = problem.floor(start.noise_cov)
-        self.expected_response = start.response
-        self.threshold = baseline_threshold(problem.n_features)
+        self.noise_order = problem.noise_order
+        self.log_likelihoods: list[float] = []
 
-    def copy(self) -> "Restart":
+    def copy(self) -> "EM":
         """One that goes on from here, by itself."""
-        return copy.copy(self)
+        other = copy.copy(self)
+        other.log_likelihoods = self.log_likelihoods.copy()
+        return other
 
-    def begin_correlated_noise(self) -> None:
-        """Lets the noise be correlated. It starts with a drift, as EM is slow to leave white."""
-        self.autoregression = autoregression = Autoregression.guess(self.problem.noise_order)
-        self.parameters = self.parameters._replace(
-            noise_cov=self.parameters.noise_cov * autoregression.filter[0] ** 2,
-            noise_autocorrelation=autoregression.autocorrelation,
-        )
+    def has_converged(self, tol: float) -> bool:
+        """Whether the last iterations gained less than `tol` each, for each frame."""
+        scores = self.log_likelihoods
+        if len(scores) <= PATIENCE + 1:
+            return False
+        gain = max(scores[-PATIENCE:]) - max(scores[1:-PATIENCE])
+        return gain < PATIENCE * tol * self.problem.n_frames
 
-    def copy_noise(self, other: "Restart") -> None:
-        """Starts from the noise that `other` has found, and its share of the variance."""
-        theirs, covs, self.autoregression = (
-            other.parameters,
-            self.parameters.covs,
-            other.autoregression,
-        )
-        if self.covariance == "tied":
-            covs = np.broadcast_to(theirs.covs.mean(axis=0), covs.shape)
-        self.parameters = self.parameters._replace(
-            covs=covs,
-            noise_cov=theirs.noise_cov,
-            noise_autocorrelation=theirs.noise_autocorrelation,
-        )
+    def iterate(self, workers: Workers, rng: np.random.Generator | None = None) -> None:
+        """An E-step and an M-step. With `rng`, the sampler draws the states."""
+        view = Deconvolution(self.parameters, self.problem.nuisance)
+        own = [(p, None if rng is None else int(rng.integers(2**63))) for p in self.state_probs]
+        sums: Any = None
+        self.state_probs, pairs = [], []
+        for statistics, probs, transitions in workers.map(e_step, view, own):
+            sums = statistics if sums is None else _add(sums, statistics)
+            self.state_probs.append(probs)
+            pairs.append(transitions)
+        if rng is None:
+            self.log_likelihoods.append(float(sums.log_likelihood))
 
-    def labels(self) -> list[NDArray[Any]]:
-        """For each run, a draw of its states."""
-        return [labels[0] for _, labels in self.chains]
+        bins = sums.periodogram.averaged()
+        new = self._transitions(self._response(view, bins), sums.counts, pairs)
+        new = self._emissions(view, new, sums, bins)
+        if not self.problem.fixed.keys() & {"means", "baseline"}:
+            new = follow_rise(new, sums.first_frames)
+        self.parameters = new._replace(**self.problem.fixed)
 
-    def job(self) -> Job:
-        """What `expect` needs for the next iteration."""
-        return (self.parameters, self.learning), self.chains
-
-    def maximise(self, results: Sequence[tuple[list[FloatArray], Chains]]) -> None:
-        """The M-step, from what `expect` gave."""
-        self.chains = [chains for _, chains in results]
-        by_name = zip(*(sums for sums, _ in results), strict=True)
-        sums = Statistics(*(sum(parts[1:], parts[0]) for parts in by_name))
-        new = self._transitions(self._states(sums), sums)
-        if self.learning == "none" or self.iterations % BASELINE_PERIOD == 0:
-            new = self._baseline(new, sums)
-        else:
-            new = self._response(new, sums)
-        self.parameters = self._noise(new, sums)
-        self.iterations += 1
-
-    def _states(self, sums: Statistics) -> Parameters:
-        """Each covariance is drawn towards their average, so no state can collapse (S12, S13)."""
-        old, n, D = self.parameters, sums.counts, self.problem.n_features
-        overall = (n @ old.means + sums.deviations.sum(axis=0)) / n.sum()
-        steps = (sums.deviations + MEAN_PRIOR * (overall - old.means)) / (n + MEAN_PRIOR)[:, None]
-        cross = steps[:, :, None] * (sums.deviations - n[:, None] * steps / 2)[:, None, :]
-        scatter = sums.squares - cross - cross.swapaxes(1, 2)
-        pooled = (scatter.sum(axis=0) + self.activity_floor) / n.sum()
-        if self.covariance == "tied":
-            covs = np.broadcast_to(pooled, scatter.shape)
-        else:
-            pseudo_count = COVARIANCE_PRIOR * (D + 2)
-            covs = (scatter + pseudo_count * pooled) / (n + pseudo_count)[:, None, None]
-        if self.covariance == "diag":
-            covs = covs * np.eye(D)
-        return old._replace(means=old.means + steps, covs=(covs + covs.swapaxes(1, 2)) / 2)
-
-    def _noise(self, new: Parameters, sums: Statistics) -> Parameters:
-        """The noise's covariance (S14) and its autocorrelation."""
-        noise = (sums.noise_squares + self.noise_floor) / self.problem.n_frames
-        if self.autoregression:
-            self.autoregression, factor = self.autoregression.updated(
-                sums.variogram, sums.variogram_pairs
+    def _emissions(
+        self, view: Deconvolution, new: Parameters, sums: Statistics, bins: Periodogram
+    ) -> Parameters:
+        """The periodogram gives the average covariance, and the observations each state's gap."""
+        problem, n = self.problem, sums.counts
+        means, scatter = moments(view.means, n, sums.deviations, sums.squares)
+        if "means" in problem.fixed:
+            scatter = scatter_about(0 * means, n, sums.deviations, sums.squares)
+        # One frame at the present value keeps this invertible, however few the frames.
+        pooled = (scatter.sum(axis=0) + view.covs.mean(axis=0)) / (n.sum() + 1)
+        means = shrunk_means(means, n, pooled)
+        covs = pooled[None] if self.covariance == "tied" else shrunk_covariances(scatter, n, pooled)
+        if problem.has_noise:
+            autocorrelation = problem.fixed.get(
+                "noise_autocorrelation", noise_autocorrelation(view, bins, self.noise_order)
             )
-            noise *= factor
-            new = new._replace(noise_autocorrelation=self.autoregression.autocorrelation)
-        return new._replace(
-            noise_cov=np.diag(np.diag(noise))
-            if self.problem.diagonal_noise
-            else (noise + noise.T) / 2
-        )
+            step = WhittleStep(view, bins, autocorrelation)
+            form = problem.noise_form
+            noise = step.noise_cov("diag" if form == "full" and self.delays is not None else form)
+            noise = noise + np.maximum(problem.noise_floor - noise, 0) * np.eye(len(noise))
+            if form == "scaled" and autocorrelation is None:
+                noise = problem.noise_floor
+            noise = problem.fixed.get("noise_cov", noise + problem.noise_floor * (form == "full"))
+            # The residuals lack the part of the activity that uncertain states have absorbed.
+            absorbed = view.means.T @ sums.uncertainty @ view.means / problem.n_frames
+            covs = step.activity_cov(noise) + (absorbed + covs - pooled) / view.blur
+            new = new._replace(
+                noise_cov=(noise + noise.T) / 2, noise_autocorrelation=autocorrelation
+            )
+        else:
+            covs = (covs - np.diag(view.noise_variances)) / view.blur
+        covs = np.broadcast_to(activity_covs(view, covs, self.covariance), new.covs.shape)
+        return new._replace(means=new.means + (means - view.means) @ view.to_activity.T, covs=covs)
 
-    def _transitions(self, new: Parameters, sums: Statistics) -> Parameters:
-        """By counting (S15), or by regression on the stimulus (S16)."""
-        K, regression = self.problem.n_states, self.problem.regression
-        first = sums.first + K * (sums.counts + 1) / (sums.counts.sum() + K)
-        new = new._replace(initial=first / first.sum())
+    def _transitions(
+        self, new: Parameters, counts: FloatArray, pairs: list[FloatArray]
+    ) -> Parameters:
+        """By counting, or by regression on the stimulus."""
+        K, regression = len(counts), self.problem.regression
+        first = sum(run[0, 0] for run in pairs) + K * (counts + 1) / (counts.sum() + K)
+        new, later = new._replace(initial=first / first.sum()), np.vstack([p[1:] for p in pairs])
         if regression is None:
-            counts = sums.pairs + prior_counts(K)
-            return new._replace(transition_logits=np.log(counts / counts.sum(axis=1)[:, None]))
-        labels = [labels for _, labels in self.chains]
-        logits, weights, best_ridge = regression.update(new, labels, self.ridge)
+            totals = later.sum(axis=0) + prior_counts(K)
+            return new._replace(transition_logits=np.log(totals / totals.sum(axis=1)[:, None]))
+        if K == 1 or "stimulus_weights" in self.problem.fixed:
+            return new
+        logits, weights, best_ridge = regression.update(new, later, self.ridge)
         self.ridge = self.problem.shrinkage or best_ridge
         return new._replace(transition_logits=logits, stimulus_weights=weights)
 
-    def _baseline(self, new: Parameters, sums: Statistics) -> Parameters:
-        """Regresses the noise on a baseline and on a shift of all the means (S17).
-
-        Only the first frames of a run tell the two apart, so the baseline stays zero until they
-        show that it is not.
-        """
-        D, n = self.problem.n_features, sums.indicator_squares.sum(axis=1)
-        whiten = np.linalg.inv(np.linalg.cholesky(new.noise_cov))
-        steps = whiten @ np.cumsum(as_matrices(new.response, D), axis=0)
-        weighted = np.tensordot(sums.indicator_squares, steps, 1).reshape(-1, D)
-        noise = sums.noise @ whiten.T
-        gram, cross = steps.reshape(-1, D).T @ weighted, np.tensordot(n, steps, 1)
-        # A prior of one frame damps a shift that the data say nothing of.
-        gram += np.diag(np.sum((whiten @ self.problem.mix) ** 2, axis=0) + np.finfo(float).tiny)
-        solved = np.linalg.solve(
-            gram, np.column_stack([steps.reshape(-1, D).T @ noise.ravel(), cross.T])
-        )
-        shift, coupling = solved[:, 0], solved[:, 1:]
-        gradient = noise.sum(axis=0) - cross @ shift
-        change = np.linalg.solve((n.sum() + 1) * np.eye(D) - cross @ coupling, gradient)
-        stays_zero = not new.baseline.any() and change @ gradient < self.threshold
-        if stays_zero or not self.problem.baseline_is_identified:
-            return new._replace(means=new.means + shift)
-        return new._replace(
-            means=new.means + shift - coupling @ change,
-            baseline=new.baseline + np.linalg.solve(whiten, change),
-        )
-
-    def _response(self, new: Parameters, sums: Statistics) -> Parameters:
-        """Least squares under a smooth prior about the given response, whose norm is kept (S18)."""
-        L = len(new.response)
-        given, old = self.expected_response.reshape(L, -1).T, new.response.reshape(L, -1).T
-        squares, gradient = sums.lagged_squares, sums.lagged_noise
-        if len(given) == 1:
-            squares, gradient = squares.sum(axis=0)[None], gradient.sum(axis=0)[None]
-        gaps = np.subtract.outer(range(L), range(L)) / self.problem.smoothness
-        prior = (
-            np.exp(-(gaps**2) / 2)
-            * (RESPONSE_SPREAD * np.abs(given).max(axis=1))[:, None, None] ** 2
-        )
-        gradient = gradient[:, :, None] + squares @ (old - given)[:, :, None]
-        h = given + np.linalg.solve(np.eye(L) + prior @ squares, prior @ gradient)[:, :, 0]
-        return fix_scale(self.problem, new._replace(response=h.T.reshape(new.response.shape)))
-
-
-def fix_scale(problem: Problem, parameters: Parameters) -> Parameters:
-    """The same model, with a learned response of the given one's norm and activity to match."""
-    if problem.learning == "none":
-        return parameters
-    scales = np.linalg.norm(parameters.response, axis=0) / np.linalg.norm(problem.response, axis=0)
-    return parameters._replace(
-        response=parameters.response / scales,
-        means=parameters.means * scales,
-        covs=parameters.covs * np.outer(scales, scales),
-    )
+    def _response(self, view: Deconvolution, bins: Periodogram) -> Parameters:
+        """Delays are kept from the moment that the data show them, or learning asks for them."""
+        problem, old = self.problem, self.parameters
+        if problem.learning == "given":
+            return old
+        step, response, expected = ResponseStep(view, bins), old.response, self.expected_response
+        if problem.learning != "shared":
+            before = np.zeros(problem.n_features) if self.delays is None else self.delays
+            delays, differ = step.delays(before, centred=True)
+            if differ or self.delays is not None or problem.learning == "per_feature":
+                self.delays, expected = delays, delayed(expected, delays)
+                response = delayed(old.response, delays - before)
+        if problem.learning == "delay":
+            return old._replace(response=expected)
+        # Delays and shapes would explain the same error, so they take turns.
+        if len(old.means) > 1 and (problem.learning == "shared" or len(self.log_likelihoods) % 2):
+            response = step.shape(expected)
+        return old._replace(response=response)

@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Sequence
 from typing import Any, Literal, overload
 
+import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from gaussprop import _core
@@ -19,36 +20,24 @@ from gaussprop.switching._arguments import (
     one_posterior,
     pair_runs,
     read_response,
-    real_number,
     stimulus_by_name,
 )
+from gaussprop.switching._inference import SCORING, Inference, Settings
+from gaussprop.switching._nuisance import Nuisance, checked_nuisance
 from gaussprop.switching._preparation import Preparation, checked_preparation
 from gaussprop.switching._results import FitRecord, Parameters, Posterior, Simulation
 from gaussprop.switching._series import sustained_means
 from gaussprop.switching._stream import Stream
 from gaussprop.switching._transitions import estimate_stimulus
 
-Method = Literal["auto", "mean_field"]
+Method = Literal["auto", "mean_field", "deconvolution"]
 
-# The score needs less of the sampler than the probabilities do.
-SCORING = _core.switching.Method.__members__["auto"], 2000, 0.02
-# Half of the chains: each path costs a Kalman filter, and more would add little.
-SCORED_PATHS = 8
-
-
-def _settings(
-    method: str, max_iter: int, tol: float | None, seed: int
-) -> "_core.switching.Settings":
-    methods = _core.switching.Method.__members__
-    if not isinstance(method, str) or method not in methods:
-        raise ValueError(f"method must be one of {list(methods)}, got {method!r}")
-    return _core.switching.Settings(
-        methods[method],
-        integer(max_iter, "max_iter"),
-        None if tol is None else real_number(tol, "tol"),
-        integer(seed, "seed", 0),
-        0,
-    )
+RESPONSE_ORIGINS: dict[Any, str] = {
+    "given": ", as given",
+    "delay": ", with its delay estimated",
+    "shared": ", with its shape estimated",
+    "per_feature": ", with its shape estimated",
+}
 
 
 class SwitchingModel(Storable, kind="switching_model"):
@@ -76,6 +65,8 @@ class SwitchingModel(Storable, kind="switching_model"):
         noise_autocorrelation: (p,), the correlation of e at lags 1 to p, which makes it
             autoregressive of that order. By default it is independent from frame to frame.
         preparation: Turns raw runs into the D features. A model that has one takes raw runs.
+        nuisance: What to leave out of every run, as a fit finds it. A model that has one also
+            leaves out spikes.
         feature_names: The names by which a run's columns are matched: those of the raw run, if
             there is a preparation. By default the columns of `means`, if that is a data frame.
         conditions: The S names by which a stimulus's columns are matched.
@@ -98,6 +89,7 @@ class SwitchingModel(Storable, kind="switching_model"):
         typical_stimuli: ArrayLike | None = None,
         noise_autocorrelation: ArrayLike | None = None,
         preparation: Preparation | None = None,
+        nuisance: Nuisance | None = None,
         feature_names: Sequence[str] | None = None,
         conditions: Sequence[str] | None = None,
     ) -> None:
@@ -120,6 +112,7 @@ class SwitchingModel(Storable, kind="switching_model"):
         self._adopt(
             _core.switching.Model(required + optional), preparation, feature_names, conditions
         )
+        self._nuisance = checked_nuisance(nuisance)
 
     def _adopt(
         self,
@@ -213,12 +206,18 @@ class SwitchingModel(Storable, kind="switching_model"):
         """What turns raw runs into features, or None."""
         return self._preparation
 
+    @property
+    def nuisance(self) -> Nuisance | None:
+        """What is left out of every run, or None if runs are taken as they are."""
+        return self._nuisance
+
     @overload
     def infer(
         self,
         y: Sequence[NDArray[Any]],
         stimulus: Sequence[ArrayLike] | None = None,
         *,
+        confounds: Any = None,
         method: Method = ...,
         max_iter: int = ...,
         tol: float | None = ...,
@@ -231,6 +230,7 @@ class SwitchingModel(Storable, kind="switching_model"):
         y: ArrayLike,
         stimulus: ArrayLike | None = None,
         *,
+        confounds: Any = None,
         method: Method = ...,
         max_iter: int = ...,
         tol: float | None = ...,
@@ -242,6 +242,7 @@ class SwitchingModel(Storable, kind="switching_model"):
         y: Any,
         stimulus: Any = None,
         *,
+        confounds: Any = None,
         method: Method = "auto",
         max_iter: int = _core.switching.MAX_ITER,
         tol: float | None = None,
@@ -250,27 +251,26 @@ class SwitchingModel(Storable, kind="switching_model"):
         """The posterior of the states and activity, for one run or for each in a list.
 
         Args:
-            y: (T, D), or a list of such runs, of any lengths. A missing frame is NaN throughout.
+            y: (T, D), or a list of such runs, of any lengths. A missing frame is NaN throughout,
+                and so is a feature that a run lacks.
                 Named columns are matched with `feature_names`, and a stimulus's with `conditions`.
             stimulus: (T, S), or a list with one for each run, exactly when the model has
                 `stimulus_weights`. Row t drives the transition into frame t. NaN is unknown.
+            confounds: As for `fit_switching`. A model that was fitted with them needs them.
             method: "auto" samples the exact posterior, or computes it for a hidden Markov model.
                 "mean_field" is coordinate ascent on the product over frames of q(x_t) q(z_t | x_t).
                 It is far quicker, but overconfident, and ignores the noise's autocorrelation.
+                "deconvolution" is the fit's own quick approximation, for states that last.
             max_iter: The most sweeps over a run. Reaching it gives a `ConvergenceWarning`.
             tol: For "auto", the standard error of the probabilities, as a root mean square over
                 frames: by default 0.01. For "mean_field", the most that a sweep may move a
-                probability, or the activity in units of its prior spread: by default 1e-6.
+                probability, or the activity in units of its prior spread: by default 1e-6. For
+                "deconvolution", the root mean square of a sweep's moves: by default 0.002.
             seed: Fixes the sampler's draws.
         """
-        settings = _settings(method, max_iter, tol, seed)
+        settings = Settings.checked(method, max_iter, tol, seed)
         several = is_list_of_runs(y)
-        runs = self._runs(y, stimulus)
-        if several:
-            results = self._core.infer_runs(runs, settings)
-        else:
-            results = [self._core.infer(*runs[0], settings)]
-        posteriors = [Posterior(*result) for result in results]
+        posteriors = self._inference(y, stimulus, confounds).posteriors(settings)
         if unfinished := [i for i, posterior in enumerate(posteriors) if not posterior.converged]:
             where = f" on runs {unfinished}" if several else ""
             message = (
@@ -279,14 +279,35 @@ class SwitchingModel(Storable, kind="switching_model"):
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
         return posteriors if several else posteriors[0]
 
-    def score(self, y: Any, stimulus: Any = None, *, seed: int = 0) -> float:
+    def score(
+        self,
+        y: Any,
+        stimulus: Any = None,
+        *,
+        confounds: Any = None,
+        method: Literal["auto", "deconvolution"] = "auto",
+        seed: int = 0,
+    ) -> float:
         """The log likelihood of a run's features, or the sum over a list of runs.
 
-        On runs that no model was fitted to, it compares models. It is exact for a hidden Markov
-        model, and otherwise an estimate, whose spread over seeds shows its error.
+        On runs that no model was fitted to, it compares models that have the same `nuisance`.
+        With "auto" it is exact for a hidden Markov model, and otherwise an estimate, whose spread
+        over seeds shows its error. "deconvolution" is a quick approximation with no draws. It is
+        also what "auto" uses for runs that have frequencies, drifts or confounds left out.
         """
-        settings = _core.switching.Settings(*SCORING, integer(seed, "seed", 0), 0)
-        return sum(self._core.score(self._runs(y, stimulus), settings, SCORED_PATHS), 0.0)
+        if method == "mean_field":  # type: ignore[comparison-overlap]
+            raise ValueError("method must be 'auto' or 'deconvolution' to score, got 'mean_field'")
+        settings = Settings.checked(method, *SCORING, seed)
+        return self._inference(y, stimulus, confounds).score(settings)
+
+    def clean(self, y: Any, stimulus: Any = None, *, confounds: Any = None) -> Any:
+        """A run's features (T, D) as the model reads them, or a list for a list of runs.
+
+        The run's own baseline and drift, and what its confounds explain, are replaced by what its
+        states lead one to expect. Spikes are NaN.
+        """
+        runs = self._inference(y, stimulus, confounds).cleaned()
+        return runs if is_list_of_runs(y) else runs[0]
 
     def estimate_stimulus(self, posterior: Posterior, stimulus: ArrayLike) -> FloatArray:
         """One run's `stimulus`, with each NaN replaced by its expectation given `posterior`.
@@ -310,12 +331,10 @@ class SwitchingModel(Storable, kind="switching_model"):
         core = _core.switching.Stream(self._core, delay, integer(seed, "seed", 0))
         return Stream(core, self.preparation, self.feature_names, self.conditions)
 
-    def _runs(self, y: Any, stimulus: Any) -> list[tuple[Any, Any]]:
+    def _inference(self, y: Any, stimulus: Any, confounds: Any) -> Inference:
         pairs = pair_runs(y, stimulus, self.feature_names, self.conditions)
-        if self.preparation is None:
-            return pairs
-        features = self.preparation.transform([run for run, _ in pairs])
-        return [(run, s) for run, (_, s) in zip(features, pairs, strict=True)]
+        names = [f"y[{i}]" for i in range(len(pairs))] if is_list_of_runs(y) else ["y"]
+        return Inference(self._core, self.preparation, self.nuisance, pairs, names, confounds)
 
     def simulate(
         self, n_frames: int, stimulus: ArrayLike | None = None, *, seed: int = 0
@@ -340,6 +359,8 @@ class SwitchingModel(Storable, kind="switching_model"):
         record.set_texts("conditions", list(self.conditions))
         if self.preparation is not None:
             record.set_part("preparation", self.preparation._to_record())
+        if self.nuisance is not None:
+            record.set_part("nuisance", _core.Record("switching_nuisance", self.nuisance._asdict()))
         return record
 
     def _restore(self, record: "_core.Record") -> None:
@@ -347,8 +368,36 @@ class SwitchingModel(Storable, kind="switching_model"):
         preparation = restore(record.part("preparation")) if prepared else None
         names = record.texts("feature_names"), record.texts("conditions")
         self._adopt(_core.switching.Model.from_record(record), preparation, *names)
+        self._nuisance = None
+        if "nuisance:switching_nuisance/band" in record:
+            part = record.part("nuisance")
+            self._nuisance = checked_nuisance(Nuisance._make(part[n] for n in Nuisance._fields))
 
     def __repr__(self) -> str:
         states, features = self.means.shape
         stimuli = 0 if self.stimulus_weights is None else len(self.stimulus_weights)
         return f"SwitchingModel({states=}, {features=}, lags={len(self.response)}, {stimuli=})"
+
+    def __str__(self) -> str:
+        """The sizes, and what a fit chose."""
+        K, record, covs = len(self.means), self.fit_record, self.covs
+        tied = K > 1 and bool(np.all(covs == covs[0]))
+        diagonal = np.array_equal(covs, covs * np.eye(covs.shape[1])) and covs.shape[1] > 1
+        response = ["one for all features", "one for each feature", "mixes the features"]
+        lines = {
+            "covariances": "tied: states differ only in their means"
+            if tied
+            else f"{'diagonal' if diagonal else 'full'}, one for each state",
+            "response": response[self.response.ndim - 1]
+            + RESPONSE_ORIGINS.get(record and record.response, ""),
+            "noise": "independent in time"
+            if self.noise_autocorrelation is None
+            else f"correlated in time, {self.noise_autocorrelation[0]:.2f} at lag 1",
+            "preparation": self.preparation,
+            "left out": self.nuisance,
+            "spikes": record and record.spikes and f"{sum(map(len, record.spikes))} frames",
+            "fit": record
+            and f"{'converged' if record.converged else 'not converged'} after "
+            f"{record.iterations[-1]} iterations, log likelihood {record.log_likelihoods[-1]:.1f}",
+        }
+        return "\n".join([repr(self), *(f"  {k:12} {v}" for k, v in lines.items() if v)])

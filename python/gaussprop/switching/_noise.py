@@ -1,72 +1,50 @@
-"""Estimates of the noise's autocorrelation."""
+"""The spectrum of the noise, and estimates of it by Whittle's likelihood."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from gaussprop._arrays import FloatArray
 
-# The most that the weights of past frames sum to. Beyond it, a drift is a baseline to any run.
-MOST_PERSISTENCE = 0.999
-# The first guess: the drift's share of the noise, and its correlation from frame to frame.
-GUESSED_SHARE, GUESSED_CORRELATION = 0.6, 0.9
-# An estimated Toeplitz matrix keeps its eigenvalues above this share of the largest.
-LEAST_EIGENVALUE = 1e-6
-# Times the order, this is far more iterations than non-negative least squares needs.
-NNLS_ITERATIONS = 100
+# The noise is a mixture of first-order autoregressions, with these correlations at lag 1. That
+# covers white noise and drifts, and cannot imitate the empty band of a filter.
+CORRELATIONS = np.array([0, 0.3, 0.55, 0.75, 0.87, 0.95, 0.985])
 
 
-def _gaps(size: int) -> Any:
-    return np.abs(np.subtract.outer(range(size), range(size)))
+def noise_spectrum(autocorrelation: FloatArray | None, frequencies: FloatArray) -> Any:
+    """That of the autoregression with unit variance and this autocorrelation at lags 1 to p."""
+    if autocorrelation is None:
+        return np.ones(len(frequencies))
+    lags = np.arange(len(autocorrelation) + 1)
+    toeplitz = np.append(1, autocorrelation)[np.abs(lags[:, None] - lags)]
+    taps = np.linalg.inv(toeplitz)[0]
+    return taps[0] / np.abs(np.exp(-2j * np.pi * np.outer(frequencies, lags)) @ taps) ** 2
 
 
-class Autoregression(NamedTuple):
-    """An autoregression of unit variance, in which no past frame has a negative weight.
+def fit_autocorrelation(
+    periodogram: FloatArray,
+    counts: FloatArray,
+    frequencies: FloatArray,
+    power: FloatArray,
+    spectra: FloatArray,
+    order: int,
+) -> tuple[FloatArray, float]:
+    """One step of Fisher scoring: the autocorrelation, and its gain in log likelihood over none.
 
-    That covers drifts, with white noise or without. Free weights would also fit the empty band of
-    filtered recordings, and then forbid every change of state.
+    `periodogram` and the present `spectra` are (F, D), for components whose noise has unit
+    variance. Each component's activity, which has the spectrum `power`, is free to change too.
     """
+    from scipy.optimize import nnls
 
-    autocorrelation: FloatArray
-    """(p,), at lags 1 to p."""
-    filter: FloatArray
-    """(p + 1,): the weights of lags 0 to p that leave white noise of unit variance."""
-
-    @classmethod
-    def predicting(cls, root: FloatArray) -> "Autoregression":
-        """The best predictor, if p + 1 successive frames have the covariance root' root."""
-        from scipy.optimize import nnls
-
-        weights = nnls(root[:, 1:], root[:, 0], maxiter=NNLS_ITERATIONS * len(root))[0]
-        weights *= MOST_PERSISTENCE / max(weights.sum(), MOST_PERSISTENCE)
-        taps = np.append(1, -weights)
-        # Yule and Walker's equations give the covariances, for innovations of unit variance.
-        equations = np.einsum("j,ijl->il", taps, np.eye(len(taps))[_gaps(len(taps))])
-        covariances = np.linalg.inv(equations)[:, 0]
-        return cls(covariances[1:] / covariances[0], taps * np.sqrt(covariances[0]))
-
-    @classmethod
-    def guess(cls, order: int) -> "Autoregression":
-        """A slow drift that is most of the noise."""
-        return cls.predicting(
-            _root(np.append(1, GUESSED_SHARE * GUESSED_CORRELATION ** np.arange(1, order + 1)))
-        )
-
-    def updated(self, squares: FloatArray, pairs: FloatArray) -> tuple["Autoregression", float]:
-        """The drift that fits the statistics' variogram, and the factor for the noise's covariance.
-
-        Differences keep their precision under a strong drift, where products do not. A prior of one
-        pair of frames keeps each lag at its present value, if no run spans it.
-        """
-        variance = squares[0] / pairs[0]
-        halves = (squares[1:] / 2 + variance * (1 - self.autocorrelation)) / (pairs[1:] + 1)
-        root = _root(variance - np.append(0, halves))
-        new = self.predicting(root)
-        return new, float(np.sum((root @ new.filter) ** 2) / np.sum((root @ self.filter) ** 2))
-
-
-def _root(covariances: FloatArray) -> FloatArray:
-    """Of their Toeplitz matrix. Estimates from different pairs of frames can make it indefinite."""
-    values, axes = np.linalg.eigh(covariances[_gaps(len(covariances))])
-    root: FloatArray = np.sqrt(np.maximum(values, LEAST_EIGENVALUE * values[-1]))[:, None] * axes.T
-    return root
+    cosines = np.cos(2 * np.pi * frequencies)[:, None]
+    shapes = (1 - CORRELATIONS**2) / (1 - 2 * CORRELATIONS * cosines + CORRELATIONS**2)
+    weights = (np.sqrt(counts / 2)[:, None] / spectra).T
+    columns = np.dstack([weights[:, :, None] * shapes, weights * periodogram.T])
+    activity = (weights * power)[:, :, None]
+    activity /= np.linalg.norm(activity, axis=1, keepdims=True) + np.finfo(float).tiny
+    columns -= activity * (activity.swapaxes(1, 2) @ columns)
+    triangle: Any = np.linalg.qr(columns.reshape(-1, len(CORRELATIONS) + 1), mode="r")
+    shares, misfit = nnls(triangle[:, :-1], triangle[:, -1], maxiter=1000)
+    white_misfit = nnls(triangle[:, :1], triangle[:, -1])[1]
+    autocorrelation = CORRELATIONS ** np.arange(1, order + 1)[:, None] @ shares
+    return autocorrelation / (shares.sum() or 1), (white_misfit**2 - misfit**2) / 2

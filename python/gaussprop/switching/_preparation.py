@@ -1,7 +1,7 @@
 """From raw scanner units to features."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,6 +16,7 @@ from gaussprop.switching._arguments import (
     is_list_of_runs,
     last_length,
     observed,
+    present,
     read_runs,
 )
 
@@ -29,6 +30,9 @@ WARM_UP_FRAMES = 8
 TIME_UNIT = 100
 # A component with less than this share of the first one's variance is rounding error.
 RANK_TOLERANCE = 1e-10
+# What tells conditions apart lies well past the first components, but each one needs frames to
+# estimate its covariances. The default number is in this range.
+AUTO_COMPONENTS, FRAMES_PER_COMPONENT = (20, 60), 10
 
 
 def censor(y: ArrayLike, sample_mask: ArrayLike, n_frames: int | None = None) -> Any:
@@ -76,7 +80,7 @@ def _standardise(run: FloatArray, order: int) -> tuple[FloatArray, FloatArray]:
         return np.full_like(run, np.nan), np.zeros(run.shape[1])
     times = np.linspace(-1, 1, len(run))[seen]
     drift = np.linalg.qr(np.polynomial.legendre.legvander(times, order))[0]
-    flat = run[seen]
+    flat = np.nan_to_num(run[seen], copy=False)
     size = np.abs(flat).max(axis=0)
     flat -= drift @ (drift.T @ flat)
     spread = flat.std(axis=0)
@@ -155,11 +159,15 @@ class Preparation(Storable, kind="switching_preparation"):
     def transform(self, runs: Any) -> Any:
         """The features, (T, D), of a raw run, (T, V), or a list of them for a list of runs.
 
-        Missing frames stay NaN. So does a run too short to tell its drift from its signal.
+        Missing frames stay NaN. So does a run too short to tell its drift from its signal. A voxel
+        that the run lacks counts as zero, and a feature that has no other voxels is NaN.
         """
         raw = [y for y, _ in read_runs(runs, None, "y", self.voxel_names).runs]
         self._require_voxels(raw[0].shape[1])
         features = [_standardise(y, self.drift_order)[0] @ self.components.T for y in raw]
+        for y, own in zip(raw, features, strict=True):
+            if not (voxels := present(y)).all():
+                own[:, ~self.components[:, voxels].any(axis=1)] = np.nan
         return features if is_list_of_runs(runs) else features[0]
 
     def to_voxels(self, features: ArrayLike, *, raw_units: bool = False) -> FloatArray:
@@ -217,13 +225,15 @@ def checked_preparation(preparation: Any) -> Preparation | None:
 
 
 def fit_preparation(
-    runs: Any, n_components: int | None = 20, *, drift_order: int = 1
+    runs: Any, n_components: int | Literal["auto"] | None = "auto", *, drift_order: int = 1
 ) -> Preparation:
     """The preparation that keeps the leading principal components of these raw runs.
 
     Args:
         runs: (T, V) in any units, or a list of such runs. A missing frame is NaN throughout.
-        n_components: How many to keep. None keeps every voxel that varies as its own feature.
+        n_components: How many to keep. "auto" keeps 60, or one for each 10 frames if that is fewer,
+            but at least 20 if the runs vary in that many directions. None keeps every voxel that
+            varies as its own feature.
         drift_order: The degree of the polynomial in time that is removed from each run.
     """
     from scipy.linalg import eigh
@@ -243,12 +253,18 @@ def fit_preparation(
     if n_components is None:
         return Preparation(np.eye(len(scales))[scales > 0], scales, order, voxel_names=names)
 
-    count = integer(n_components, "n_components", 1)
     frames = np.concatenate([y[observed(y)] for y, _ in parts])
+    if n_components == "auto":
+        count = int(np.clip(len(frames) // FRAMES_PER_COMPONENT, *AUTO_COMPONENTS))
+    else:
+        count = integer(n_components, "n_components", 1)
     wide = frames.shape[1] > len(frames)
     gram = frames @ frames.T if wide else frames.T @ frames
     variances, axes = eigh(gram, subset_by_index=(max(len(gram) - count, 0), len(gram) - 1))
-    if (rank := np.count_nonzero(variances > RANK_TOLERANCE * variances[-1])) < count:
+    rank = int(np.count_nonzero(variances > RANK_TOLERANCE * variances[-1]))
+    if n_components == "auto":
+        count, variances, axes = rank, variances[-rank:], axes[:, -rank:]
+    if rank < count:
         raise ValueError(f"n_components is {count}, but runs vary in only {rank} directions")
     components = ((frames.T @ axes / np.sqrt(variances)) if wide else axes).T[::-1]
     signs = np.sign(components[np.arange(count), np.abs(components).argmax(axis=1)])

@@ -1,178 +1,217 @@
-"""What a fit knows before it starts: the data's scales, the response and the priors."""
+"""What a fit knows before it starts: its checked arguments, and what was done to its runs."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from gaussprop import _core
-from gaussprop._arrays import FloatArray, real_array
+from gaussprop._arrays import FloatArray
 from gaussprop._integers import integer
 from gaussprop.switching._arguments import Run, observed, real_number
+from gaussprop.switching._baseline import first_frames, follow_rise
+from gaussprop.switching._deconvolution import Recording
+from gaussprop.switching._hmm import Indices
+from gaussprop.switching._nuisance import Nuisance, find_band, long_runs, polynomial_ratios
 from gaussprop.switching._preparation import FLAT
-from gaussprop.switching._series import as_matrices
+from gaussprop.switching._results import Parameters
+from gaussprop.switching._series import Kernel, expected_frames, is_slow
+from gaussprop.switching._spectra import N_BINS
 from gaussprop.switching._transitions import StimulusRegression
 
 COVARIANCES = ("auto", "full", "diag", "tied")
-# A start needs no more frames than this.
-MOST_FRAMES = 20_000
+LEARNING: dict[Any, str] = {
+    "auto": "delay",
+    False: "given",
+    True: "per_feature",
+    "shared": "shared",
+    "per_feature": "per_feature",
+}
 # Enough for the drifts of fMRI, at any usual time between frames.
 NOISE_ORDER = 6
-# With fewer frames than this for each entry, separate covariances tend to fit the runs' quirks.
-AMPLE_FRAMES = 5
-# The level of the test for a baseline. It is strict, as the test is repeated at every iteration.
-BASELINE_SIGNIFICANCE = 1e-4
 # Within these standard deviations, products of two variances stay in double precision.
 LEAST_STD, MOST_STD = 1e-120, 1e120
-# A run shows the response's rise if this share of it is still to come at an observed frame.
-VISIBLE_RISE = 0.4
-# Otherwise its remains must explain this share of a feature's variance, and this many frames' more.
-CLEAR_SHARE, CLEAR_FRAMES = 0.05, 20
-# A covariance's floor: this many frames at its first estimate, and a diagonal of at least this
-# share of its variances and of the data's.
-FLOOR_FRAMES, LEAST_FLOOR = 0.05, 1e-6
+# The first guess of the noise's share of each feature's variance, and the least that it may be.
+NOISE_SHARE, LEAST_NOISE_SHARE = 0.2, 1e-6
+# Runs' means belong to one group within this squared distance, in their frames' deviations.
+GROUP_WIDTH = 4.0
 
 
-def baseline_threshold(n_features: int) -> float:
-    """The chi-square statistic above which a baseline is taken to differ from zero."""
-    from scipy.special import chdtri
+def require_room(lengths: Sequence[int], D: int, n_states: int, n_restarts: int) -> None:
+    """Refuses a fit that the free memory cannot hold."""
+    T, K = sum(lengths), min(n_states, _core.switching.MOST_STATES)
+    statistics = 24 * N_BINS * (D + K) ** 2 + (12 + n_restarts) * K * D * D
+    frames = T * (5 * D + (4 + n_restarts) * K) + max(lengths) * (24 * D + 100 * K)
+    way_out = "use fewer features, states or restarts, or shorter runs"
+    _core.require_memory(8.0 * (statistics + frames), "the fit", way_out)
 
-    return float(chdtri(n_features, BASELINE_SIGNIFICANCE))
+
+def one_state(runs: Sequence[FloatArray], response: FloatArray) -> Parameters:
+    """A first guess at a model of one state. Refuses runs that cannot be fitted."""
+    D = runs[0].shape[1]
+    frames = np.concatenate([y[observed(y)] for y in runs])
+    if len(frames) < 2:
+        raise ValueError(
+            f"runs must have at least 2 frames that are not missing, got {len(frames)}"
+        )
+    if (never := np.isnan(frames).all(axis=0)).any():
+        raise ValueError(f"feature {never.argmax()} is missing from every run: remove it")
+    mean = np.nanmean(frames, axis=0)
+    if (flat := np.nanmax(frames, 0) - np.nanmin(frames, 0) <= FLAT * np.abs(mean)).any():
+        raise ValueError(
+            f"feature {flat.argmax()} of runs is constant: remove it, or use a preparation"
+        )
+    with np.errstate(all="ignore"):
+        std = np.nanstd(frames, axis=0)
+    if not np.all((std > LEAST_STD) & (std < MOST_STD)):
+        raise ValueError("runs are too large or small for their variances in double precision")
+
+    unmix = std[:, None] * np.linalg.pinv(Kernel(response, D).mix * std / std[:, None]) / std
+    guess = Parameters(
+        np.zeros((1, D)), np.zeros((1, D, D)), response, np.diag(std**2), np.zeros((1, 1)),
+        None, np.ones(1), mean, None, None,
+    )  # fmt: skip
+    # The rise of a high activity can be most of the variance, and shifts the mean.
+    for _ in range(4):
+        sums = sum(first_frames(y, len(response)) for y in centred(runs, guess))
+        if (risen := follow_rise(guess, np.asarray(sums), if_clear=True)) is guess:
+            break
+        gaps = np.concatenate(centred(runs, risen))
+        guess = risen._replace(baseline=risen.baseline + np.nanmean(gaps, axis=0))
+        std = np.nanstd(gaps, axis=0)
+    covs = (1 - NOISE_SHARE) * unmix * std**2 @ unmix.T
+    return guess._replace(covs=covs[None], noise_cov=np.diag(NOISE_SHARE * std**2))
+
+
+def centred(runs: Sequence[FloatArray], model: Parameters) -> list[FloatArray]:
+    """The runs less what a model of one state expects."""
+    return [y - expected_frames(model, np.ones((len(y), 1))) for y in runs]
+
+
+def has_own_baselines(
+    runs: Sequence[FloatArray], labels: Sequence[Indices], n_states: int, response: FloatArray
+) -> bool | None:
+    """Whether the runs' means lie further apart than their own frames do, and are not states.
+
+    None means that they lie apart but may well be states.
+    """
+    long = [y[observed(y)] for y in long_runs(centred(runs, one_state(runs, response)))]
+    if polynomial_ratios(long)[0] <= 1:
+        return False
+    long = [np.nan_to_num(y) for y in long]
+    spread = np.sqrt(np.mean([y.var(axis=0) for y in long], axis=0)) + np.finfo(float).eps
+    groups: list[FloatArray] = []
+    for mean in (y.mean(axis=0) / spread for y in long):
+        if all(np.sum((mean - other) ** 2) > GROUP_WIDTH for other in groups):
+            groups.append(mean)
+    if all(len(np.unique(own[own >= 0])) == 1 for own in labels):
+        return None
+    if 1 < len(groups) <= n_states and (len(groups) < len(long) or not is_slow(response)):
+        message = (
+            "the runs' means lie far apart, which the fit takes for a difference of states: "
+            "if each run has its own baseline, pass a preparation from fit_preparation"
+        )
+        warnings.warn(message, stacklevel=4)
+        return None
+    return len(groups) > 1
 
 
 class Problem:
-    """Checks the arguments of `fit_switching`. Every prior scales with each feature's units."""
+    """The runs of a fit, and its checked options. Every prior scales with each feature's units."""
 
     def __init__(
         self,
         runs: Sequence[Run],
         n_states: int,
-        response: ArrayLike,
-        covariance: str = "auto",
-        learn_response: bool | str = False,
-        shrinkage: float | None = None,
-        noise_order: int | None = None,
-        n_restarts: int = 1,
+        response: FloatArray,
+        *,
+        labels: Sequence[Indices],
+        confounds: Sequence[FloatArray],
+        fixed: dict[str, Any],
+        means_are_states: bool,
+        covariance: str,
+        learn_response: bool | str,
+        shrinkage: float | None,
+        noise_order: int | None,
     ) -> None:
-        self.runs, self.n_states = runs, integer(n_states, "n_states", 1)
+        frames = [y for y, _ in runs]
+        self.n_states, self.fixed, self.n_features = n_states, fixed, frames[0].shape[1]
+        self.n_frames = sum(int(observed(y).sum()) for y in frames)
+        if n_states > min(self.n_frames, most := _core.switching.MOST_STATES):
+            raise ValueError(
+                f"n_states must be at most {most} and the {self.n_frames} observed frames, "
+                f"got {n_states}"
+            )
         if covariance not in COVARIANCES:
             raise ValueError(f"covariance must be one of {list(COVARIANCES)}, got {covariance!r}")
         self.covariance = covariance
         self.shrinkage = None if shrinkage is None else real_number(shrinkage, "shrinkage")
         if self.shrinkage is not None and not 0 < self.shrinkage < np.inf:
             raise ValueError(f"shrinkage must be positive and finite, got {shrinkage}")
-        response = real_array(response, "response")
-        self._require_room(len(np.atleast_1d(response)), bool(learn_response), n_restarts)
-        self._measure()
-        entries = self.n_states * self.n_features * (self.n_features + 1) / 2
-        if covariance == "auto" and self.n_frames >= AMPLE_FRAMES * entries:
-            self.covariance = "full"
+        self.kernel = Kernel(response, self.n_features)
         self._read_response(response, learn_response)
-        # With one lag nothing tells noise from activity, so "diag" must hold for their sum.
-        self.diagonal_noise = self.learning == "per_feature" or (
-            covariance == "diag" and len(response) == 1
+        self._choose_noise_order(noise_order, max(map(len, frames)))
+        guess = one_state(frames, self.response)
+        self.nuisance = self._find_nuisance(centred(frames, guess), means_are_states)._replace(
+            confounds=any(matrix.size for matrix in confounds)
         )
-        self._choose_noise_order(noise_order)
-        self.baseline_is_identified = self._baseline_is_identified()
+        self.runs = [
+            Recording(y, stimulus, self.nuisance.basis(observed(y), matrix), own)
+            for (y, stimulus), matrix, own in zip(runs, confounds, labels, strict=True)
+        ]
+        if sum(run.basis.shape[1] for run in self.runs) > self.n_frames - 2:
+            raise ValueError("the confounds and drifts explain every frame: use fewer confounds")
+
+        # Only a spectrum tells noise from activity, so with one lag the activity takes it all.
+        self.has_noise = bool(np.count_nonzero(self.kernel.energy) > 1 or self.noise_order)
+        self.noise_form = "diag" if covariance == "diag" and len(response) == 1 else "full"
+        scarcity = min(1.0, self.n_features / self.n_frames) ** 2
+        self.noise_floor = guess.noise_cov * max(scarcity / 10, LEAST_NOISE_SHARE)
+        if self.nuisance.is_low_passed:
+            # The frequencies that show the noise are gone, so at most its size is fitted.
+            self.noise_form, self.noise_floor = "scaled", guess.noise_cov / 2
+        if not self.has_noise:
+            guess = guess._replace(noise_cov=self.noise_floor)
         stimuli = [stimulus for _, stimulus in runs if stimulus is not None]
         self.regression = StimulusRegression(stimuli) if stimuli else None
-
-    def _require_room(self, L: int, learning: bool, n_restarts: int) -> None:
-        """For the restarts' parameters, statistics and labels, and what the starts compute with."""
-        lengths, D = [len(y) for y, _ in self.runs], self.runs[0][0].shape[1]
-        T, K = sum(lengths), min(self.n_states, _core.switching.MOST_STATES)
-        statistics = (K + 1) * D * D + K * K + L * L * (1 + D * learning)
-        restarts = n_restarts * ((len(lengths) + 5) * statistics + 6 * T)
-        starts = min(T, 2 * MOST_FRAMES + max(lengths)) * (12 * D + 3 * K + 400)
-        way_out = "use fewer features, states or restarts, or shorter runs"
-        _core.require_memory(8.0 * (restarts + starts + 3 * D * (T + L * D)), "the fit", way_out)
-
-    def _measure(self) -> None:
-        frames = np.concatenate([y[observed(y)] for y, _ in self.runs])
-        self.n_frames, self.n_features = frames.shape
-        if self.n_frames < 2:
-            raise ValueError(
-                f"runs must have at least 2 frames that are not missing, got {self.n_frames}"
+        if self.regression is not None:
+            weights = np.zeros((len(self.regression.mean), 1, 1))
+            guess = guess._replace(
+                stimulus_weights=weights, typical_stimuli=self.regression.typical
             )
-        if self.n_states > min(self.n_frames, most := _core.switching.MOST_STATES):
-            raise ValueError(
-                f"n_states must be at most {most} and the {self.n_frames} observed frames, "
-                f"got {self.n_states}"
-            )
-        self.mean = frames.mean(axis=0)
-        flat = np.ptp(frames, axis=0) <= FLAT * np.abs(self.mean)
-        if flat.any():
-            raise ValueError(
-                f"feature {flat.argmax()} of runs is constant: remove it, or use a preparation"
-            )
-        with np.errstate(all="ignore"):
-            self.std = frames.std(axis=0)
-        if not np.all((self.std > LEAST_STD) & (self.std < MOST_STD)):
-            raise ValueError("runs are too large or small for their variances in double precision")
+        self.guess = guess
 
     def _read_response(self, given: FloatArray, learn: bool | str) -> None:
-        D = self.n_features
-        # The core's rules for a response.
-        _core.switching.Model([np.zeros((1, D)), [np.eye(D)], given, np.eye(D), [[0]], *[None] * 5])
-        names: dict[Any, str] = {False: "none", True: "per_feature"}
-        if learn not in (False, True, "shared", "per_feature"):
+        if not isinstance(learn, bool | np.bool_ | str) or learn not in LEARNING:
             raise ValueError(
-                f"learn_response must be False, 'shared' or 'per_feature', got {learn!r}"
+                f"learn_response must be 'auto', False, 'shared' or 'per_feature', got {learn!r}"
             )
-        self.learning = names.get(learn, str(learn))
-        if given.ndim > {"none": 3, "per_feature": 2, "shared": 1}[self.learning]:
+        self.learning = LEARNING[learn]
+        if given.ndim > {"per_feature": 2, "shared": 1}.get(self.learning, 3):
             raise ValueError(
                 f"learn_response={learn!r} cannot start from a response of shape {given.shape}"
             )
+        may_delay = given.ndim == 1 and is_slow(given) and self.n_features > 1
+        if "response" in self.fixed or (self.learning == "delay" and not may_delay):
+            self.learning = "given"
         if self.learning == "per_feature":
-            given = np.broadcast_to(given.reshape(len(given), -1), (len(given), D)).copy()
+            given = given.reshape(len(given), -1) * np.ones(self.n_features)
             if not given.any(axis=0).all():
                 raise ValueError("learn_response needs a response that is not zero for any feature")
         self.response = given
 
-        # The response is close to `kernel`, of unit norm, times the matrix that `unmix` inverts.
-        matrices = as_matrices(given, D) * self.std / self.std[:, None]
-        flat = matrices.reshape(len(given), -1)
-        kernel = np.linalg.eigh(flat @ flat.T)[1][:, -1]
-        self.kernel = kernel * np.sign(kernel[np.abs(kernel).argmax()])
-        unmix = np.linalg.pinv(np.tensordot(self.kernel, matrices, 1))
-        self.unmix = self.std[:, None] * unmix / self.std
-        self.mix = np.linalg.pinv(self.unmix)
-        # About 1 frame, or 2 s, for the canonical response at a TR of 2 s.
-        self.smoothness = np.abs(self.kernel).sum() ** 2 / 4
-
-    def _choose_noise_order(self, order: int | None) -> None:
+    def _choose_noise_order(self, order: int | None, longest: int) -> None:
         if order is None:
             order = NOISE_ORDER if len(self.response) > 1 else 0
         if integer(order, "noise_order", 0) > (most := _core.switching.MOST_NOISE_ORDER):
             raise ValueError(f"noise_order must be from 0 to {most}, got {order}")
-        self.noise_order = min(int(order), max(len(y) for y, _ in self.runs) - 1)
+        self.noise_order = min(int(order), longest - 1)
 
-    def _baseline_is_identified(self) -> bool:
-        """Whether the response's rise, as runs begin, tells a baseline from a level of activity.
-
-        If that is censored, its small remains would be fitted to whatever else happens early on,
-        unless they are so strong as to leave no doubt.
-        """
-        rise = np.cumsum(self.kernel)
-        rise = (rise - rise[-1]) / np.abs(rise).max()
-        early = np.concatenate([y[: len(rise)] for y, _ in self.runs])
-        left = np.concatenate([rise[: len(y)] for y, _ in self.runs])[observed(early)]
-        if np.abs(left).max(initial=0) > VISIBLE_RISE:
-            return True
-        projection = left @ ((early[observed(early)] - self.mean) / self.std)
-        return bool(
-            np.max(projection**2) > (left @ left) * (CLEAR_SHARE * self.n_frames + CLEAR_FRAMES)
-        )
-
-    def floor(self, cov: FloatArray, *, of_activity: bool = False) -> Any:
-        """A scatter matrix that keeps an estimate of `cov`'s size from collapsing.
-
-        It is negligible unless there are few frames for each feature.
-        """
-        D = self.n_features
-        scarcity = min(1.0, D / self.n_frames) ** 2
-        units = self.unmix**2 @ self.std**2 if of_activity else self.std**2
-        variances = np.diag(cov) + LEAST_FLOOR * units
-        return FLOOR_FRAMES * cov + np.diag(D * max(scarcity, LEAST_FLOOR) * variances)
+    def _find_nuisance(self, runs: Sequence[FloatArray], means_are_states: bool) -> Nuisance:
+        """Without a slow response this is a plain hidden Markov model of the runs as given."""
+        if not is_slow(self.response) or means_are_states:
+            return Nuisance()
+        means, slopes = polynomial_ratios(runs)
+        band = find_band(runs, self.kernel.power)
+        return Nuisance(band, 1 if slopes != 1 else 0 if means != 1 or band[0] else -1)

@@ -54,20 +54,25 @@ class Posterior(NamedTuple):
 
 
 class FitRecord(NamedTuple):
-    """How a fit went. Log likelihoods are rough estimates for the runs that it was given."""
+    """How a fit went. Log likelihoods are those of `method="deconvolution"`, for its own runs."""
 
     converged: bool
-    """Whether the search ended within `max_iter` iterations, at a log likelihood that had stopped
-    rising and had not fallen."""
+    """Whether the log likelihood stopped rising within `max_iter` iterations."""
     iterations: NDArray[np.intp]
-    """The iterations after which the chosen restart was scored."""
+    """The iterations of EM after which the chosen restart was scored."""
     log_likelihoods: FloatArray
     """Its scores."""
     restart_log_likelihoods: FloatArray
-    """Each restart's first score."""
+    """The score of the best restart of each kind, when they were compared."""
     stimulus: list[FloatArray] | None
     """Each run's stimulus with its unknown values estimated, in the model's order of conditions.
     None if there were none."""
+    covariance: str | None = None
+    """The states' covariances: "full", "diag" or "tied"."""
+    response: str | None = None
+    """The response: "given", given with a "delay" for each feature, "shared" or "per_feature"."""
+    spikes: list[NDArray[np.intp]] | None = None
+    """The frames of each run that were left out as spikes."""
 
 
 class Simulation(NamedTuple):

@@ -1,6 +1,5 @@
 """The choice of the number of states, by held-out runs."""
 
-import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -10,14 +9,10 @@ from numpy.typing import ArrayLike
 from gaussprop import _core
 from gaussprop._arrays import FloatArray
 from gaussprop._integers import integer
-from gaussprop._warnings import ConvergenceWarning
-from gaussprop.switching._arguments import Run, observed
-from gaussprop.switching._fit import prepared_runs, progress_bar
-from gaussprop.switching._model import SCORED_PATHS, SCORING
-from gaussprop.switching._preparation import Preparation
-from gaussprop.switching._problem import Problem
-from gaussprop.switching._search import Schedule, Search
-from gaussprop.switching._workers import Threads, cluster
+from gaussprop._progress import progress_bar
+from gaussprop.switching._arguments import Run, observed, read_runs
+from gaussprop.switching._fit import fit_switching
+from gaussprop.switching._workers import cluster
 
 
 class StateChoice(NamedTuple):
@@ -33,19 +28,13 @@ class StateChoice(NamedTuple):
 
 
 def _held_out(
-    runs: Sequence[Run],
-    held: range,
-    arguments: tuple[Any, ...],
-    schedule: Schedule,
-    threads: int,
-) -> tuple[list[float], str | None]:
-    """The scores of the runs in `held` under a fit to the rest, and why that failed, if so."""
-    training = [run for i, run in enumerate(runs) if i not in held]
-    search = Search(Problem(training, *arguments), schedule, Threads(training, threads))
-    parameters, _, failure = search.run()
-    settings = _core.switching.Settings(*SCORING, schedule.seed, threads)
-    model = _core.switching.Model(parameters)
-    return model.score([runs[i] for i in held], settings, SCORED_PATHS), failure
+    runs: Sequence[Run], held: range, count: int, options: dict[str, Any], threads: int
+) -> list[float]:
+    """The scores of the runs in `held` under a fit to the rest."""
+    y, stimuli = zip(*(run for i, run in enumerate(runs) if i not in held), strict=True)
+    stimulus = None if stimuli[0] is None else list(stimuli)
+    model = fit_switching(list(y), count, stimulus=stimulus, progress=False, **options)
+    return [model.score(*runs[i], method="deconvolution") for i in held]
 
 
 def choose_n_states(
@@ -55,33 +44,25 @@ def choose_n_states(
     *,
     stimulus: Any = None,
     n_folds: int = 4,
-    covariance: str = "auto",
-    learn_response: bool | str = False,
-    shrinkage: float | None = None,
-    noise_order: int | None = None,
-    preparation: Preparation | None = None,
     n_jobs: int | None = None,
     progress: bool = True,
-    **schedule: Any,
+    **options: Any,
 ) -> StateChoice:
     """Cross-validate each number of states in `candidates`, over at most `n_folds` sets of runs.
 
     The other arguments are those of `fit_switching`, including its `n_restarts`, `max_iter`, `tol`
     and `seed`. With `n_jobs`, each fit is one task.
     """
-    plan = Schedule.checked(**schedule)
     if np.ndim(candidates) != 1 or len(candidates) == 0:
         raise ValueError(f"candidates must be a list of numbers of states, got {candidates!r}")
     counts = sorted({integer(count, "candidates", 1) for count in candidates})
-    data, response, _ = prepared_runs(runs, stimulus, response, preparation, counts[-1])
+    data = read_runs(runs, stimulus)
     pairs = [run for run in data.runs if observed(run[0]).any()]
     if len(pairs) < 2:
         raise ValueError(f"runs must be at least 2, so that one can be held out, got {len(pairs)}")
-    options = response, covariance, learn_response, shrinkage, noise_order, plan.n_restarts
-    Problem(pairs, counts[-1], *options)
     n_folds = min(integer(n_folds, "n_folds", 2), len(pairs))
     folds = [range(first, len(pairs), n_folds) for first in range(n_folds)]
-    tasks = [(held, (count, *options), plan) for count in counts for held in folds]
+    tasks = [(held, count, {"response": response, **options}) for count in counts for held in folds]
 
     results = []
     if n_jobs is None:
@@ -92,11 +73,9 @@ def choose_n_states(
     else:
         with cluster(pairs, n_jobs) as workers:
             results = workers.each(_held_out, tasks)
-    if failure := next((failure for _, failure in results if failure), None):
-        warnings.warn(f"some fits did not converge: {failure}", ConvergenceWarning, stacklevel=2)
 
     frames = np.array([observed(pairs[i][0]).sum() for held in folds for i in held])
-    by_run = np.concatenate([scores for scores, _ in results]).reshape(len(counts), -1)
+    by_run = np.concatenate(results).reshape(len(counts), -1)
     scores = by_run.sum(axis=1) / frames.sum()
     gaps = scores.max() - scores
     misfit = by_run[scores.argmax()] - by_run - np.outer(gaps, frames)

@@ -1,301 +1,200 @@
-"""Starting points for EM: a deconvolution, clusters of it, and least squares on those."""
+"""Starts for EM: hidden Markov models that are fitted to the deconvolved runs."""
 
-from functools import cached_property
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gaussprop._arrays import FloatArray
-from gaussprop.switching._arguments import observed
-from gaussprop.switching._problem import MOST_FRAMES, Problem, baseline_threshold
-from gaussprop.switching._results import Parameters
-from gaussprop.switching._series import convolve, shifted
-from gaussprop.switching._transitions import prior_counts
-
-Labels = NDArray[np.intp]
-
-# The deconvolution expects the activity to keep this correlation over the response's smoothness.
-PERSISTENCE = 0.7
-# Where nothing tells, a mean of more standard deviations than this is taken for a baseline.
-FAR_FROM_ZERO = 3
-# What successive starts cluster: the deconvolved activity as it is, whitened by its changes from
-# frame to frame, the same after its slow drift is removed, or its local covariances.
-INITIALISATIONS = (
-    "whitened",
-    "plain",
-    "detrended",
-    "covariance",
-    "detrended",
-    "plain",
-    "detrended",
-    "covariance",
+from gaussprop.switching._deconvolution import Deconvolution
+from gaussprop.switching._em import EM, activity_covs
+from gaussprop.switching._hmm import (
+    NO_LABELS,
+    Indices,
+    Observations,
+    forward_backward,
+    moments,
+    shrunk_covariances,
 )
+from gaussprop.switching._transitions import prior_counts
+from gaussprop.switching._workers import on_threads
+
+# The search needs no more observations than this.
+MOST_OBSERVATIONS = 15_000
+# A random start holds each state for this many independent observations.
+BLOCK_LENGTH = 8
+# The better half of the restarts go on after each round of this many iterations.
+ROUND = 10
+# While searching, a state's covariance has this many frames for each component at the average.
+COVARIANCE_PRIOR = 1.0
+K_MEANS_CANDIDATES, K_MEANS_ITERATIONS = 4, 10
 
 
-# What a state's frames are clustered by, to split it.
-SPLIT_METHODS = "visits", "frames", "covariance"
+class Restart(NamedTuple):
+    """A hidden Markov model of the leading components."""
 
-# The rest only shape a start, which EM then corrects. The data are standardised throughout.
-# These keep a division finite: the first is a variance or a count, and the second a weight.
-TINY_VARIANCE, TINY_WEIGHT = 1e-12, 1e-9
-# Whitening adds this share of the mean eigenvalue, so as not to inflate an empty direction.
-WHITENING_RIDGE = 1e-4
-# k-means: runs, candidates for each new centre, Lloyd's iterations, and updates of its metric.
-K_MEANS_RUNS, K_MEANS_CANDIDATES, K_MEANS_ITERATIONS, METRIC_ITERATIONS = 3, 4, 15, 10
-# In frames' worth of data: the least that identifies a baseline, and a mean activity.
-LEAST_BASELINE_INFORMATION, LEAST_ACTIVITY_INFORMATION = 1e-6, 0.2
-# The deconvolution's ratio of noise to signal, and its padding in responses, against wrapping.
-NOISE_TO_SIGNAL, FFT_PADDING = 0.25, 4
-# The share of the activity that breaks ties among frames of one stimulus.
-TIE_BREAKER = 0.05
-# Half widths of moving averages, in units of the response's smoothness: a drift outlasts states,
-# a covariance needs many frames, and a mean few.
-DRIFT_WIDTH, COVARIANCE_WIDTH, MEAN_WIDTH = 12, 5, 2
-# Local covariances use this many principal components, as their cost grows with its square.
-COVARIANCE_COMPONENTS = 12
-# The activity's share of the variance is kept in this range, since EM is slow to leave 0 or 1.
-LEAST_ACTIVITY_SHARE, MOST_ACTIVITY_SHARE = 0.2, 0.9
-# A response whose autocorrelation at lag 1 is below this does not tell activity from noise.
-LEAST_AUTOCORRELATION = 0.1
-# A state's first covariance has this many frames for each feature at the shared one.
-SHARED_FRAMES = 10
+    means: FloatArray
+    covs: FloatArray
+    pairs: FloatArray
+    """(K, K): the expected transitions."""
+    state_probs: FloatArray
+    log_likelihood: float = -np.inf
 
 
-def _whitening(cov: FloatArray) -> Any:
-    """W such that x @ W has unit covariance, for standardised x."""
-    values, axes = np.linalg.eigh(cov)
-    return (
-        axes
-        / np.sqrt(np.maximum(values, 0) + WHITENING_RIDGE * values.mean() + TINY_VARIANCE)
-        @ axes.T
-    )
+def k_means(points: FloatArray, K: int, rng: np.random.Generator) -> Any:
+    """The clusters that Lloyd's method reaches from greedy k-means++."""
+    norms = np.sum(points**2, axis=1)[:, None]
 
+    def distances(centres: FloatArray) -> Any:
+        return norms + np.sum(centres**2, axis=1) - 2 * points @ centres.T
 
-def _distances(points: FloatArray, centres: FloatArray) -> Any:
-    """The squared distances, but for each point's own squared norm."""
-    return np.sum(centres**2, axis=1) - 2 * points @ centres.T
-
-
-def _group_means(points: FloatArray, groups: Labels) -> Any:
-    """For each point, the mean of its group."""
-    sums = np.zeros((groups.max() + 1, points.shape[1]))
-    np.add.at(sums, groups, points)
-    return sums[groups] / np.bincount(groups)[groups, None]
-
-
-def k_means(points: FloatArray, K: int, rng: np.random.Generator) -> FloatArray:
-    """The centres that Lloyd's method reaches from greedy k-means++."""
-    norms = np.sum(points**2, axis=1)
-    centres: FloatArray = points[rng.integers(len(points))][None]
+    centres = points[rng.integers(len(points))][None]
     for _ in range(K - 1):
-        nearest = np.maximum(norms + _distances(points, centres).min(axis=1), TINY_VARIANCE)
+        nearest = np.maximum(distances(centres).min(axis=1), np.finfo(float).eps)
         tries = points[rng.choice(len(points), K_MEANS_CANDIDATES, p=nearest / nearest.sum())]
-        costs = np.minimum(nearest[:, None], norms[:, None] + _distances(points, tries)).sum(axis=0)
+        costs = np.minimum(nearest[:, None], distances(tries)).sum(axis=0)
         centres = np.vstack([centres, tries[costs.argmin()]])
     for _ in range(K_MEANS_ITERATIONS):
-        members = np.eye(K)[_distances(points, centres).argmin(axis=1)]
-        centres = (members.T @ points + TINY_WEIGHT * centres) / (
-            members.sum(axis=0)[:, None] + TINY_WEIGHT
-        )
-    return centres
+        members = np.eye(K)[distances(centres).argmin(axis=1)]
+        centres = members.T @ points / np.maximum(members.sum(axis=0), 1)[:, None]
+    return distances(centres).argmin(axis=1)
 
 
-class Initialiser:
-    """Works on standardised features, and under the problem's one kernel, `delay` frames later."""
+class Search:
+    """Looks for states in what a one-state model deconvolves. The runs are laid end to end."""
 
-    def __init__(self, problem: Problem, delay: int) -> None:
-        self.problem, self.delay = problem, delay
-        self.kernel = shifted(problem.kernel, delay)
-        usable = [i for i, (y, _) in enumerate(problem.runs) if observed(y).any()]
-        self.chosen = usable[:: -(-problem.n_frames // MOST_FRAMES)]
-        runs = [problem.runs[i] for i in self.chosen]
-        self.stimuli = [stimulus for _, stimulus in runs if stimulus is not None]
-        self.cuts = np.cumsum([len(y) for y, _ in runs])[:-1]
-        self.y = (np.concatenate([y for y, _ in runs]) - problem.mean) / problem.std
-        self.seen = observed(self.y)
-        self._remove_baseline()
-        self.y[~self.seen] = 0
-        self.activity = self._by_run(self._deconvolve, self.y)
-        peak = int(np.abs(self.kernel).argmax())
-        visible = self._by_run(lambda seen: shifted(seen, -peak), self.seen)
-        self.visible = visible if visible.any() else self.seen
+    def __init__(self, one_state: EM, threads: int) -> None:
+        self.one_state, self.threads = one_state, threads
+        self.problem = problem = one_state.problem
+        self.view = view = Deconvolution(one_state.parameters, problem.nuisance)
+        every = -(-problem.n_frames // (view.step * MOST_OBSERVATIONS))
+        self.chosen = [i for i, run in enumerate(problem.runs) if i % every == 0 or len(run.labels)]
+        parts, start = [], 0
+        for run in (problem.runs[i] for i in self.chosen):
+            probs = np.ones((len(run.y), 1))
+            spectrum = view.spectrum(run, view.residuals(run, probs)[0])
+            frames, weights, gaps = view.observe(run, probs, spectrum)
+            labels = run.labels if len(run.labels) else np.full(len(probs), -1)
+            tables = np.arange(len(probs)).clip(max=1)
+            parts.append((tables, start + frames, gaps, weights, labels))
+            start += len(probs)
+        self.observations = Observations(*map(np.concatenate, zip(*parts, strict=True)))
+        self.scales = np.sqrt(view.average_variances)
+        self.points = self.observations.points / self.scales
+        self.labels = self.observations.labels
+        if self.labels.max() < 0:
+            self.observations = self.observations._replace(labels=NO_LABELS)
 
-    def _by_run(self, function: Any, array: Any) -> Any:
-        return np.concatenate([function(run) for run in np.split(array, self.cuts)])
+    def random_blocks(self, rng: np.random.Generator) -> Indices:
+        """A state for each frame, at random but in blocks, as states last."""
+        T, length = len(self.labels), round(BLOCK_LENGTH / self.view.weight)
+        return np.repeat(rng.integers(self.problem.n_states, size=T // length + 1), length)[:T]
 
-    def _respond(self, activity: FloatArray) -> Any:
-        return self._by_run(lambda run: convolve(self.kernel, run), activity)
-
-    def _remove_baseline(self) -> None:
-        """Splits the mean into a baseline and a mean activity, which rises as a run begins."""
-        step = self._respond(np.ones((len(self.y), 1)))
-        y, seen_step = self.y[self.seen], step[self.seen]
-        zero = -self.problem.mean / self.problem.std
-        design = np.column_stack([np.ones(len(y)), seen_step])
-        gram = design.T @ design
-        # How many frames' worth of information there is on the baseline.
-        information = gram[0, 0] - gram[0, 1] ** 2 / max(gram[1, 1], TINY_VARIANCE)
-        if (
-            self.problem.baseline_is_identified
-            and information > LEAST_BASELINE_INFORMATION
-            and gram[1, 1] > LEAST_ACTIVITY_INFORMATION
-        ):
-            baseline, mean_activity = np.linalg.solve(gram, design.T @ y)
-            spread = np.mean((y - design @ [baseline, mean_activity]) ** 2, axis=0) + TINY_VARIANCE
-            has_baseline = information * np.sum(
-                (baseline - zero) ** 2 / spread
-            ) > baseline_threshold(len(zero))
-        else:
-            baseline, mean_activity = y.mean(axis=0), np.zeros_like(zero)
-            slow = np.count_nonzero(self.kernel) > 1 or self.kernel[0] == 0
-            has_baseline = gram[1, 1] <= LEAST_ACTIVITY_INFORMATION or (
-                slow and np.abs(zero).max() > FAR_FROM_ZERO
-            )
-        if not has_baseline:
-            baseline, mean_activity = zero, seen_step[:, 0] @ (y - zero) / gram[1, 1]
-        self.baseline, self.mean_activity = baseline - zero, mean_activity
-        self.y -= baseline + step * mean_activity
-        self.scale = np.sqrt(np.mean(self.y[self.seen] ** 2, axis=0)) + TINY_WEIGHT
-        self.y /= self.scale
-
-    def _deconvolve(self, y: FloatArray) -> Any:
-        """Wiener's filter."""
-        n = len(y) + FFT_PADDING * len(self.kernel)
-        H = np.fft.rfft(self.kernel, n)
-        rho = PERSISTENCE ** (1 / max(self.problem.smoothness, 1))
-        prior = 1 / np.abs(1 - rho * np.exp(2j * np.pi * np.fft.rfftfreq(n))) ** 2
-        power = prior * np.abs(H) ** 2
-        gain = prior * H.conj() / (power + NOISE_TO_SIGNAL * power.mean())
-        return np.fft.irfft(gain[:, None] * np.fft.rfft(y, n, axis=0), n, axis=0)[: len(y)]
-
-    def _cluster(self, points: FloatArray, rng: np.random.Generator, adapt: bool) -> Labels:
-        """With `adapt`, the metric then follows the spread within the clusters."""
-        K, used = self.problem.n_states, points[self.visible]
-        tries = [k_means(used, K, rng) for _ in range(K_MEANS_RUNS)]
-        centres = min(tries, key=lambda centres: _distances(used, centres).min(axis=1).sum())
-        metric = np.eye(points.shape[1])
-        for _ in range(METRIC_ITERATIONS * adapt):
-            members = np.eye(K)[_distances(used @ metric, centres @ metric).argmin(axis=1)]
-            centres = members.T @ used / np.maximum(members.sum(axis=0), 1)[:, None]
-            gaps = used - members @ centres
-            metric = _whitening(gaps.T @ gaps / len(gaps))
-        labels: Labels = _distances(points @ metric, centres @ metric).argmin(axis=1)
-        return labels
-
-    def labels(self, number: int, rng: np.random.Generator) -> Labels:
-        """Successive numbers look for states in different ways."""
-        z = self.activity
-        if number == 1 and self.stimuli:
-            stimulus = np.concatenate(self.stimuli)
+    def clusters(self, rng: np.random.Generator, number: int) -> Any:
+        """A state for each frame, by k-means. Successive numbers measure distance differently."""
+        points, frames = self.points, self.observations.frames
+        if number == 1 and self.problem.regression is not None:
+            stimuli: Any = [self.problem.runs[i].stimulus for i in self.chosen]
+            stimulus = np.vstack(stimuli)[frames]
             regression = self.problem.regression
-            assert regression is not None
             standard = np.nan_to_num((stimulus - regression.mean) / regression.scale)
-            driven = standard @ np.linalg.lstsq(standard, z, rcond=None)[0]
-            return self._cluster(driven + TIE_BREAKER * z, rng, adapt=False)
-        method = INITIALISATIONS[number % len(INITIALISATIONS)]
-        if method == "covariance":
-            return self._cluster(self._local_covariances, rng, adapt=False)
-        if method == "plain":
-            return self._cluster(z, rng, adapt=False)
-        if method == "detrended":
-            z = z - self._smooth(z, DRIFT_WIDTH)
-        # States persist, so the changes from frame to frame show the spread within them.
-        changes = np.diff(z, axis=0, prepend=0)
-        z = z @ _whitening(changes.T @ changes / len(z))
-        return self._cluster(z, rng, adapt=method == "whitened")
-
-    def split(self, labels: Labels, state: int, method: str, rng: np.random.Generator) -> Any:
-        """Which frames to take from `state`, by one of the ways in SPLIT_METHODS."""
-        inside = labels == state
-        if np.sum(inside & self.visible) < 2:
-            return np.zeros_like(inside)
-        if method == "covariance":
-            points = self._local_covariances
+            points = standard @ np.linalg.lstsq(standard, points, rcond=None)[0] + points / 10
+        elif number % 2:
+            points = points * np.sqrt(self.view.variances / (self.view.variances[0] or 1))
         else:
-            z = self.activity - _group_means(self.activity, labels)
-            z = z - self._smooth(z, DRIFT_WIDTH)
-            points = z @ _whitening(z.T @ z / len(z))
-        if method == "visits":
-            starts = np.diff(labels, prepend=-1) != 0
-            starts[self.cuts] = True
-            points = _group_means(points, np.cumsum(starts))
-        elif method == "frames":
-            points = self._smooth(points, MEAN_WIDTH)
-        centres = k_means(points[inside & self.visible], 2, rng)
-        return inside & (_distances(points, centres).argmin(axis=1) == 1)
+            # States last, so they lie along the directions that change slowly.
+            lag = round(1 / (self.view.weight * self.view.step))
+            products = points[lag:].T @ points[:-lag] / (len(points) or 1)
+            values, axes = np.linalg.eigh(products + products.T)
+            points = points @ (axes * values.clip(0.05))
+        if not len(points):
+            return self.random_blocks(rng)
+        found = k_means(points, self.problem.n_states, rng)
+        return found[np.searchsorted(frames, range(len(self.labels))).clip(max=len(found) - 1)]
 
-    def _smooth(self, values: FloatArray, half_width: float) -> Any:
-        """A moving average, over `half_width` times the response's smoothness each way."""
-        half = round(half_width * max(self.problem.smoothness, 1))
-        window = np.hanning(2 * half + 3)[1:-1] / (half + 1)
-        return self._by_run(
-            lambda run: convolve(window, np.pad(run, ((0, half), (0, 0))))[half:], values
+    def members(self, states: Indices) -> Any:
+        """(T, K): a start's weights. A state that has labelled frames starts from those alone."""
+        members = np.eye(self.problem.n_states)[states]
+        known = self.labels >= 0
+        members[:, self.labels[known]] = members[known] = 0
+        members[known, self.labels[known]] = 1
+        return members
+
+    def _sums(self, probs: FloatArray, n_components: int) -> tuple[Any, Any, Any]:
+        """The counts, means and scatter of the states."""
+        points = self.points[:, :n_components]
+        weights = (probs[self.observations.frames] * self.observations.weights[:, None]).T
+        counts, sums = weights.sum(axis=1), weights @ points
+        squares = np.array([points.T * w @ points for w in weights])
+        return counts, *moments(np.zeros_like(sums), counts, sums, squares)
+
+    def _covs(self, scatter: FloatArray, counts: FloatArray, tied: bool) -> Any:
+        D = scatter.shape[1]
+        pooled = (scatter.sum(axis=0) + np.eye(D)) / (counts.sum() + 1)
+        if tied:
+            return np.broadcast_to(pooled, scatter.shape)
+        prior = COVARIANCE_PRIOR * D
+        return (scatter + prior * pooled) / (counts + prior)[:, None, None]
+
+    def begin(self, probs: FloatArray, n_components: int, tied: bool) -> Restart:
+        """The model that these weights suggest, with states that last."""
+        counts, means, scatter = self._sums(probs, n_components)
+        covs = self._covs(scatter, counts, tied)
+        K, length = len(counts), BLOCK_LENGTH / self.view.weight
+        pairs = (np.eye(K) * (length - 1) + 1 / K) * len(probs) / (K * length)
+        return Restart(means * tied, covs, pairs, probs)
+
+    def advance(self, restart: Restart, tied: bool) -> Restart:
+        """A round of EM. Unless the covariances are `tied`, the means stay at zero."""
+        means, covs, pairs, *_ = restart
+        K, D = means.shape
+        observations = self.observations._replace(points=np.ascontiguousarray(self.points[:, :D]))
+        for _ in range(ROUND):
+            totals = pairs + prior_counts(K)
+            tables = np.array([np.full((K, K), 1 / K), totals / totals.sum(axis=1)[:, None]])
+            sums = forward_backward(means, covs, tables, observations)
+            scatter, pairs = sums.squares, sums.pairs[1]
+            if tied:
+                means, scatter = moments(means, sums.counts, sums.deviations, scatter)
+            covs = self._covs(scatter, sums.counts, tied)
+        return Restart(means, covs, pairs, sums.state_probs, sums.log_likelihood)
+
+    def compete(self, restarts: list[Restart], tied: bool) -> Restart:
+        """Successive halving."""
+        while True:
+            live = on_threads([partial(self.advance, r, tied) for r in restarts], self.threads)
+            live.sort(key=lambda restart: -restart.log_likelihood)
+            if len(live) == 1:
+                return Restart(*live[0])
+            restarts = live[: len(live) // 2]
+
+    def hand_over(self, restart: Restart, covariance: str) -> EM:
+        """EM for the whole model, from the states that `restart` found in the chosen runs."""
+        problem, view, K, probs = (
+            self.problem,
+            self.view,
+            self.problem.n_states,
+            restart.state_probs,
         )
-
-    @cached_property
-    def _local_covariances(self) -> Any:
-        """Each frame's recent second moments, for states that differ in covariance alone."""
-        z = self.activity
-        values, axes = np.linalg.eigh(z.T @ z / len(z))
-        z = z @ (axes / np.sqrt(np.abs(values) + TINY_WEIGHT))[:, -COVARIANCE_COMPONENTS:]
-        z = z / np.sum(z**2 + 1, axis=1, keepdims=True) ** 0.25
-        rows, columns = np.triu_indices(z.shape[1])
-        return self._smooth(z[:, rows] * z[:, columns], COVARIANCE_WIDTH)
-
-    def _activity_share(self, residual: FloatArray) -> Any:
-        """The part of the residual's covariance that its autocorrelation ascribes to activity."""
-        total = residual.T @ residual / self.seen.sum()
-        expected = self.kernel[1:] @ self.kernel[:-1]
-        if abs(expected) < LEAST_AUTOCORRELATION:
-            return MOST_ACTIVITY_SHARE * total
-        whiten = _whitening(total)
-        lagged = whiten @ residual[1:].T @ residual[:-1] @ whiten
-        pairs = max(np.sum(self.seen[1:] & self.seen[:-1]), 1)
-        shares, axes = np.linalg.eigh((lagged + lagged.T) / (2 * expected * pairs))
-        root = total @ whiten @ axes
-        return root * np.clip(shares, LEAST_ACTIVITY_SHARE, MOST_ACTIVITY_SHARE) @ root.T
-
-    def start(self, labels: Labels) -> Parameters:
-        """The parameters that these labels of the chosen runs' frames suggest."""
-        problem, K = self.problem, self.problem.n_states
-        members = np.eye(K)[labels]
-        design = self._respond(members) * self.seen[:, None]
-        means = np.linalg.solve(design.T @ design + np.eye(K), design.T @ self.y)
-        residual = self.y - design @ means
-        total = residual.T @ residual / self.seen.sum()
-        units = self.scale * problem.std
-        floor = problem.floor(total * np.outer(units, units)) / self.seen.sum()
-        shared = self._activity_share(residual)
-        noise = (total - shared) * np.outer(units, units) + floor
-        covs = self._by_state(shared, labels) * np.outer(units, units) + floor
-
-        counts = prior_counts(K) + members[:-1].T @ members[1:]
-        regression = problem.regression
-        return Parameters(
-            (means * units + self.mean_activity * problem.std) @ problem.unmix.T,
-            problem.unmix @ covs @ problem.unmix.T,
-            shifted(problem.response, self.delay),
-            np.diag(np.diag(noise)) if problem.diagonal_noise else noise,
-            np.log(counts),
-            None if regression is None else np.zeros((len(regression.mean), K, K)),
-            np.full(K, 1 / K),
-            self.baseline * problem.std,
-            None if regression is None else regression.typical,
-            None,
+        counts, means, scatter = self._sums(probs, problem.n_features)
+        covs = self._covs(scatter, counts, tied=True)
+        if covariance != "tied":
+            covs = shrunk_covariances(scatter, counts, covs[0])
+        covs = (
+            covs * np.outer(self.scales, self.scales) - np.diag(view.noise_variances)
+        ) / view.blur
+        totals, old = restart.pairs + prior_counts(K), view.parameters
+        weights = old.stimulus_weights
+        parameters = old._replace(
+            means=old.means + (means * self.scales) @ view.to_activity.T,
+            covs=activity_covs(view, covs, covariance),
+            transition_logits=np.log(totals / totals.sum(axis=1)[:, None]),
+            stimulus_weights=None if weights is None else np.zeros((len(weights), K, K)),
+            initial=np.full(K, 1 / K),
         )
-
-    def _by_state(self, shared: FloatArray, labels: Labels) -> Any:
-        """`shared`, reshaped for each state as its deconvolved frames differ from the rest."""
-        K, D = self.problem.n_states, len(shared)
-        sizes = np.bincount(labels, minlength=K)
-        gaps = self.activity - _group_means(self.activity, labels)
-        gaps = gaps @ _whitening(gaps.T @ gaps / len(gaps))
-        values, axes = np.linalg.eigh(shared)
-        root = axes * np.sqrt(np.maximum(values, 0)) @ axes.T
-        own = np.array([gaps[labels == k].T @ gaps[labels == k] for k in range(K)])
-        return (
-            root
-            @ ((own + SHARED_FRAMES * D * np.eye(D)) / (sizes + SHARED_FRAMES * D)[:, None, None])
-            @ root
-        )
+        shares = (counts + 1) / (counts.sum() + K)
+        every = [np.tile(shares, (len(run.y), 1)) for run in problem.runs]
+        cuts = np.cumsum([len(every[i]) for i in self.chosen])[:-1]
+        for i, part in zip(self.chosen, np.split(probs, cuts), strict=True):
+            every[i] = part
+        return EM(problem, parameters, every, covariance, self.one_state.delays)

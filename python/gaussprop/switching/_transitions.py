@@ -13,11 +13,13 @@ from gaussprop.switching._results import Parameters
 # An unknown stimulus costs a table of transitions for each typical one.
 MOST_TYPICAL = 128
 # The next iteration goes on from these steps, so they need not converge.
-NEWTON_STEPS = 2
+NEWTON_STEPS = 8
 # The intercepts' ridge only fixes the constant that a softmax ignores.
 INTERCEPT_RIDGE = 1e-9
 # The most that one step may move a logit, as the curvature holds only nearby.
 LONGEST_STEP = 1.5
+# In this many frames a run has forgotten its first state.
+LONG_RUN = 512
 
 
 def prior_counts(n_states: int) -> FloatArray:
@@ -30,14 +32,57 @@ def _softmax(logits: FloatArray) -> Any:
     return weights / weights.sum(axis=-1, keepdims=True)
 
 
+def _tables(parameters: Parameters, rows: FloatArray) -> Any:
+    """(M, K, K): the probabilities of (S1) under each known stimulus."""
+    assert parameters.stimulus_weights is not None
+    effects = np.tensordot(rows, parameters.stimulus_weights, 1)
+    return _softmax(parameters.transition_logits + effects)
+
+
+def _candidates(parameters: Parameters, row: FloatArray) -> Any:
+    """(M, S): what a row with NaN may be."""
+    assert parameters.typical_stimuli is not None
+    return np.where(np.isnan(row), parameters.typical_stimuli, row)
+
+
 def _unknown_posterior(parameters: Parameters, row: FloatArray) -> tuple[FloatArray, FloatArray]:
     """What a row with NaN may be, (M, S), and how likely each is given a transition, (M, K, K)."""
-    assert parameters.typical_stimuli is not None
-    assert parameters.stimulus_weights is not None
-    candidates = np.where(np.isnan(row), parameters.typical_stimuli, row)
-    logits = parameters.transition_logits + np.tensordot(candidates, parameters.stimulus_weights, 1)
-    probs = _softmax(logits) + np.finfo(float).tiny
+    candidates = _candidates(parameters, row)
+    probs = _tables(parameters, candidates) + np.finfo(float).tiny
     return candidates, probs / probs.sum(axis=0)
+
+
+def transition_tables(
+    parameters: Parameters, stimulus: FloatArray | None, n_frames: int
+) -> tuple[FloatArray, NDArray[np.intp]]:
+    """A run's distinct matrices of transition probabilities, and which leads into each frame.
+
+    The first matrix leads into the first frame, so each of its rows is `initial`.
+    """
+    if stimulus is None:
+        tables, which = (
+            _softmax(parameters.transition_logits)[None],
+            np.zeros(n_frames - 1, np.intp),
+        )
+    else:
+        rows, which = _distinct(stimulus[1:])
+        tables = _tables(parameters, np.nan_to_num(rows))
+        for i in np.flatnonzero(np.isnan(rows).any(axis=1)):
+            tables[i] = _tables(parameters, _candidates(parameters, rows[i])).mean(axis=0)
+    first = np.tile(parameters.initial, (1, len(parameters.initial), 1))
+    return np.concatenate([first, tables]), np.append(0, which + 1)
+
+
+def typical_table(parameters: Parameters) -> Any:
+    """The transition probabilities, averaged over typical stimuli."""
+    if parameters.typical_stimuli is None:
+        return _softmax(parameters.transition_logits)
+    return _tables(parameters, parameters.typical_stimuli).mean(axis=0)
+
+
+def occupancy(parameters: Parameters) -> Any:
+    """About how much of a long run each state takes."""
+    return parameters.initial @ np.linalg.matrix_power(typical_table(parameters), LONG_RUN)
 
 
 def _distinct(rows: FloatArray) -> tuple[FloatArray, NDArray[np.intp]]:
@@ -73,7 +118,7 @@ class StimulusRegression:
             raise ValueError(f"column {never[0]} of stimulus is NaN in every frame of every run")
         self.mean, spread = np.nanmean(every, axis=0), np.nanstd(every, axis=0)
         self.scale = np.where(spread > FLAT * np.abs(self.mean), spread, np.inf)
-        self.rows, self.which = _distinct(np.concatenate([s[1:] for s in stimuli]))
+        self.rows, self.which = _distinct(np.concatenate([_distinct(s[1:])[0] for s in stimuli]))
         self.unknown: Any = np.isnan(self.rows).any(axis=1)
 
         known = every[~np.isnan(every).any(axis=1)]
@@ -83,15 +128,18 @@ class StimulusRegression:
         self.typical: FloatArray = pool[np.lexsort(pool.T)[evenly]]
 
     def update(
-        self, parameters: Parameters, labels: Sequence[NDArray[Any]], ridge: float
+        self, parameters: Parameters, pairs: FloatArray, ridge: float
     ) -> tuple[FloatArray, FloatArray, float]:
-        """Better logits and weights given each run's sampled labels, and the evidence's ridge."""
+        """Better logits and weights and the evidence's ridge.
+
+        `pairs` joins each run's expected transitions under its `transition_tables`, but the first.
+        """
         assert parameters.stimulus_weights is not None
         weights, varies = parameters.stimulus_weights, np.isfinite(self.scale)
         at_mean = parameters.transition_logits + np.tensordot(self.mean, weights, 1)
         standard = weights * np.where(varies, self.scale, 0)[:, None, None]
         theta = np.concatenate([at_mean[None], standard])
-        origins, stimuli, counts = self._count_transitions(parameters, labels)
+        origins, stimuli, counts = self._count_transitions(parameters, pairs)
         design = np.column_stack([np.ones(len(origins)), (stimuli - self.mean) / self.scale])
         effective_parameters = sum(
             _newton_update(design[origins == i], counts[origins == i], theta[:, i], ridge)
@@ -102,17 +150,13 @@ class StimulusRegression:
         best_ridge = (effective_parameters + 1) / (np.sum(theta[1:] ** 2) + 1)
         return theta[0] - np.tensordot(self.mean, weights, 1), weights, float(best_ridge)
 
-    def _count_transitions(
-        self, parameters: Parameters, labels: Sequence[NDArray[Any]]
-    ) -> list[Any]:
+    def _count_transitions(self, parameters: Parameters, pairs: FloatArray) -> list[Any]:
         """For each state and stimulus that came together: the two, and the next state's counts."""
         K = len(parameters.means)
-        before = np.concatenate([x[:, :-1] for x in labels], axis=1)
-        after = np.concatenate([x[:, 1:] for x in labels], axis=1)
-        codes, group = np.unique((self.which * K + before).ravel(), return_inverse=True)
-        totals = np.bincount(group * K + after.ravel(), minlength=len(codes) * K)
-        counts = totals.reshape(-1, K) / len(before)
-        rows, origins = np.divmod(codes, K)
+        totals = np.zeros((len(self.rows), K, K))
+        np.add.at(totals, self.which, pairs)
+        rows, origins = np.nonzero(totals.any(axis=2))
+        counts = totals[rows, origins]
         known = ~self.unknown[rows]
         parts = [
             (np.arange(K), np.tile(self.mean, (K, 1)), prior_counts(K)),
@@ -135,13 +179,12 @@ def _newton_update(
     """
     penalty = np.concatenate([[INTERCEPT_RIDGE], np.full(len(theta) - 1, ridge)])
     totals = counts.sum(axis=1, keepdims=True)
-    probs = _softmax(design @ theta)
-    curvature = [design.T @ (w[:, None] * design) for w in (totals * probs * (1 - probs)).T]
-    inverse = np.linalg.inv(curvature + np.diag(penalty))
     for _ in range(NEWTON_STEPS):
+        probs = _softmax(design @ theta)
+        curvature = design.T * (totals * probs * (1 - probs)).T[:, None, :] @ design
+        inverse = np.linalg.inv(curvature + np.diag(penalty))
         gradient = design.T @ (counts - totals * probs) - penalty[:, None] * theta
         step = 0.5 * np.einsum("kab,bk->ak", inverse, gradient)
         theta += step / np.maximum(1, np.abs(design @ step).max(axis=0) / LONGEST_STEP)
-        probs = _softmax(design @ theta)
     theta -= theta.mean(axis=1, keepdims=True)
     return float(np.sum(1 - ridge * np.einsum("kaa->ka", inverse)[:, 1:]))

@@ -104,7 +104,7 @@ class SwitchingHMM(BaseEstimator):  # type: ignore[misc]
         response: ArrayLike = (1.0,),
         *,
         covariance_type: Literal["auto", "full", "diag", "tied"] = "auto",
-        learn_response: bool | Literal["shared", "per_feature"] = False,
+        learn_response: bool | Literal["auto", "shared", "per_feature"] = "auto",
         noise_order: int | None = None,
         n_init: int = 9,
         n_iter: int = 1000,
