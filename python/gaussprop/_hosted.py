@@ -17,7 +17,7 @@ from gaussprop import _core
 from gaussprop._integers import integer
 from gaussprop._names import Names, gaussian_by_name
 from gaussprop.dynamics._arguments import Loop, ModelError, is_persistent
-from gaussprop.gp import GaussianProcess, OnlineGaussianProcess
+from gaussprop.gp import GaussianProcess
 from gaussprop.pieces import Piece
 from gaussprop.pieces._piece import core_of
 from gaussprop.pieces._wiring import Core
@@ -102,7 +102,7 @@ def message_of(model: Model, reordered: Core | None = None) -> Message:
 
 def require_fixed(model: Any, name: str) -> None:
     """Refuses a model that can change, as a host may use it long after the call."""
-    if isinstance(model, OnlineGaussianProcess):
+    if model is not None and _core.online.follows_updates(core_of(model, name)):
         raise TypeError(f"{name} must not change after this call: pass its snapshot()")
 
 

@@ -17,7 +17,7 @@ KINDS = ["exact", "online", "variational", "fitc"]
 def model_of(kind, inputs, targets, *hyperparameters):
     if kind == "online":
         first = GaussianProcess(inputs[:1], targets[:1], *hyperparameters)
-        model = gaussprop.OnlineGaussianProcess(first, max(len(inputs) - 2, 1))
+        model = gaussprop.OnlineGaussianProcess(first, max(len(inputs) - 2, 1), keep="newest")
         model.add(inputs[1:], targets[1:])
         return model
     sparse = {} if kind == "exact" else {"inducing_inputs": inputs[:9], "approximation": kind}

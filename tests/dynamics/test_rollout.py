@@ -148,7 +148,7 @@ def test_results_follow_a_change_of_units(powers, model_error, certain):
     np.testing.assert_allclose(run(unit), run(np.ones(5)), atol=1e-8)
 
 
-def test_an_online_model_is_taken_as_it_stands():
+def test_an_online_model_has_persistent_errors_like_any_other():
     gp, start = gentle_gp(20, 5, 3), gaussian(3)
     found = rollout(gaussprop.OnlineGaussianProcess(gp, 40), *start, controls)
     np.testing.assert_allclose(found.covs, rollout(gp, *start, controls).covs, atol=1e-9)

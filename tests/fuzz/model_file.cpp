@@ -55,6 +55,12 @@ void use(OnlineGaussianProcess& model) {
   allow_refusal([&] { model.drop_point().require(); });
 }
 
+void use(OnlineDynamics& model) {
+  const Array values(Shape{model.current().inputs()}, 0.3);
+  model.observe(values.data(), values.data(), values.data());
+  use(model.snapshot());
+}
+
 void use(const SwitchingModel& model) {
   constexpr Index T = 4;
   const SwitchingParameters parameters = model.parameters();
@@ -86,13 +92,15 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   Record record;
   allow_refusal([&] { record = decode({reinterpret_cast<const char*>(data), size}); });
   if (record.kind.empty()) return 0;
+  for (double capacity : record.find("capacity")) {
+    if (capacity > kRoomiest && capacity < 1e6) return 0;
+  }
   if (record.kind == "switching_model") {
     check(record, restore_switching_model);
   } else if (record.kind == "online_gaussian_process") {
-    for (double capacity : record.find("capacity")) {
-      if (capacity > kRoomiest && capacity < 1e6) return 0;
-    }
     check(record, restore_online_gaussian_process);
+  } else if (record.kind == "online_dynamics") {
+    check(record, restore_online_dynamics);
   } else {
     check(record, restore_piece);
   }

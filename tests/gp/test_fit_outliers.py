@@ -71,7 +71,7 @@ def test_outliers_survive_files_pickles_online_updates_and_a_refit(tmp_path):
     for copy in gaussprop.load(tmp_path / "model"), pickle.loads(pickle.dumps(model)):
         assert_array_equal(np.flatnonzero(copy.outliers), [3, 50])
 
-    online = pickle.loads(pickle.dumps(OnlineGaussianProcess(model, 100)))
+    online = pickle.loads(pickle.dumps(OnlineGaussianProcess(model, 100, keep="newest")))
     online.add(x[100:], y[100:])
     later, rest = online.snapshot(), np.setdiff1d(np.arange(10, 110), [50])
     assert_array_equal(np.flatnonzero(later.outliers), [40])

@@ -222,25 +222,53 @@ def test_the_filter(c, model, gp, flags, error):
     c.raw.gaussprop_filter_destroy(handle)
 
 
-def test_what_is_made_from_the_current_model_follows_its_updates(c, model, gp):
-    online, expected = c.make("online_create", model, 40), gaussprop.OnlineGaussianProcess(gp, 40)
+@pytest.mark.parametrize(
+    ("create", "keep"), [("online_create", "informative"), ("online_create_window", "newest")]
+)
+def test_what_is_made_from_the_current_model_follows_its_updates(c, model, gp, create, keep):
+    online, expected = c.make(create, model, 40), gaussprop.OnlineGaussianProcess(gp, 40, keep=keep)
     current, before = c.make("online_current", online), c.make("online_snapshot", online)
     workspace = c.make("workspace_create", current, 0)
-    rollout = c.make("rollout_create", current, None, 4, INDEPENDENT_ERROR)
+    rollout = c.make("rollout_create", current, None, 4, 0)
     for point in np.random.default_rng(0).normal(size=(15, 3)):
         c.call("online_add", online, point, np.sin(point[:2]))
         expected.add(point, np.sin(point[:2]))
     c.call("online_drop", online, -2)
     expected.drop(-2)
-    assert c.raw.gaussprop_online_size(online) == 39
+    assert c.raw.gaussprop_online_size(online) == len(expected)
     c.raw.gaussprop_online_destroy(online)
 
     assert_propagates_as(c, workspace, expected.snapshot())
     assert_propagates_as(c, c.make("workspace_create", before, 0), gp)
-    trajectory = gaussprop.rollout(expected, MEAN, COV, CONTROLS, model_error="independent")
+    trajectory = gaussprop.rollout(expected, MEAN, COV, CONTROLS)
     found = blanks(trajectory)
     c.call("rollout_run", rollout, MEAN, COV, CONTROLS, *found)
     assert_same(found, trajectory)
+
+
+def test_a_model_of_dynamics_adapts_as_in_python_and_carries_on_from_its_file(c, gp, tmp_path):
+    expected, path = gaussprop.OnlineDynamics(gp), bytes(tmp_path / "online")
+    online = c.make("online_create", c.load(gaussprop.Dynamics(gp), tmp_path), 0)
+    outcome, outcomes = ct.c_int(), []
+    for point in np.random.default_rng(0).normal(size=(20, 3)):
+        step = point[:2], point[2:], point[:2] + 9
+        c.call("online_observe", online, *step, ct.byref(outcome))
+        outcomes.append(expected.observe(*step))
+        assert outcomes[-1] == ("learned", "known", "ignored", "changed")[outcome.value]
+        c.call("online_save", online, path)
+        c.raw.gaussprop_online_destroy(online)
+        online = c.make("online_load", path)
+    assert {"learned", "ignored", "changed"} <= set(outcomes)
+    for model in c.make("online_current", online), c.make("model_load", path):
+        assert_propagates_as(c, c.make("workspace_create", model, 0), expected)
+    for name, arguments, message in [
+        ("online_add", (MEAN, MEAN), "takes gaussprop_online_observe"),
+        ("online_observe", (MEAN, None, MEAN, None), "control must not be null"),
+    ]:
+        with pytest.raises(CError, match=message):
+            c.call(name, online, *arguments)
+    with pytest.raises(CError, match="holds a dynamics, not an online model"):
+        c.make("online_load", bytes(tmp_path / "model"))
 
 
 def test_failures_give_a_status_and_name_the_cause(c, model, tmp_path):

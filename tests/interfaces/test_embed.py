@@ -92,7 +92,7 @@ def test_real_time_calls_touch_no_heap_lock_thread_or_kernel(run, programs, tmp_
     _, allocations, _, threads = counts.pop("setup")
     assert allocations > 0
     assert threads > 0 or n < 600 or not gaussprop.get_config()["openmp"]
-    assert len(counts) == (15 if kind == "exact" else 12)
+    assert len(counts) == {"exact": 18, "variational": 12}.get(kind, 16)
     for name, (successes, *used) in counts.items():
         assert successes >= 4, name
         assert used == [0, 0, 0], name

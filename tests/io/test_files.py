@@ -23,12 +23,29 @@ SCALES = [[1, 2], [0.7, 1.5]], [1, 2], 0.1
 
 
 def online():
-    model = OnlineGaussianProcess(GaussianProcess(X[:5], Y[:5], *SCALES), 10)
+    model = OnlineGaussianProcess(GaussianProcess(X[:5], Y[:5], *SCALES), 10, keep="newest")
     model.add(X[5:], Y[5:])
     return model
 
 
+def adapted():
+    """Its second state starts to drift."""
+    model = gaussprop.OnlineDynamics(GaussianProcess(X, Y, *SCALES, inducing_inputs=X[:4]), 6)
+    for x, change in zip(X, model.predict(X).mean, strict=True):
+        model.observe(x, None, x + change + [0, 20])
+    return model
+
+
+def screened():
+    model = OnlineGaussianProcess(GaussianProcess(X[:5], Y[:5], *SCALES), 10)
+    model.add(X[5:], Y[5:] + 20 * np.eye(7, 2))
+    return model
+
+
 MODELS = {
+    "adapted": adapted,
+    "adapted-snapshot": lambda: adapted().snapshot(),
+    "screened": screened,
     "exact": lambda: GaussianProcess(X, Y, *SCALES, prior_mean=[1, -1], extra_noise_var=X**2),
     "variational": lambda: GaussianProcess(X, Y, *SCALES, inducing_inputs=X[:4]),
     "fitc": lambda: GaussianProcess(
@@ -97,10 +114,11 @@ def test_a_saved_pickled_or_copied_model_gives_identical_results(kind, tmp_path)
 
 def test_a_loaded_online_model_carries_on_identically():
     model = online()
-    other = pickle.loads(pickle.dumps(model))
-    for each in model, other:
+    others = pickle.loads(pickle.dumps(model)), gaussprop.load(KEPT / "online-version-1.gaussprop")
+    for each in model, *others:
         each.add([0.1, 0.2], [1, 0])
-    assert_array_equal(results(other), results(model))
+    assert_array_equal(results(others[0]), results(model))
+    assert_allclose(results(others[1]), results(model), rtol=0, atol=1e-10)
 
 
 @pytest.mark.parametrize("kind", MODELS)

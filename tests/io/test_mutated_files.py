@@ -31,6 +31,8 @@ def use(model):
             return model.infer(np.ones((4, model.means.shape[1])), stimulus, max_iter=3)[:2]
     if isinstance(model, gaussprop.IdentifiedModel):
         return (*model.forecast([0, 1], [1, 0], [1, 1]), *model.estimate_state([0, 1], [1, 0]))
+    if isinstance(model, gaussprop.OnlineDynamics):
+        model.observe([0, 1], 1, [20, 21])
     if isinstance(model, gaussprop.OnlineGaussianProcess):
         model = model.snapshot()
     D = model.n_inputs if isinstance(model, gaussprop.pieces.Piece) else model.inputs.shape[1]

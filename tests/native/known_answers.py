@@ -45,7 +45,9 @@ def test_moments_are_within_each_cases_tolerance(evaluate, path):
         assert np.all(errors(moments, truth, case["cov"], gp.signal_std) <= case["tolerance"])
 
 
-@pytest.mark.parametrize("kind", [kind for kind in MODELS if kind not in (*SWITCHING, "online")])
+@pytest.mark.parametrize(
+    "kind", [kind for kind in MODELS if kind not in SWITCHING and "online" not in kind]
+)
 def test_each_piece_and_its_gradient_match_this_machines(evaluate, kind):
     piece = gaussprop.pieces.Chain(MODELS[kind])
     mean, cov = np.linspace(0, 1, piece.n_inputs), 0.1 * np.eye(piece.n_inputs) + 0.05

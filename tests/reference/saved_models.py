@@ -58,6 +58,12 @@ def every_kind():
         noise_correlation=np.eye(3),
         measurement_std=0.2,
     )
+    models["online-dynamics"] = adapting = gaussprop.OnlineDynamics(
+        gaussprop.Dynamics(gp, measurement_std=0.1), 5
+    )
+    for x in np.r_[inputs, inputs + 1]:
+        adapting.observe(x[:2], x[2], x[:2] + 20)
+    models["adapted"] = adapting.snapshot()
     for coupling, lags, stimuli in (
         ("shared", 4, 1),
         ("shared", 1, 0),

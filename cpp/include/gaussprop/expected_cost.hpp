@@ -2,8 +2,7 @@
 
 #include "gaussprop/rollout.hpp"
 
-// The expected cost of a rollout, and its gradient. The errors of a model that follows online
-// updates are always independent.
+// The expected cost of a rollout, and its gradient.
 namespace gaussprop {
 
 /// Pieces with one output.

@@ -15,7 +15,7 @@ struct StateSpace {
   Piece observation;
   /// If false, the transition gives the next state rather than the change.
   bool differences = true;
-  /// For both pieces. The errors of a model that follows online updates are always independent.
+  /// For both pieces.
   ModelError model_error = ModelError::persistent;
 };
 

@@ -304,18 +304,44 @@ void gaussprop_filter_destroy(gaussprop_filter* filter);
 
 /* Online learning ------------------------------------------------------------------------------*/
 
-/* An exact Gaussian process whose points come and go, within a fixed capacity. */
+/* A model that learns as the machine runs: a model of dynamics, or an exact Gaussian process. */
 typedef struct gaussprop_online gaussprop_online;
 
+/* It keeps at most `capacity` informative points, ignores glitches, and forgets what new data
+ * contradicts. For a model of dynamics, a capacity of zero gives the default. */
 gaussprop_status gaussprop_online_create(const gaussprop_model* model, size_t capacity,
                                          gaussprop_online** online, gaussprop_error* error);
 
-/* Real-time. Adds `input` (D,) with `target` (E,), and drops the oldest point if that passes the
- * capacity. */
+/* A Gaussian process that keeps its newest `capacity` points, whatever they are. */
+gaussprop_status gaussprop_online_create_window(const gaussprop_model* model, size_t capacity,
+                                                gaussprop_online** online, gaussprop_error* error);
+
+/* The whole state of an online model, so that it carries on exactly. */
+gaussprop_status gaussprop_online_load(const char* path, gaussprop_online** online,
+                                       gaussprop_error* error);
+gaussprop_status gaussprop_online_save(const gaussprop_online* online, const char* path,
+                                       gaussprop_error* error);
+
+typedef enum gaussprop_step_outcome {
+  GAUSSPROP_STEP_LEARNED = 0, /* It made the model more certain. */
+  GAUSSPROP_STEP_KNOWN = 1,   /* The model already predicts such steps as well as it can. */
+  GAUSSPROP_STEP_IGNORED = 2, /* It is not finite, or is an outlier, or follows one. */
+  GAUSSPROP_STEP_CHANGED = 3  /* It completed the evidence that the machine has changed. */
+} gaussprop_step_outcome;
+
+/* Real-time, for a model of dynamics. Learns from the measured `state` (E,), the `control` (U,)
+ * that was applied, and the measured `next_state` (E,). `outcome` may be null, and so may `control`
+ * if there are no controls. */
+gaussprop_status gaussprop_online_observe(gaussprop_online* online, const double* state,
+                                          const double* control, const double* next_state,
+                                          gaussprop_step_outcome* outcome, gaussprop_error* error);
+
+/* Real-time, for a Gaussian process. Offers it `input` (D,) with `target` (E,). */
 gaussprop_status gaussprop_online_add(gaussprop_online* online, const double* input,
                                       const double* target, gaussprop_error* error);
 
-/* Real-time. Points count from the oldest, or from the newest if `index` is negative. */
+/* Real-time, for a Gaussian process. Points count from the oldest, or from the newest if `index` is
+ * negative. */
 gaussprop_status gaussprop_online_drop(gaussprop_online* online, ptrdiff_t index,
                                        gaussprop_error* error);
 
@@ -323,8 +349,7 @@ gaussprop_status gaussprop_online_drop(gaussprop_online* online, ptrdiff_t index
 size_t gaussprop_online_size(const gaussprop_online* online);
 
 /* A model that follows later updates, as does whatever is made from it. None of them may be in use
- * during an update. A rollout of it needs GAUSSPROP_INDEPENDENT_ERROR, and an objective or a
- * filter takes its errors as independent with or without that flag. */
+ * during an update. */
 gaussprop_status gaussprop_online_current(const gaussprop_online* online, gaussprop_model** model,
                                           gaussprop_error* error);
 

@@ -11,6 +11,15 @@ namespace gp {
 class Window;
 }
 
+/// Which points an OnlineGaussianProcess keeps.
+enum class Keep {
+  /// Those that tell the most. A lone outlier is ignored, and old points give way to new ones that
+  /// keep contradicting them.
+  informative,
+  /// The latest, whatever they are: a sliding window.
+  newest,
+};
+
 /// An exact Gaussian process whose points come and go, each in O(n^2), with fixed hyperparameters.
 ///
 /// It has one owner, and holds three capacity x capacity arrays per output. Points are numbered
@@ -20,7 +29,8 @@ class OnlineGaussianProcess {
   /// Starts from an exact model of at most `capacity` points, whose extra_noise_var, if any, is the
   /// same for all and so for new ones. Throws std::invalid_argument for another, or if the capacity
   /// would not fit in memory.
-  OnlineGaussianProcess(const GaussianProcess& model, Index capacity);
+  OnlineGaussianProcess(const GaussianProcess& model, Index capacity,
+                        Keep keep = Keep::informative);
   OnlineGaussianProcess(std::unique_ptr<gp::Window> window, const ColumnNames& names);
   OnlineGaussianProcess(OnlineGaussianProcess&&) noexcept;
   OnlineGaussianProcess& operator=(OnlineGaussianProcess&&) noexcept;
@@ -28,9 +38,10 @@ class OnlineGaussianProcess {
 
   Index size() const noexcept;
   Index capacity() const noexcept;
+  Keep keep() const noexcept;
 
-  /// Adds one input (D,) and its targets (E,), then drops the oldest point if that passes the
-  /// capacity. Refuses a point that GaussianProcess would refuse beside those already held.
+  /// Offers one input (D,) and its targets (E,), and holds on to the points that `keep` asks for.
+  /// Refuses a point that it would add, if GaussianProcess would refuse it beside those held.
   /// Allocates nothing, starts no thread and takes no lock.
   Status add_point(const double* input, const double* target) noexcept;
 
@@ -51,7 +62,7 @@ class OnlineGaussianProcess {
   GaussianProcess snapshot() const;
 
   /// For the library's own use.
-  const gp::Window& window() const noexcept { return *window_; }
+  gp::Window& window() const noexcept { return *window_; }
 
  private:
   std::unique_ptr<gp::Window> window_;

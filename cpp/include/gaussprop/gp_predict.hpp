@@ -18,4 +18,13 @@ Shape prediction_shape(const GaussianProcess& model, const ArrayView& x);
 /// The posterior at known points, over threads. `noise` adds the observation noise.
 void predict(const GaussianProcess& model, const ArrayView& x, bool noise, PredictionView out);
 
+/// Output e has the posterior mean prior_mean[e] + the sum over i of weights(e, i) times the
+/// kernel, with a signal_std of one, between x and centres(e, i).
+struct KernelExpansion {
+  Array centres;  ///< (E, m, D): the inputs, or a sparse model's inducing inputs.
+  Array weights;  ///< (E, m).
+};
+
+KernelExpansion kernel_expansion(const GaussianProcess& model);
+
 }  // namespace gaussprop

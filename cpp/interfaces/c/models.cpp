@@ -21,6 +21,7 @@ gaussprop_status gaussprop_model_load(const char* path, gaussprop_model** model,
                                       gaussprop_error* error) {
   return c::create(model, {{"path", path}}, error, [&]() -> Piece {
     const Record record = load(path);
+    if (record.kind == "online_dynamics") return restore_online_dynamics(record).snapshot();
     if (record.kind != "online_gaussian_process") return restore_piece(record);
     return restore_online_gaussian_process(record).snapshot();
   });

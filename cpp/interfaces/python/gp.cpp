@@ -3,6 +3,7 @@
 #include "arrays.hpp"
 #include "gaussprop/gp_predict.hpp"
 #include "gaussprop/gp_record.hpp"
+#include "locked.hpp"
 
 namespace gaussprop::python {
 namespace {
@@ -28,11 +29,11 @@ py::tuple predict_at(const GaussianProcess& model, py::handle points, bool noise
   require_batch_memory(shape, {{2, slopes ? 1 + model.inputs() : 1}});
   const Result mean(shape), variance(shape);
   if (!slopes) {
-    without_gil([&] { predict(model, x, noise, {mean.data, variance.data}); });
+    with_lock(UpdateLock(model), [&] { predict(model, x, noise, {mean.data, variance.data}); });
     return py::make_tuple(mean.array, variance.array);
   }
   const Result of_mean(shape, {model.inputs()}), of_variance(shape, {model.inputs()});
-  without_gil([&] {
+  with_lock(UpdateLock(model), [&] {
     predict(model, x, noise, {mean.data, variance.data, of_mean.data, of_variance.data});
   });
   return py::make_tuple(mean.array, variance.array, of_mean.array, of_variance.array);
@@ -49,6 +50,12 @@ void bind_gp(py::module_ module) {
   py::class_<GaussianProcess> model(module, "GaussianProcess", py::dynamic_attr());
   model.def(py::init(&build))
       .def("predict", &predict_at)
+      .def("kernel_expansion",
+           [](const GaussianProcess& self) {
+             KernelExpansion found = kernel_expansion(self);
+             return py::make_tuple(to_numpy(std::move(found.centres)),
+                                   to_numpy(std::move(found.weights)));
+           })
       .def("to_record", py::overload_cast<const GaussianProcess&>(&to_record), Unlocked())
       .def_static("from_record", &restore_gaussian_process, Unlocked())
       .def("with_names", &GaussianProcess::with_names)

@@ -4,7 +4,6 @@
 
 #include "arrays.hpp"
 #include "gaussprop/gp_likelihood.hpp"
-#include "gaussprop/gp_record.hpp"
 
 namespace gaussprop::python {
 namespace {
@@ -34,11 +33,6 @@ py::tuple evaluate(GpLikelihood& likelihood, py::handle lengthscales, double noi
                         take(found.wrt_inducing_inputs));
 }
 
-void add(OnlineGaussianProcess& model, py::handle inputs, py::handle targets) {
-  const Argument x(inputs, "inputs"), y(targets, "targets");
-  without_gil([&] { model.add(x, y); });
-}
-
 }  // namespace
 
 void bind_gp_learning(py::module_ module) {
@@ -54,22 +48,6 @@ void bind_gp_learning(py::module_ module) {
   py::class_<GpLikelihood>(module, "Likelihood")
       .def(py::init(&make_likelihood))
       .def("evaluate", &evaluate);
-
-  using Online = OnlineGaussianProcess;
-  py::class_<Online> online(module, "OnlineGaussianProcess", py::dynamic_attr());
-  cache_property(online, "current", [](const Online& model) { return model.current(); });
-  online
-      .def(py::init([](const GaussianProcess& model, Index capacity) {
-        return without_gil([&] { return Online(model, capacity); });
-      }))
-      .def("add", &add)
-      .def(
-          "drop", [](Online& model, Index index) { model.drop_point(index).require(); }, Unlocked())
-      .def("snapshot", &Online::snapshot, Unlocked())
-      .def("to_record", py::overload_cast<const Online&>(&to_record), Unlocked())
-      .def_static("from_record", &restore_online_gaussian_process, Unlocked())
-      .def_property_readonly("size", &Online::size)
-      .def_property_readonly("capacity", &Online::capacity);
 }
 
 }  // namespace gaussprop::python

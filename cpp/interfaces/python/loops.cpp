@@ -4,6 +4,7 @@
 #include "gaussprop/config.hpp"
 #include "gaussprop/expected_cost.hpp"
 #include "gaussprop/filter.hpp"
+#include "locked.hpp"
 
 namespace gaussprop::python {
 namespace {
@@ -27,9 +28,12 @@ ModelError model_error(bool persistent) {
   return persistent ? ModelError::persistent : ModelError::independent;
 }
 
+UpdateLock lock_of(const System& system) { return UpdateLock(system.model, system.policy); }
+
 py::tuple roll_out(const System& system, const Start& start, bool persistent) {
   Trajectory out;
-  run_pieces([&] { out = rollout(system, start.arguments, model_error(persistent)); });
+  run_pieces(lock_of(system),
+             [&] { out = rollout(system, start.arguments, model_error(persistent)); });
   return py::make_tuple(take(out.means), take(out.covs));
 }
 
@@ -46,7 +50,7 @@ py::tuple vjp_of_rollout(const System& system, const Start& start, bool persiste
                          bool require_finite) {
   const Argument means(means_cotangent, "means_cotangent"), covs(covs_cotangent, "covs_cotangent");
   RolloutGradient out;
-  run_pieces([&] {
+  run_pieces(lock_of(system), [&] {
     out = rollout_vjp(system, start.arguments, model_error(persistent),
                       {means, covs, require_finite});
   });
@@ -56,13 +60,15 @@ py::tuple vjp_of_rollout(const System& system, const Start& start, bool persiste
 
 py::array sample(const System& system, const Start& start, Index particles, std::uint64_t seed) {
   Array out;
-  run_pieces([&] { out = sample_rollouts(system, start.arguments, particles, seed); });
+  run_pieces(lock_of(system),
+             [&] { out = sample_rollouts(system, start.arguments, particles, seed); });
   return take(out);
 }
 
 py::tuple cost_of(const System& system, const Costs& costs, const Start& start, bool persistent) {
   ExpectedCost out;
-  run_pieces([&] { out = expected_cost(system, costs, start.arguments, model_error(persistent)); });
+  run_pieces(UpdateLock(system.model, system.policy, costs.step, costs.terminal),
+             [&] { out = expected_cost(system, costs, start.arguments, model_error(persistent)); });
   return py::make_tuple(take(out.cost), take(out.wrt_controls), take(out.wrt_parameters),
                         take(out.wrt_mean), take(out.wrt_cov));
 }
@@ -77,7 +83,8 @@ py::tuple estimate(const StateSpace& model, py::handle mean, py::handle cov,
   const Argument m(mean, "mean"), s(cov, "cov"), y(measurements, "measurements"),
       u = Argument::optional(controls, "controls");
   StateEstimates out{};
-  run_pieces([&] { out = (smooth ? smooth_states : filter_states)(model, m, s, y, u); });
+  run_pieces(UpdateLock(model.transition, model.observation),
+             [&] { out = (smooth ? smooth_states : filter_states)(model, m, s, y, u); });
   return py::make_tuple(take(out.means), take(out.covs), out.log_likelihood);
 }
 

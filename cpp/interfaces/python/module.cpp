@@ -12,6 +12,7 @@ void bind_hosts(pybind11::module_ module);
 void bind_identification(pybind11::module_ module);
 void bind_interrupts(pybind11::module_ module);
 void bind_loops(pybind11::module_ module);
+void bind_online(pybind11::module_ module);
 void bind_planner(pybind11::module_ module);
 void bind_pieces(pybind11::module_ module);
 void bind_record(pybind11::module_ module);
@@ -37,6 +38,7 @@ PYBIND11_MODULE(_core, module) {
   gaussprop::python::bind_gp_learning(module.attr("gp"));
   gaussprop::python::bind_pieces(module.def_submodule("pieces"));
   gaussprop::python::bind_propagation(module);
+  gaussprop::python::bind_online(module.def_submodule("online"));
   gaussprop::python::bind_loops(module.def_submodule("loops"));
   gaussprop::python::bind_planner(module.def_submodule("loops"));
   gaussprop::python::bind_identification(module.def_submodule("identification"));

@@ -3,6 +3,7 @@
 #include "arrays.hpp"
 #include "gaussprop/physics.hpp"
 #include "gaussprop/piece_record.hpp"
+#include "locked.hpp"
 
 namespace gaussprop::python {
 namespace {
@@ -78,7 +79,9 @@ Piece build(std::string kind, const std::map<std::string, py::object>& arrays,
   for (const auto& [name, value] : arrays) {
     recipe.arrays[name] = Array(Argument(value, name.c_str()));
   }
-  return without_gil([&] { return Piece(recipe); });
+  UpdateLock lock;
+  for (const Piece& part : recipe.parts) lock.add(part);
+  return with_lock(lock, [&] { return Piece(recipe); });
 }
 
 }  // namespace
@@ -91,7 +94,10 @@ void bind_pieces(py::module_ module) {
                     return Piece(std::make_shared<PythonPiece>(std::move(owner), inputs, outputs));
                   })
       .def_static("from_record", &restore_piece, Unlocked())
-      .def("to_record", py::overload_cast<const Piece&>(&to_record), Unlocked())
+      .def("to_record",
+           [](const Piece& piece) {
+             return with_lock(UpdateLock(piece), [&] { return to_record(piece); });
+           })
       .def("with_parameters",
            [](const Piece& piece, py::handle parameters) {
              const Argument values(parameters, "parameters");

@@ -2,6 +2,7 @@
 
 #include "arrays.hpp"
 #include "gaussprop/propagate.hpp"
+#include "locked.hpp"
 
 namespace gaussprop::python {
 namespace {
@@ -32,7 +33,7 @@ py::tuple propagate(const Piece& piece, py::handle mean, py::handle cov, bool no
   const Index D = piece.inputs(), E = piece.outputs();
   require_batch_memory(batch.shape(), {{(1 + E + D) * E}});
   const MomentResults moments(batch.shape(), D, E);
-  run_pieces([&] { batch.propagate({noise}, moments.view()); });
+  run_pieces(UpdateLock(piece), [&] { batch.propagate({noise}, moments.view()); });
   return moments.tuple();
 }
 
@@ -45,7 +46,7 @@ py::tuple jacobians(const Piece& piece, py::handle mean, py::handle cov, bool no
   const MomentResults moments(batch.shape(), D, E);
   const GradientResults of_mean(batch.shape() + Shape{E}, D),
       of_cov(batch.shape() + Shape{E, E}, D), of_cross(batch.shape() + Shape{D, E}, D);
-  run_pieces([&] {
+  run_pieces(UpdateLock(piece), [&] {
     batch.jacobians({noise}, moments.view(), {of_mean.view(), of_cov.view(), of_cross.view()});
   });
   return py::make_tuple(moments.tuple(), of_mean.mean.array, of_mean.cov.array, of_cov.mean.array,
@@ -61,8 +62,9 @@ py::tuple vjp(const Piece& piece, py::handle mean, py::handle cov, py::handle me
   require_batch_memory(batch.shape(), {{2 * (1 + E + D) * E + D + D * D}});
   const MomentResults moments(batch.shape(), D, E);
   const GradientResults gradient(batch.shape(), D);
-  run_pieces(
-      [&] { batch.vjp({noise}, {by_mean, by_cov, by_cross}, moments.view(), gradient.view()); });
+  run_pieces(UpdateLock(piece), [&] {
+    batch.vjp({noise}, {by_mean, by_cov, by_cross}, moments.view(), gradient.view());
+  });
   return py::make_tuple(moments.tuple(), gradient.mean.array, gradient.cov.array);
 }
 

@@ -51,7 +51,8 @@ ErrorMemory::ErrorMemory(const gp::Model& model, Index output, Index states, Ind
     : model_(model),
       output_(model.outputs[output]),
       index_(output),
-      count_(model.count),
+      count_(model.room()),
+      version_(model.version),
       D_(model.D),
       E_(states),
       room_(room),
@@ -67,7 +68,7 @@ ErrorMemory::ErrorMemory(const gp::Model& model, Index output, Index states, Ind
   whitened_.resize(width, room);
   for (Matrix* each : {&weights_, &spare_}) each->resize(room, E_);
   for (Vector* each : {&scales_, &prior_, &correlations_, &loss_}) each->resize(points_.rows());
-  for (Vector* each : {&own_whitened_, &signed_}) each->resize(width);
+  for (Vector* each : {&own_whitened_, &signed_}) each->setZero(width);
   point_.resize(D_);
   if (taped_steps == 0) return;
   tape_.resize(room, (blocks_ + block_) * E_);
@@ -84,20 +85,34 @@ ErrorMemory::ErrorMemory(const gp::Model& model, Index output, Index states, Ind
 
 void ErrorMemory::whiten(const double* x) noexcept {
   point_ = ConstValues(x, D_);
-  simd::kernels<simd::Rbf>().matrix({output_.points->data(), count_, D_, count_}, {x, 1, D_, 1},
+  const Index used = model_.count;
+  simd::kernels<simd::Rbf>().matrix({output_.points->data(), used, D_, used}, {x, 1, D_, 1},
                                     output_.inverse_lengthscales.data(),
-                                    {kernel_.data(), count_, 1, count_});
-  gp::whiten(output_, count_, {kernel_.data(), kernel_.data() + count_, 1, 1},
+                                    {kernel_.data(), used, 1, used});
+  gp::whiten(output_, used, {kernel_.data(), kernel_.data() + count_, 1, 1},
              [&](double sign, const double* z) {
                const Index first = sign > 0 ? 0 : count_;
-               own_whitened_.segment(first, count_) = ConstValues(z, count_);
-               signed_.segment(first, count_) = sign * ConstValues(z, count_);
+               own_whitened_.segment(first, used) = ConstValues(z, used);
+               signed_.segment(first, used) = sign * ConstValues(z, used);
              });
   variance_ = std::max(1 - own_whitened_.dot(signed_), 0.0);
   scale_ = 1 / std::sqrt(variance_ + kNuggetVariance);
 }
 
+/// The errors that are remembered take the correlations of the updated posterior.
+void ErrorMemory::follow_update() noexcept {
+  version_ = model_.version;
+  own_whitened_.setZero();
+  signed_.setZero();
+  for (Index slot = 0; slot < size_; ++slot) {
+    point_ = points_.row(slot);
+    whiten(point_.data());
+    store(slot);
+  }
+}
+
 void ErrorMemory::visit(const double* x) noexcept {
+  if (version_ != model_.version) follow_update();
   whiten(x);
   if (size_ == 0) return;
   const FlushDenormals flush;
@@ -239,11 +254,12 @@ void ErrorMemory::reverse_visit(ConstRowRef by_cross_cov, double* by_x) noexcept
 
   // Through its kernels with the data, to the point.
   Values(kernel_.data(), by_own.size()) = -by_own;
-  gp::unwhiten(output_, count_, {kernel_.data(), kernel_.data() + count_, 1, 1});
+  const Index used = model_.count;
+  gp::unwhiten(output_, used, {kernel_.data(), kernel_.data() + count_, 1, 1});
   unused_.setZero();
   simd::kernels<simd::Rbf>().add_difference_moments(
-      {output_.points->data(), count_, D_, count_}, {point_.data(), 1, D_, 1},
-      output_.inverse_lengthscales.data(), {kernel_.data(), count_, 1, count_},
+      {output_.points->data(), used, D_, used}, {point_.data(), 1, D_, 1},
+      output_.inverse_lengthscales.data(), {kernel_.data(), used, 1, used},
       {by_point.data(), 1, D_, 1}, unused_.data());
   Values(by_x, D_) += by_point.cwiseProduct(output_.inverse_lengthscales.cwiseAbs2());
 }

@@ -70,13 +70,15 @@ class ErrorMemory {
 
   void whiten(const double* x) noexcept;
   void store(Index slot) noexcept;
+  void follow_update() noexcept;
   Index choose_slot(const Vector& precision) noexcept;
   void replay(Index last) noexcept;
   auto taped_weights(Index index) noexcept { return tape_.middleCols(index * E_, E_); }
 
   const gp::Model& model_;
   const gp::Output& output_;
-  Index index_, count_, D_, E_, room_, size_ = 0, time_ = 0;
+  /// `count_` is the most points that the model may have, and kernels beyond its own are zero.
+  Index index_, count_, version_, D_, E_, room_, size_ = 0, time_ = 0;
 
   /// For each error: its point, its kernels with the data as gp::whiten leaves them, the reciprocal
   /// of its standard deviation, and its weights.

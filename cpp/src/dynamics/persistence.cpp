@@ -17,30 +17,35 @@ double wandering(const gp::Model& model) {
   return std::max(1 - 2.0 / std::min(model.D, model.E), 0.0);
 }
 
+/// Copies what online updates may change into a model from `mean_of`. Only its first call
+/// allocates.
+void copy_mean(const gp::Model& whole, Index e, gp::Model& model) {
+  model.version = whole.version;
+  model.set_count(whole.filled);
+  model.shortest = whole.shortest;
+  model.magnitude = whole.magnitude;
+  model.parameters.signal_std[0] = whole.parameters.signal_std[e];
+  model.outputs[0].inverse_lengthscales = whole.outputs[e].inverse_lengthscales;
+  model.outputs[0].beta = whole.outputs[e].beta;
+}
+
 gp::Model mean_of(const gp::Model& whole, Index e) {
   gp::Model model;
   model.kind = GpKind::mean_only;
-  model.set_count(whole.filled);
+  model.capacity = whole.capacity;
   model.D = whole.D;
   model.E = 1;
-  model.shortest = whole.shortest;
-  model.magnitude = whole.magnitude;
-  model.parameters.signal_std = Array(Shape{1}, whole.parameters.signal_std[e]);
-  model.parameters.noise_std = model.parameters.prior_mean = Array(Shape{1});
-  gp::Output& output = model.outputs.emplace_back();
-  output.points = whole.outputs[e].points;
-  output.inverse_lengthscales = whole.outputs[e].inverse_lengthscales;
-  output.beta = whole.outputs[e].beta;
+  model.parameters.signal_std = model.parameters.noise_std = model.parameters.prior_mean =
+      Array(Shape{1});
+  model.outputs.emplace_back().points = whole.outputs[e].points;
+  copy_mean(whole, e, model);
   return model;
 }
 
 }  // namespace
 
 bool errors_persist(const Piece& piece, ModelError model_error) {
-  const std::vector<GaussianProcess>& all = piece.node().processes;
-  const auto changes = [](const GaussianProcess& each) { return each.model().capacity > 0; };
-  return model_error == ModelError::persistent && !all.empty() &&
-         std::none_of(all.begin(), all.end(), changes);
+  return model_error == ModelError::persistent && !piece.node().processes.empty();
 }
 
 Persistence::Error::Error(const gp::Model& whole, Index e, Index k, Index first, const Mode& mode,
@@ -95,6 +100,9 @@ void Persistence::clear() noexcept {
 Status Persistence::measure(Error& error) noexcept {
   const ErrorSource& source = sources_[error.process];
   const Index D = error.model.D, e = error.output;
+  if (error.mean_function.version != error.model.version) {
+    copy_mean(error.model, e, error.mean_function);
+  }
   const MomentsView out = unpack(error.moments.data(), 1);
   double* taped = error.tape.rows() > 0 ? &error.tape(time_, 0) : nullptr;
   RETURN_IF_ERROR(taped

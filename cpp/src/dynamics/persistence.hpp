@@ -8,8 +8,7 @@
 
 namespace gaussprop::loops {
 
-/// Whether a piece has errors to carry from step to step. A model that follows online updates has
-/// none, as each update changes its error.
+/// Whether a piece has errors to carry from step to step.
 bool errors_persist(const Piece& piece, ModelError model_error);
 
 /// Turns the moments of a piece with independent model errors into those with persistent ones.
@@ -18,6 +17,8 @@ bool errors_persist(const Piece& piece, ModelError model_error);
 /// An error is correlated with earlier ones as the posterior is at their mean inputs. The state
 /// covaries with those, so the covariance of the piece's outputs gains a cross term. The equations
 /// are those of docs/dynamics-mathematics.md. Only the constructor allocates.
+///
+/// An online model may be updated between steps, but not between a step and its reverse.
 class Persistence {
  public:
   struct Settings {

@@ -21,14 +21,8 @@ struct Rollout::State : Sweeps {
 };
 
 Rollout::Rollout(const System& system, Index steps, ModelError model_error, int threads)
-    : state_(
-          std::make_unique<State>(system, step_piece(system), steps, model_error, false, threads)) {
-  const bool uncertain = !system.model.node().processes.empty();
-  if (model_error == ModelError::persistent && uncertain &&
-      !errors_persist(system.model, model_error)) {
-    Status::invalid("persistent errors need a model that stays as it is: take a snapshot").raise();
-  }
-}
+    : state_(std::make_unique<State>(system, step_piece(system), steps, model_error, false,
+                                     threads)) {}
 Rollout::Rollout(Rollout&&) noexcept = default;
 Rollout& Rollout::operator=(Rollout&&) noexcept = default;
 Rollout::~Rollout() = default;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "gaussprop/gp_predict.hpp"
 #include "gp/exact.hpp"
 #include "gp/series.hpp"
 #include "gp/sparse.hpp"
@@ -60,6 +61,50 @@ void use_inputs_as_points(Model& model) {
   }
 }
 
+void use_inducing_inputs_as_points(Model& model) {
+  const Array& inducing = model.parameters.inducing_inputs;
+  const bool shared = inducing.shape.rank() == 2;
+  const Index m = inducing.shape[shared ? 0 : 1], D = model.D;
+  model.set_count(m);
+  model.monomials = series_monomials(model);
+  for (Index e = 0; e < model.E; ++e) {
+    model.outputs[e].points =
+        shared && e > 0
+            ? model.outputs[0].points
+            : std::make_shared<const Matrix>(pad_points(inducing.data() + e * m * D, m, D));
+    model.outputs[e].beta = Vector::Zero(model.count);
+  }
+}
+
+GaussianProcess snapshot_of(const GaussianProcess& online) {
+  const Model& from = online.model();
+  const Index n = from.filled, D = from.D, E = from.E;
+  const bool sparse = is_sparse(from.kind);
+  GpParameters parameters = from.parameters;
+  if (sparse) {
+    const Array& inducing = parameters.inducing_inputs = kernel_expansion(online).centres;
+    parameters.inputs = Array(ArrayView{inducing.data(), {n, D}});
+    Array variances = parameters.targets = Array({n, E});
+    predict(online, parameters.inputs, false, {parameters.targets.data(), variances.data()});
+  }
+  const std::shared_ptr<Model> copy = start_model(std::move(parameters), from.kind);
+  copy->updated = true;
+  copy->log_likelihood = from.log_likelihood;
+  sparse ? use_inducing_inputs_as_points(*copy) : use_inputs_as_points(*copy);
+  for (Index e = 0; e < E; ++e) {
+    const Output& own = from.outputs[e];
+    Output& output = copy->outputs[e];
+    output.beta = own.beta.head(from.count);
+    output.squared_norm = own.squared_norm;
+    output.beta_squared = own.beta_squared;
+    output.inverse_trace = own.inverse_trace;
+    output.factor = own.factor.copy(n);
+    if (sparse) output.correction = own.correction.copy(n);
+    output.pair_weights = own.pair_weights.copy(n);
+  }
+  return GaussianProcess(copy).with_names(online.names());
+}
+
 void measure_mean(Model& model, Index e) noexcept {
   const auto y = scaled_targets(model.parameters, e);
   Output& output = model.outputs[e];
@@ -75,6 +120,20 @@ GaussianProcess::GaussianProcess(const GpArguments& arguments, GpKind kind) {
   const std::shared_ptr<gp::Model> model = gp::start_model(gp::checked(arguments, kind), kind);
   gp::is_sparse(kind) ? gp::condition_sparsely(*model) : gp::condition_exactly(*model);
   model_ = model;
+}
+
+KernelExpansion kernel_expansion(const GaussianProcess& process) {
+  const gp::Model& model = process.model();
+  const Index m = model.filled, D = model.D, E = model.E;
+  KernelExpansion expansion{Array({E, m, D}), Array({E, m})};
+  for (Index e = 0; e < E; ++e) {
+    const gp::Output& output = model.outputs[e];
+    Eigen::Map<RowMatrix>(&expansion.centres[e * m * D], m, D) =
+        Eigen::Map<const Matrix>(output.points->data(), model.count, D).topRows(m);
+    Eigen::Map<Vector>(&expansion.weights[e * m], m) =
+        model.parameters.signal_std[e] * output.beta.head(m);
+  }
+  return expansion;
 }
 
 Index GaussianProcess::inputs() const noexcept { return model_->D; }

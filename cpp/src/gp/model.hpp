@@ -1,8 +1,10 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 #include <memory>
+#include <mutex>
 #include <vector>
 
 #include "base/buffer.hpp"
@@ -15,6 +17,8 @@ namespace gaussprop::gp {
 
 constexpr double kEpsilon = std::numeric_limits<double>::epsilon();
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
+/// No model that can be built comes near this |beta|^2, but the factors in a damaged file may.
+constexpr double kImpossibleSquaredNorm = 1e100;
 
 /// One output, with signal_std = 1. For the vector k of kernels between x and `points`, its mean
 /// is beta' k and its variance 1 - k' W k, where k' W k = |L^-1 k|^2 - |M^-1 L^-1 k|^2.
@@ -47,8 +51,10 @@ struct Model {
   Index count, D, E;
   /// The points per output, without the padding.
   Index filled;
-  /// For the model of an online window, the count that it may grow to.
-  Index capacity = 0;
+  /// For the model of an online learner: the count that it may grow to, a number that each update
+  /// changes, and the mutex of UpdateLock. Of its arrays, only their contents change.
+  Index capacity = 0, version = 0;
+  std::shared_ptr<std::recursive_mutex> mutex;
   /// Whether the caches came from online updates, so that building them again would round
   /// otherwise.
   bool updated = false;
@@ -66,15 +72,30 @@ struct Model {
     count = simd::padded(points);
   }
 
+  bool is_online() const noexcept { return capacity > 0; }
+
   /// The count that scratch memory must have room for.
-  Index room() const noexcept { return std::max(count, capacity); }
+  Index room() const noexcept { return is_online() ? capacity : count; }
 };
+
+/// An output's kernel between two points, which are columns.
+template <class First, class Second>
+double correlation(const Output& output, const First& a, const Second& b) noexcept {
+  return std::exp(-0.5 * (a - b).cwiseProduct(output.inverse_lengthscales).squaredNorm());
+}
+
+/// An immutable copy of an online learner's model. A sparse one keeps no data, so its copy has the
+/// first output's inducing inputs as its inputs, and its own means there as its targets.
+GaussianProcess snapshot_of(const GaussianProcess& online);
 
 /// The rows of a row-major (n, D) array, padded to whole panels with copies of the last.
 Matrix pad_points(const double* rows, Index n, Index D);
 void pad_points(const double* rows, Index n, Index D, double* out) noexcept;
 
 inline bool is_sparse(GpKind kind) { return kind == GpKind::variational || kind == GpKind::fitc; }
+
+/// Refuses scales that would overflow or underflow when they are squared and inverted.
+void require_scale(const char* name, const ArrayView& scales);
 
 /// A copy of valid arguments at their full shapes. Throws std::invalid_argument for others.
 GpParameters checked(const GpArguments& arguments, GpKind kind);
@@ -88,6 +109,9 @@ void measure_inputs(Model& model) noexcept;
 
 /// Gives every output the model's inputs as its points and a zero beta, and sets the count.
 void use_inputs_as_points(Model& model);
+
+/// The same for a sparse model and its inducing inputs.
+void use_inducing_inputs_as_points(Model& model);
 
 /// Sets an exact output's squared_norm and beta_squared from its beta.
 void measure_mean(Model& model, Index output) noexcept;

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "base/checks.hpp"
 #include "gaussprop/gp_likelihood.hpp"
-#include "gaussprop/gp_online.hpp"
 #include "gp/exact.hpp"
 #include "gp/series.hpp"
 #include "platform/interrupt.hpp"
@@ -17,10 +17,12 @@ namespace {
 
 using State = Window::State;
 
-/// No model that can be built comes near this |beta|^2, but the factors in a damaged file may.
-constexpr double kImpossibleBetaSquared = 1e100;
 /// With fewer points than this, an update is over before another thread would have woken.
 constexpr Index kThreadedPoints = 100;
+/// A new point can push out at most this many that it contradicts, which bounds its time.
+constexpr int kMostContradicted = 4;
+/// It says nothing about a point with which its correlation is below this.
+constexpr double kLeastCorrelation = 0.1;
 
 auto lower(Matrix& a, Index n) { return a.topLeftCorner(n, n).triangularView<Eigen::Lower>(); }
 
@@ -95,8 +97,10 @@ std::vector<double> shared_extra_noise(const GpParameters& data) {
 
 }  // namespace
 
-Window::Window(GpParameters parameters, Index capacity, const Fill& fill)
-    : capacity_(capacity), model_(start_model(std::move(parameters), GpKind::exact)) {
+Window::Window(GpParameters parameters, Index capacity, Keep keep, const Fill& fill)
+    : capacity_(capacity),
+      model_(start_model(std::move(parameters), GpKind::exact)),
+      errors_(model_->E) {
   GpParameters& data = model_->parameters;
   const Index D = model_->D, E = model_->E;
   std::vector<double>& extra = data.extra_noise_var.values;
@@ -113,6 +117,8 @@ Window::Window(GpParameters parameters, Index capacity, const Fill& fill)
   if (!extra.empty()) extra.reserve(room * E);
   model_->updated = true;
   model_->capacity = simd::padded(capacity);
+  model_->mutex = std::make_shared<std::recursive_mutex>();
+  if (keep == Keep::informative) screening_.emplace(*model_);
   points_ = std::make_shared<Matrix>(room, D);
   arrange_points();
   model_->monomials = series_monomials(*model_);
@@ -128,14 +134,15 @@ Window::Window(GpParameters parameters, Index capacity, const Fill& fill)
     state.row = state.inverse_row = state.whitened = state.beta = output.beta;
     fill(*model_, e, state);
     solve(e);
-    if (!(state.beta.squaredNorm() < kImpossibleBetaSquared)) {
+    if (!(state.beta.squaredNorm() < kImpossibleSquaredNorm)) {
       refuse("the Cholesky factor of output %td does not fit its targets", e);
     }
   }
-  publish(*model_, 1);
+  publish(1);
 }
 
 void Window::arrange_points() noexcept {
+  published_ = false;
   model_->set_count(size());
   pad_points(model_->parameters.inputs.data(), size(), model_->D, points_->data());
   measure_inputs(*model_);
@@ -150,7 +157,10 @@ void Window::solve(Index e) noexcept {
   lower(state.factor, n).transpose().solveInPlace(state.beta.head(n));
 }
 
-void Window::publish(Model& model, int threads) const noexcept {
+void Window::publish(int threads) noexcept {
+  if (std::exchange(published_, true)) return;
+  Model& model = *model_;
+  ++model.version;
   const Index n = size();
   parallel_for(model.E, threads, [&](Index e, int) {
     const State& state = states_[e];
@@ -166,58 +176,150 @@ void Window::publish(Model& model, int threads) const noexcept {
   });
 }
 
-void Window::try_point(Index e, const double* input) noexcept {
-  State& state = states_[e];
+void Window::try_point(const double* input, const double* target, int threads) noexcept {
+  const GpParameters& data = model_->parameters;
   const Index n = size(), D = model_->D;
-  simd::kernels<simd::Rbf>().matrix({points_->data(), n, D, model_->count}, {input, 1, D, 1},
-                                    model_->outputs[e].inverse_lengthscales.data(),
-                                    {state.row.data(), n, 1, state.row.size()});
-  auto row = state.row.head(n), inverse_row = state.inverse_row.head(n);
-  lower(state.factor, n).solveInPlace(row);
-  // A NaN, where the matrix is not positive definite, fails check_conditioning.
-  const double extra = new_extra_noise_.empty() ? 0 : new_extra_noise_[e];
-  const double signal = model_->parameters.signal_std[e],
-               ratio = model_->parameters.noise_std[e] / signal;
-  state.row[n] = std::sqrt(1 + (ratio * ratio + extra / signal / signal) - row.squaredNorm());
-  state.inverse_row[n] = 1 / state.row[n];
-  inverse_row = -state.inverse_row[n] * row;
-  lower(state.factor, n).transpose().solveInPlace(inverse_row);
+  parallel_for(model_->E, threads, [&](Index e, int) {
+    State& state = states_[e];
+    simd::kernels<simd::Rbf>().matrix({points_->data(), n, D, model_->count}, {input, 1, D, 1},
+                                      model_->outputs[e].inverse_lengthscales.data(),
+                                      {state.row.data(), n, 1, state.row.size()});
+    auto row = state.row.head(n), inverse_row = state.inverse_row.head(n);
+    lower(state.factor, n).solveInPlace(row);
+    const double extra = new_extra_noise_.empty() ? 0 : new_extra_noise_[e];
+    const double signal = data.signal_std[e], ratio = data.noise_std[e] / signal;
+    const double noise = ratio * ratio + extra / signal / signal, explained = row.squaredNorm();
+    errors_[e] = {(target[e] - data.prior_mean[e]) / signal - row.dot(state.whitened.head(n)),
+                  noise, std::max(1 - explained, 0.0)};
+    // A NaN, where the matrix is not positive definite, fails check_conditioning.
+    state.row[n] = std::sqrt(1 + noise - explained);
+    state.inverse_row[n] = 1 / state.row[n];
+    inverse_row = -state.inverse_row[n] * row;
+    lower(state.factor, n).transpose().solveInPlace(inverse_row);
+  });
 }
 
-Status Window::insert(const double* input, const double* target, int threads) noexcept {
-  GpParameters& data = model_->parameters;
-  const Index n = size(), D = model_->D, E = model_->E;
-  const auto finite = [](double value) { return std::isfinite(value); };
-  if (!std::all_of(input, input + D, finite)) return Status::invalid("inputs must be finite");
-  if (!std::all_of(target, target + E, finite)) return Status::invalid("targets must be finite");
-
-  parallel_for(E, threads, [&](Index e, int) { try_point(e, input); });
-  for (Index e = 0; e < E; ++e) {
+Status Window::check_trial() const noexcept {
+  const Index n = size();
+  for (Index e = 0; e < model_->E; ++e) {
     const State& state = states_[e];
-    const double y = (target[e] - data.prior_mean[e]) / data.signal_std[e];
-    const double whitened = (y - state.row.head(n).dot(state.whitened.head(n))) / state.row[n];
-    const double last = whitened * state.inverse_row[n];
+    const double whitened = errors_[e].value / state.row[n], last = whitened * state.inverse_row[n];
     const Status status = check_conditioning(
-        data, e,
+        model_->parameters, e,
         state.inverse.diagonal().head(n).sum() + state.inverse_row.head(n + 1).squaredNorm(),
         (state.beta.head(n) + whitened * state.inverse_row.head(n)).squaredNorm() + last * last);
     if (!status.ok()) return status;
   }
+  return {};
+}
 
+/// Of the n points and the new one, which is number n. Given all the others, a target tells
+/// -log(W_ii noise_i) / 2 nats about the function.
+Index Window::least_informative() const noexcept {
+  const Index n = size(), E = model_->E;
+  double greatest = 0;
+  for (Index e = 0; e < E; ++e)
+    greatest -= std::log1p(errors_[e].model_variance / errors_[e].noise);
+  Index least = n;
+  for (Index i = 0; i < n; ++i) {
+    double redundancy = 0;
+    for (Index e = 0; e < E; ++e) {
+      const State& state = states_[e];
+      redundancy += std::log((state.inverse(i, i) + state.inverse_row[i] * state.inverse_row[i]) *
+                             scaled_noise(model_->parameters, e)[i]);
+    }
+    if (redundancy > greatest) greatest = redundancy, least = i;
+  }
+  return least;
+}
+
+/// Of the oldest `count` points near the new one, that without which it would be the least
+/// surprising, if any helps.
+std::optional<Index> Window::most_contradicted(Index e, const double* input,
+                                               Index count) const noexcept {
+  const State& state = states_[e];
+  const PredictionError& error = errors_[e];
+  const Index n = size(), D = model_->D;
+  const Eigen::Map<const Matrix> held(model_->parameters.inputs.data(), D, n);
+  const Eigen::Map<const Vector> x(input, D);
+  std::optional<Index> found;
+  double least = error.value * error.value / error.variance();
+  for (Index i = 0; i < count; ++i) {
+    // The weight of target i in the prediction.
+    const double weight = -state.inverse_row[i] * state.row[n], own = state.inverse(i, i);
+    const double without = error.value + weight * state.beta[i] / own;
+    const double surprise = without * without / (error.variance() + weight * weight / own);
+    if (surprise < least && correlation(model_->outputs[e], held.col(i), x) > kLeastCorrelation) {
+      least = surprise, found = i;
+    }
+  }
+  return found;
+}
+
+void Window::accept(const double* input, const double* target, Index dropped,
+                    int threads) noexcept {
+  GpParameters& data = model_->parameters;
+  const Index n = size();
   append_row(data.inputs, input);
   append_row(data.targets, target);
   if (!new_extra_noise_.empty()) append_row(data.extra_noise_var, new_extra_noise_.data());
-  if (n == capacity_) remove_data(0);
+  if (n == capacity_) remove_data(dropped);
   arrange_points();
-  parallel_for(E, threads, [&](Index e, int) {
+  parallel_for(model_->E, threads, [&](Index e, int) {
     append(states_[e], n);
-    if (n == capacity_) remove(states_[e], n + 1, 0);
+    if (n == capacity_) remove(states_[e], n + 1, dropped);
     solve(e);
   });
+}
+
+Status Window::insert(const double* input, const double* target, int threads) noexcept {
+  const auto finite = [](double value) { return std::isfinite(value); };
+  if (!std::all_of(input, input + model_->D, finite))
+    return Status::invalid("inputs must be finite");
+  if (!std::all_of(target, target + model_->E, finite))
+    return Status::invalid("targets must be finite");
+  try_point(input, target, threads);
+  if (screening_) return insert_if_informative(input, target, threads);
+  const Status status = check_trial();
+  if (status.ok()) accept(input, target, 0, threads);
+  return status;
+}
+
+Status Window::insert_if_informative(const double* input, const double* target,
+                                     int threads) noexcept {
+  const auto is_outlier = [&] {
+    return std::any_of(errors_.begin(), errors_.end(), std::mem_fn(&PredictionError::is_outlier));
+  };
+  Index dropped = size() < capacity_ ? 0 : least_informative();
+  bool wanted = !is_outlier() && dropped < size();
+  if (wanted) {
+    if (const Status status = check_trial(); !status.ok()) return status;
+  }
+  if (const auto change = screening_->update(input, errors_.data())) {
+    const auto contradicted_among = [&](Index count) {
+      return size() > 1 ? most_contradicted(change->output, input, count) : std::nullopt;
+    };
+    std::optional<Index> old = contradicted_among(screening_->old_points());
+    for (int k = 0; k < kMostContradicted && old; ++k) {
+      erase(*old);
+      try_point(input, target, threads);
+      old = contradicted_among(screening_->old_points());
+    }
+    // Among points that all follow the change, one goes only to make room. Otherwise a kernel that
+    // cannot fit them would lose them all.
+    dropped = size() < capacity_ ? 0 : least_informative();
+    if (size() == capacity_ && change->confirmed)
+      dropped = contradicted_among(size()).value_or(dropped);
+    // Beside old points that still contradict it, an outlier would make the mean oscillate.
+    wanted =
+        (!is_outlier() || (change->confirmed && !old)) && dropped < size() && check_trial().ok();
+  }
+  if (wanted) accept(input, target, dropped, threads);
   return {};
 }
 
 void Window::remove_data(Index index) noexcept {
+  if (screening_) screening_->note_removal(index);
   GpParameters& data = model_->parameters;
   for (Array* table : {&data.inputs, &data.targets, &data.extra_noise_var}) {
     if (table->values.empty()) continue;
@@ -229,7 +331,7 @@ void Window::remove_data(Index index) noexcept {
 
 Status Window::add_point(const double* input, const double* target) noexcept {
   const Status status = insert(input, target, 1);
-  if (status.ok()) publish(*model_, 1);
+  if (status.ok()) publish(1);
   return status;
 }
 
@@ -240,6 +342,7 @@ void Window::add_rows(const double* inputs, const double* targets, Index rows) {
   // Enough to undo the rows before one that is refused or interrupted.
   const Index n = size();
   const GpParameters old_data = data;
+  const std::optional<Screening> old_screening = screening_;
   std::vector<std::pair<Matrix, Matrix>> old(rows > 1 ? E : 0);
   for (std::size_t e = 0; e < old.size(); ++e) {
     old[e] = {states_[e].factor.topLeftCorner(n, n), states_[e].inverse.topLeftCorner(n, n)};
@@ -254,42 +357,37 @@ void Window::add_rows(const double* inputs, const double* targets, Index rows) {
   } catch (...) {
     if (rows == 1) throw;
     data = old_data;
+    screening_ = old_screening;
     arrange_points();
     for (Index e = 0; e < E; ++e) {
       states_[e].factor.topLeftCorner(n, n) = old[e].first;
       states_[e].inverse.topLeftCorner(n, n) = old[e].second;
       solve(e);
     }
+    // The model's caches are still those of these points.
+    published_ = true;
     throw;
   }
-  publish(*model_, threads);
+  publish(threads);
 }
 
-void Window::drop_point(Index index) noexcept {
+void Window::erase(Index index) noexcept {
   remove_data(index);
   arrange_points();
   for (Index e = 0; e < model_->E; ++e) {
     remove(states_[e], size() + 1, index);
     solve(e);
   }
-  publish(*model_, 1);
 }
 
-std::shared_ptr<const Model> Window::snapshot() const {
-  const std::shared_ptr<Model> copy = start_model(model_->parameters, GpKind::exact);
-  copy->updated = true;
-  use_inputs_as_points(*copy);
-  for (Output& output : copy->outputs) {
-    output.factor.reserve(size());
-    output.pair_weights.reserve(size());
-  }
-  publish(*copy, 1);
-  return copy;
+void Window::drop_point(Index index) noexcept {
+  erase(index);
+  publish(1);
 }
 
 namespace {
 
-std::unique_ptr<Window> open_window(const GaussianProcess& start, Index capacity) {
+std::unique_ptr<Window> open_window(const GaussianProcess& start, Index capacity, Keep keep) {
   if (start.kind() != GpKind::exact) {
     refuse("model must be an exact one, not sparse, to learn online");
   }
@@ -304,14 +402,15 @@ std::unique_ptr<Window> open_window(const GaussianProcess& start, Index capacity
     state.inverse.topLeftCorner(n, n) = a;
     dense::invert_from_cholesky(state.inverse.topLeftCorner(n, n));
   };
-  return std::make_unique<Window>(start.parameters(), capacity, fill);
+  return std::make_unique<Window>(start.parameters(), capacity, keep, fill);
 }
 
 }  // namespace
 }  // namespace gp
 
-OnlineGaussianProcess::OnlineGaussianProcess(const GaussianProcess& model, Index capacity)
-    : OnlineGaussianProcess(gp::open_window(model, capacity), model.names()) {}
+OnlineGaussianProcess::OnlineGaussianProcess(const GaussianProcess& model, Index capacity,
+                                             Keep keep)
+    : OnlineGaussianProcess(gp::open_window(model, capacity, keep), model.names()) {}
 OnlineGaussianProcess::OnlineGaussianProcess(std::unique_ptr<gp::Window> window,
                                              const ColumnNames& names)
     : window_(std::move(window)), current_(GaussianProcess(window_->model()).with_names(names)) {}
@@ -321,6 +420,9 @@ OnlineGaussianProcess::~OnlineGaussianProcess() = default;
 
 Index OnlineGaussianProcess::size() const noexcept { return window_->size(); }
 Index OnlineGaussianProcess::capacity() const noexcept { return window_->capacity(); }
+Keep OnlineGaussianProcess::keep() const noexcept {
+  return window_->screening() ? Keep::informative : Keep::newest;
+}
 
 Status OnlineGaussianProcess::add_point(const double* input, const double* target) noexcept {
   return window_->add_point(input, target);
@@ -351,8 +453,6 @@ void OnlineGaussianProcess::add(const ArrayView& inputs, const ArrayView& target
   window_->add_rows(inputs.data, targets.data, rows);
 }
 
-GaussianProcess OnlineGaussianProcess::snapshot() const {
-  return GaussianProcess(window_->snapshot()).with_names(current_.names());
-}
+GaussianProcess OnlineGaussianProcess::snapshot() const { return gp::snapshot_of(current_); }
 
 }  // namespace gaussprop

@@ -23,8 +23,9 @@ Index columns(const char* name, const ArrayView& table, const char* symbol, Inde
   return count;
 }
 
-/// Scales are squared and inverted, which must neither overflow nor underflow.
-void require_scale(const char* name, const ArrayView& scales) {
+}  // namespace
+
+void gp::require_scale(const char* name, const ArrayView& scales) {
   require_positive(name, scales);
   for (const double& scale : scales) {
     if (scale >= 1e-100 && scale <= 1e100) continue;
@@ -32,8 +33,6 @@ void require_scale(const char* name, const ArrayView& scales) {
            element_name(name, scales.shape, &scale - scales.data).c_str(), scale);
   }
 }
-
-}  // namespace
 
 Shape check_gp_data(const ArrayView& inputs, const ArrayView& targets) {
   const Index D = columns("inputs", inputs, "D", GaussianProcess::kMaxInputs);

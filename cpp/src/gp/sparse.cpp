@@ -6,7 +6,6 @@
 #include "base/checks.hpp"
 #include "gaussprop/gp_likelihood.hpp"
 #include "gp/exact.hpp"
-#include "gp/series.hpp"
 #include "platform/interrupt.hpp"
 #include "platform/parallel.hpp"
 
@@ -124,7 +123,6 @@ void condition_output(Model& model, const Matrix& points, Index m, Index e, int 
         kAdviceMargin * signal * signal * m / kLargestInverseTrace);
   }
   SparseSummary summary;
-  output.beta = Vector::Zero(model.count);
   if (!summary.compute(projection, scaled_targets(parameters, e), threads)) {
     check_conditioning(parameters, e, kInfinity, 0).raise();
   }
@@ -152,18 +150,10 @@ void condition_output(Model& model, const Matrix& points, Index m, Index e, int 
 void condition_sparsely(Model& model) {
   const Array& inducing = model.parameters.inducing_inputs;
   const Index n = model.parameters.inputs.shape[0], D = model.D, E = model.E;
-  const bool shared = inducing.shape.rank() == 2;
-  const Index m = inducing.shape[shared ? 0 : 1];
+  const Index m = inducing.shape[inducing.shape.rank() - 2];
   const int threads = (m + kKernelWork) * E * (n + m) * m < kThreadWork ? 1 : max_threads();
   require_sparse_memory(m, E, static_cast<int>(std::min<Index>(threads, E)));
-  for (Index e = 0; e < E; ++e) {
-    model.outputs[e].points =
-        shared && e > 0
-            ? model.outputs[0].points
-            : std::make_shared<const Matrix>(pad_points(inducing.data() + e * m * D, m, D));
-  }
-  model.set_count(m);
-  model.monomials = series_monomials(model);
+  use_inducing_inputs_as_points(model);
   const Matrix points = pad_points(model.parameters.inputs.data(), n, D);
   // Threads take outputs if there are enough to go round, and otherwise share each one's rows.
   const bool by_output = E >= threads;

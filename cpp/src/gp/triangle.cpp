@@ -56,6 +56,14 @@ void Triangle::set_rows(Index size, const double* rows, Form form) {
   fill(size, form, [&](Index row, Index col) { return rows[row * (row + 1) / 2 + col]; });
 }
 
+Triangle Triangle::copy(Index size) const {
+  Triangle other;
+  other.reserve(size);
+  other.form_ = form_;
+  std::copy_n(data(), other.size(), other.values_.data());
+  return other;
+}
+
 Index Triangle::position(Index row, Index col) noexcept {
   return simd::panel_start(row - row % kPanel) + col * kPanel + row % kPanel;
 }

@@ -27,6 +27,9 @@ class Triangle {
   /// Sets every such entry, from one row after another.
   void set_rows(Index size, const double* rows, Form form);
 
+  /// A copy of one that was set to this size.
+  Triangle copy(Index size) const;
+
   /// Null if nothing was set.
   const double* data() const noexcept { return values_.data(); }
   Index size() const noexcept { return values_.size(); }

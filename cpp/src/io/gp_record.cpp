@@ -3,16 +3,13 @@
 #include <algorithm>
 #include <cmath>
 
-#include "base/checks.hpp"
 #include "gp/online.hpp"
+#include "io/state_record.hpp"
 
 namespace gaussprop {
 namespace {
 
 constexpr const char *kFixed = "gaussian_process", *kOnline = "online_gaussian_process";
-
-/// Far past what any memory holds, and small enough that its square does not overflow an Index.
-constexpr double kLargestCapacity = 1e9;
 
 /// In the order of their codes in the file.
 constexpr GpKind kKinds[] = {GpKind::exact, GpKind::mean_only, GpKind::variational, GpKind::fitc};
@@ -48,21 +45,6 @@ GpArguments arguments_in(const Record& record) {
   return arguments;
 }
 
-const Array& get_checked(const Record& record, const char* name, const Shape& shape) {
-  const Array& array = record.get(name);
-  require_shape(name, array, shape, "in this saved model");
-  require_finite(name, array);
-  return array;
-}
-
-Index get_integer(const Record& record, const char* name, double most) {
-  const double value = get_checked(record, name, {})[0];
-  if (value < 0 || value > most || value != std::floor(value)) {
-    refuse("%s must be an integer from 0 to %g, got %g", name, most, value);
-  }
-  return static_cast<Index>(value);
-}
-
 /// The file holds a lower triangle row by row.
 Index packed(Index row, Index col = 0) { return row * (row + 1) / 2 + col; }
 
@@ -79,34 +61,61 @@ Array pack(Index E, Index n, Entry entry) {
   return result;
 }
 
-void add_caches(const gp::Model& model, Record& record) {
-  const Index n = model.parameters.inputs.shape[0], E = model.E;
-  Array& beta = record.arrays["beta"] = Array({E, n});
-  for (Index e = 0; e < E; ++e) std::copy_n(model.outputs[e].beta.data(), n, &beta[e * n]);
-  record.arrays["log_likelihood"] = model.log_likelihood;
-  record.arrays["factor"] = pack(
-      E, n, [&](Index e, Index row, Index col) { return model.outputs[e].factor.entry(row, col); });
-  record.arrays["pair_weights"] = pack(E, n, [&](Index e, Index row, Index col) {
-    return model.outputs[e].pair_weights.entry(row, col);
-  });
+/// Calls use(name, triangle, form) for each triangle that this kind of model has.
+template <class Use>
+void for_each_triangle(GpKind kind, Use use) {
+  using Form = gp::Triangle::Form;
+  use("factor", &gp::Output::factor, Form::factor);
+  use("pair_weights", &gp::Output::pair_weights, Form::weights);
+  if (gp::is_sparse(kind)) use("correction", &gp::Output::correction, Form::factor);
 }
 
-GaussianProcess restore_with_caches(const Record& record) {
-  const auto model =
-      gp::start_model(gp::checked(arguments_in(record), GpKind::exact), GpKind::exact);
-  const Index n = model->parameters.inputs.shape[0], E = model->E;
-  const Array &beta = get_checked(record, "beta", {E, n}),
-              &factor = get_checked(record, "factor", {E, packed(n)}),
-              &weights = get_checked(record, "pair_weights", {E, packed(n)});
-  model->log_likelihood = get_checked(record, "log_likelihood", {E});
+void add_caches(const gp::Model& model, Record& record) {
+  const Index n = model.filled, E = model.E;
+  Array& beta = record.arrays["beta"] = Array({E, n});
+  for (Index e = 0; e < E; ++e) std::copy_n(model.outputs[e].beta.data(), n, &beta[e * n]);
+  for_each_triangle(model.kind, [&](const char* name, auto triangle, auto) {
+    record.arrays[name] = pack(E, n, [&](Index e, Index row, Index col) {
+      return (model.outputs[e].*triangle).entry(row, col);
+    });
+  });
+  if (!gp::is_sparse(model.kind)) {
+    record.arrays["log_likelihood"] = model.log_likelihood;
+    return;
+  }
+  Array& norms = record.arrays["squared_norm"] = Array(Shape{E});
+  Array& traces = record.arrays["inverse_trace"] = Array(Shape{E});
+  for (Index e = 0; e < E; ++e) {
+    norms[e] = model.outputs[e].squared_norm;
+    traces[e] = model.outputs[e].inverse_trace;
+  }
+}
+
+GaussianProcess restore_with_caches(const Record& record, GpKind kind) {
+  const auto model = gp::start_model(gp::checked(arguments_in(record), kind), kind);
+  const bool sparse = gp::is_sparse(kind);
+  sparse ? gp::use_inducing_inputs_as_points(*model) : gp::use_inputs_as_points(*model);
+  const Index n = model->filled, E = model->E;
+  const Array& beta = get_checked(record, "beta", {E, n});
   model->updated = true;
-  gp::use_inputs_as_points(*model);
+  model->log_likelihood = sparse ? Array(Shape{E}, std::numeric_limits<double>::quiet_NaN())
+                                 : get_checked(record, "log_likelihood", {E});
+  for_each_triangle(kind, [&](const char* name, auto triangle, auto form) {
+    const Array& rows = get_checked(record, name, {E, packed(n)});
+    for (Index e = 0; e < E; ++e) {
+      (model->outputs[e].*triangle).set_rows(n, rows.data() + e * packed(n), form);
+    }
+  });
   for (Index e = 0; e < E; ++e) {
     gp::Output& output = model->outputs[e];
     std::copy_n(beta.data() + e * n, n, output.beta.data());
-    gp::measure_mean(*model, e);
-    output.factor.set_rows(n, factor.data() + e * packed(n), gp::Triangle::Form::factor);
-    output.pair_weights.set_rows(n, weights.data() + e * packed(n), gp::Triangle::Form::weights);
+    if (sparse) {
+      output.squared_norm = get_checked(record, "squared_norm", {E})[e];
+      output.inverse_trace = get_checked(record, "inverse_trace", {E})[e];
+      output.beta_squared = output.beta.head(n).squaredNorm();
+    } else {
+      gp::measure_mean(*model, e);
+    }
   }
   return GaussianProcess(model);
 }
@@ -114,6 +123,7 @@ GaussianProcess restore_with_caches(const Record& record) {
 }  // namespace
 
 Record to_record(const GaussianProcess& model) {
+  if (model.model().is_online()) return to_record(gp::snapshot_of(model));
   Record record = record_of(kFixed, model);
   const auto code = std::find(std::begin(kKinds), std::end(kKinds), model.kind()) - kKinds;
   record.arrays["posterior"] = Array(Shape{}, static_cast<double>(code));
@@ -124,8 +134,8 @@ Record to_record(const GaussianProcess& model) {
 GaussianProcess restore_gaussian_process(const Record& record) {
   record.require_kind(kFixed);
   const GpKind kind = kKinds[get_integer(record, "posterior", std::size(kKinds) - 1)];
-  const bool cached = kind == GpKind::exact && record.find("beta").given();
-  return (cached ? restore_with_caches(record) : GaussianProcess(arguments_in(record), kind))
+  const bool cached = kind != GpKind::mean_only && record.find("beta").given();
+  return (cached ? restore_with_caches(record, kind) : GaussianProcess(arguments_in(record), kind))
       .with_names(record.names());
 }
 
@@ -138,6 +148,7 @@ Record to_record(const OnlineGaussianProcess& model) {
       pack(E, n, [&](Index e, Index row, Index col) { return states[e].factor(row, col); });
   record.arrays["inverse"] =
       pack(E, n, [&](Index e, Index row, Index col) { return states[e].inverse(row, col); });
+  if (auto& screening = model.window().screening()) screening->visit_state(state_writer(record));
   return record;
 }
 
@@ -148,7 +159,8 @@ OnlineGaussianProcess restore_online_gaussian_process(const Record& record) {
   const Array &factor = get_checked(record, "cholesky", {E, packed(n)}),
               &inverse = get_checked(record, "inverse", {E, packed(n)});
   auto window = std::make_unique<gp::Window>(
-      std::move(parameters), get_integer(record, "capacity", kLargestCapacity),
+      std::move(parameters), get_integer(record, "capacity", kLargestSavedCapacity),
+      record.find("cumulative_sums").given() ? Keep::informative : Keep::newest,
       [&](const gp::Model&, Index e, gp::Window::State& state) {
         for (Index row = 0; row < n; ++row) {
           for (Index col = 0; col <= row; ++col) {
@@ -157,6 +169,7 @@ OnlineGaussianProcess restore_online_gaussian_process(const Record& record) {
           }
         }
       });
+  if (auto& screening = window->screening()) screening->visit_state(state_reader(record));
   return OnlineGaussianProcess(std::move(window), record.names());
 }
 

@@ -1,10 +1,13 @@
 #include "gaussprop/piece_record.hpp"
 
-#include "base/checks.hpp"
+#include "dynamics/adaptation.hpp"
 #include "gaussprop/gp_record.hpp"
+#include "io/state_record.hpp"
 
 namespace gaussprop {
 namespace {
+
+constexpr const char* kOnlineDynamics = "online_dynamics";
 
 /// `budget` counts down the parts that may still be read, which bounds the depth too.
 Piece restore(const Record& record, Index& budget) {
@@ -40,6 +43,22 @@ Record to_record(const Piece& piece) {
 Piece restore_piece(const Record& record) {
   Index budget = Piece::kMaxParts;
   return restore(record, budget);
+}
+
+Record to_record(const OnlineDynamics& model) {
+  Record record{kOnlineDynamics, {}};
+  record.set_part("model", to_record(model.adaptation().start()));
+  record.arrays["capacity"] = Array(Shape{}, static_cast<double>(model.capacity()));
+  model.adaptation().visit_state(state_writer(record), false);
+  return record;
+}
+
+OnlineDynamics restore_online_dynamics(const Record& record) {
+  record.require_kind(kOnlineDynamics);
+  OnlineDynamics model(restore_piece(record.part("model")),
+                       get_integer(record, "capacity", kLargestSavedCapacity));
+  model.adaptation().visit_state(state_reader(record), true);
+  return model;
 }
 
 }  // namespace gaussprop

@@ -11,6 +11,7 @@ from . import gp as gp
 from . import hosts as hosts
 from . import identification as identification
 from . import loops as loops
+from . import online as online
 from . import pieces as pieces
 from . import switching as switching
 

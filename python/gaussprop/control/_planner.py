@@ -137,7 +137,7 @@ class Planner:
             by_name(rate_weights, loop.controls, "rate_weights"),
             feedback,
         )
-        self._lock = threading.Lock()
+        self._lock, self._update_lock = threading.Lock(), loop.update_lock()
 
     def step(
         self,
@@ -170,7 +170,7 @@ class Planner:
             by_name(upper, controls, "upper"),
             by_name(bounds, self._constraints, "bounds"),
         )
-        with self._lock:
+        with self._lock, self._update_lock:
             chosen, means, covs, cost, violation, count, code, gains, margins, excess = (
                 self._core.step(mean, cov, *inputs)
             )
@@ -204,7 +204,7 @@ class Planner:
         )
         cov = symmetric_by_name(cov, loop.states, "cov")
         reference = by_name(reference, self._targets, "reference")
-        with self._lock:
+        with self._lock, self._update_lock:
             return Tightening(*self._core.tighten(states, controls, cov, reference))
 
     def reset(self, controls: ArrayLike | None = None) -> None:

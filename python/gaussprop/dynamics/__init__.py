@@ -3,6 +3,7 @@
 from gaussprop.dynamics._filter import Filter, StateEstimates, filter_states, smooth_states
 from gaussprop.dynamics._fit import fit_dynamics
 from gaussprop.dynamics._model import Dynamics
+from gaussprop.dynamics._online import OnlineDynamics
 from gaussprop.dynamics._plots import plot_learning_curve, plot_trajectory
 from gaussprop.dynamics._resampling import resample_log
 from gaussprop.dynamics._rollout import Trajectory, rollout, sample_rollouts
@@ -14,6 +15,7 @@ __all__ = [
     "Filter",
     "Forecast",
     "IdentifiedModel",
+    "OnlineDynamics",
     "StateEstimates",
     "Trajectory",
     "Validation",

@@ -31,6 +31,7 @@ class Loop:
 
     def __init__(self, model: PieceLike, argument: str = "model") -> None:
         self.model = core_of(model, argument)
+        self._pieces = [self.model]
         if names := tuple(self.model.input_names()):
             self.model = adding_to(self.model, names, argument)
             self._learn(names)
@@ -58,6 +59,7 @@ class Loop:
     def reading(self, piece: PieceLike, argument: str) -> Core:
         """The core's form of a piece that takes the state, or the state and the controls."""
         core = core_of(piece, argument)
+        self._pieces.append(core)
         if not core.input_names():
             return core
         D, E = self.model.inputs, self.model.outputs
@@ -66,6 +68,13 @@ class Loop:
             core = taking(core, names[: core.inputs], argument)
             self._learn(merged(names, core.names.inputs))
         return core
+
+    def update_lock(self) -> "_core.online.UpdateLock":
+        """Holds off updates of the online models within all the pieces that it has been given."""
+        lock = _core.online.UpdateLock()
+        for piece in self._pieces:
+            lock.add(piece)
+        return lock
 
     def rows(self, table: Any, names: Names, argument: str) -> Any:
         """A table that has a row for each step, with its columns in the order of `names`."""

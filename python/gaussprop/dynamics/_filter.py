@@ -138,7 +138,7 @@ class Filter:
     ) -> None:
         self._model = model = _StateSpace(transition, observation, differences, model_error)
         self._core = _core.loops.Filter(model.core, *gaussian_by_name(mean, cov, model.states))
-        self._lock = threading.Lock()
+        self._lock, self._update_lock = threading.Lock(), model.update_lock()
 
     def step(
         self, measurement: ArrayLike | None, control: ArrayLike | None = None
@@ -152,7 +152,7 @@ class Filter:
             measurement = by_name(measurement, names, "measurement")
         if self._model.controls:
             control = by_name(control, self._model.controls, "control")
-        with self._lock:
+        with self._lock, self._update_lock:
             self._core.step(measurement, control)
             return self._core.mean, self._core.cov
 

@@ -25,8 +25,8 @@ BLOCK_NUMBERS = 2**21
 class Piece(Propagating):
     """A function of D inputs and E outputs that knows its moments at a Gaussian input.
 
-    A piece goes wherever a `GaussianProcess` does, and the other way round. It is immutable, and
-    threads may share it.
+    A piece goes wherever a `GaussianProcess` does, and the other way round. Threads may share it.
+    It is immutable, except that it follows the updates of any online model within it.
     """
 
     _core: Core
@@ -54,7 +54,7 @@ class Piece(Propagating):
 
     @property
     def parts(self) -> tuple[Any, ...]:
-        """The pieces that it was made from."""
+        """The pieces that it was made from. An online Gaussian process shows as its snapshot."""
         return tuple(map(piece_of, self._core.parts))
 
     @property
@@ -65,6 +65,10 @@ class Piece(Propagating):
     def with_parameters(self: Self, parameters: ArrayLike) -> Self:
         """The same piece with other `parameters`."""
         return self._with_core(self._core.with_parameters(parameters))
+
+    def snapshot(self: Self) -> Self:
+        """The same piece, with each online model within it fixed as it now stands."""
+        return self._with_core(_core.online.snapshot_of(self._core))
 
     def predict(self, x: ArrayLike, *, noise: bool = True) -> Prediction:
         """The mean and variance at known points `x`, of shape (..., D)."""
@@ -123,9 +127,9 @@ NEAR_MISSES = {
 
 
 def core_of(piece: PieceLike, name: str) -> Core:
-    """The core's form of the argument `name`. An online model is taken as it now stands."""
+    """The core's form of the argument `name`."""
     if isinstance(piece, OnlineGaussianProcess):
-        piece = piece.snapshot()
+        piece = piece._current
     if isinstance(piece, GaussianProcess):
         return piece._core.piece
     if not isinstance(piece, Piece):
@@ -143,7 +147,9 @@ def cores_of(parts: Sequence[PieceLike]) -> list[Core]:
 
 def piece_of(core: Core) -> Any:
     if core.process is not None:
-        return GaussianProcess._wrap(core.process)
+        # A GaussianProcess hands out views of its arrays, so it must not change.
+        fixed: Any = _core.online.snapshot_of(core).process
+        return GaussianProcess._wrap(fixed)
     if core.custom is not None:
         return core.custom
     piece: Any = object.__new__(Storable._types[core.kind])

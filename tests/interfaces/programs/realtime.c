@@ -71,6 +71,20 @@ static void set_input(int which, size_t D, size_t E) {
     print(name, successes, before);                       \
   } while (0)
 
+/* A machine whose every state drifts: the model sees the change, and then fills up with points. */
+static gaussprop_status observe_drift(gaussprop_online* online, size_t D, size_t E) {
+  static unsigned seed = 1;
+  double now[64], next[64];
+  for (int step = 0; step < 40; ++step) {
+    for (size_t d = 0; d < D; ++d) now[d] = (seed = 69069 * seed + 1) / 1e9 + mean[d];
+    for (size_t e = 0; e < E; ++e) next[e] = now[e] + 30;
+    const gaussprop_status status =
+        gaussprop_online_observe(online, now, now + E, next, NULL, &error);
+    if (status != GAUSSPROP_OK) return status;
+  }
+  return GAUSSPROP_OK;
+}
+
 int main(int argc, char** argv) {
   const long start[3] = {allocations, locks, threads};
   gaussprop_model *model, *cost, *sensor, *policy, *current;
@@ -90,7 +104,8 @@ int main(int argc, char** argv) {
   gaussprop_objective *open_loop, *closed_loop;
   gaussprop_planner *planner, *tracker;
   gaussprop_filter* filter;
-  gaussprop_online* online;
+  gaussprop_online *online, *window;
+  gaussprop_filter* following_filter = NULL;
   check(gaussprop_workspace_create(model, 0, &workspace, &error));
   check(gaussprop_rollout_create(model, policy, STEPS, 0, &persistent, &error));
   check(gaussprop_rollout_create(model, NULL, STEPS, GAUSSPROP_INDEPENDENT_ERROR, &independent,
@@ -103,9 +118,11 @@ int main(int argc, char** argv) {
   check(gaussprop_planner_create_with(model, cost, cost, &settings, &options, &tracker, &error));
   check(gaussprop_filter_create(model, sensor, mean, eye, 0, &filter, &error));
   /* This is two points more than the largest model in the tests, which then starts to forget. */
-  if (gaussprop_online_create(model, 602, &online, NULL) == GAUSSPROP_OK) {
+  const int is_process = gaussprop_online_create_window(model, 602, &window, NULL) == GAUSSPROP_OK;
+  if (gaussprop_online_create(model, is_process ? 602 : 0, &online, NULL) == GAUSSPROP_OK) {
     check(gaussprop_online_current(online, &current, &error));
     check(gaussprop_workspace_create(current, 0, &following, &error));
+    check(gaussprop_filter_create(current, sensor, mean, eye, 0, &following_filter, &error));
   }
   const gaussprop_moments moments = {out[0], out[1], out[2]};
   const gaussprop_jacobians jacobians = {out[3], out[4], out[5], out[6], out[7], out[8]};
@@ -133,9 +150,15 @@ int main(int argc, char** argv) {
   COUNT("filter_reset", gaussprop_filter_reset(filter, mean, state_cov, &error));
   COUNT("filter_step", gaussprop_filter_step(filter, which == 1 ? NULL : mean, ones, &error));
   COUNT("filter_state", gaussprop_filter_state(filter, out[0], out[1], out[2], &error));
-  if (online) {
+  if (is_process) {
+    COUNT("window_add", gaussprop_online_add(window, mean, ones, &error));
     COUNT("online_add", gaussprop_online_add(online, mean, ones, &error));
     COUNT("online_drop", gaussprop_online_drop(online, which < 4 ? 1 - which : 999, &error));
+  }
+  if (online) {
+    COUNT("filter_before_update", gaussprop_filter_step(following_filter, ones, ones, &error));
+    if (!is_process) COUNT("online_observe", observe_drift(online, D, E));
+    COUNT("filter_after_update", gaussprop_filter_step(following_filter, ones, ones, &error));
     COUNT("online_jacobians",
           gaussprop_propagate_with_jacobians(following, mean, cov, &moments, &jacobians, &error));
   }
