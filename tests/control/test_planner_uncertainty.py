@@ -99,10 +99,10 @@ def test_feedback_keeps_an_unstable_plants_covariance_at_the_regulators():
 
 def test_feedback_that_the_bounds_would_clip_is_not_counted_on():
     walk, level = Linear([[0, 1]], noise_std=1), pieces.QuadraticCost([0])
-    plan = Planner(walk, level, 12, -0.3, 0.3).step([0], [[0]])
+    plan = Planner(walk, level, 12, -1, 1).step([0], [[0]])
     rng, states = np.random.default_rng(0), np.zeros(20_000)
     for gain in plan.gains[:, 0, 0]:
-        states = rng.normal(states + np.clip(gain * states, -0.3, 0.3))
+        states = rng.normal(states + np.clip(gain * states, -1, 1))
     assert np.sqrt(plan.trajectory.covs[-1, 0, 0]) == pytest.approx(states.std(), rel=0.05)
 
 

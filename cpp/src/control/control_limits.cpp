@@ -47,11 +47,14 @@ double ControlLimits::feedback_share(Index k, Index u, double planned,
                                      double spread) const noexcept {
   // Beyond this many standard deviations, a tail is lost in rounding.
   constexpr double kNoTail = 8.5, kRootHalf = 0.7071067811865476;
+  // An optimal regulator stays stable at half its gain. At less, a covariance could grow without
+  // bound where later plans, which know the limits, would still hold the plant.
+  constexpr double kLeastShare = 0.5;
   const auto tail = [&](double room) {
     room = std::min(room, rate_limits_[u]);
     return room >= kNoTail * spread ? 0 : 0.5 * std::erfc(kRootHalf * room / spread);
   };
-  return std::max(1 - tail(upper(k, u) - planned) - tail(planned - lower(k, u)), 0.0);
+  return std::max(1 - tail(upper(k, u) - planned) - tail(planned - lower(k, u)), kLeastShare);
 }
 
 Status check_bounds(const double* lower, const double* upper, Index H, Index U) noexcept {

@@ -20,6 +20,14 @@ constexpr Index kErrorsWithFeedback = 32, kErrorsInOpenLoop = 256;
 /// The arrays of each stage, in units of its square matrices and of its inequalities.
 constexpr double kSquaresPerStage = 6, kNumbersPerInequality = 40;
 
+/// How the parts of a sum covary through their curvatures takes most of the time of exact moments,
+/// and matters only at the spreads that an open-loop plan reaches.
+Mode mode_of(const System& system, const PlannerSettings& settings, int threads) {
+  Mode mode{system.noise, false, false, threads};
+  mode.curvature = !settings.feedback;
+  return mode;
+}
+
 const System& checked(const System& system, const Costs& costs, const PlannerSettings& settings) {
   if (system.policy) refuse("a planner's system must have no policy");
   if (system.model.inputs() <= system.model.outputs()) {
@@ -81,7 +89,7 @@ Shooting::Shooting(const System& system, const Costs& costs, const PlannerSettin
       covs(RowMatrix::Zero(sizes.H + 1, sizes.n() * sizes.n())),
       periods(angle_periods(system.model).head(sizes.E)),
       feedback_(settings.feedback),
-      model_(step_piece(system, true), sizes.H, {system.noise, false, false, threads},
+      model_(step_piece(system, true), sizes.H, mode_of(system, settings, threads),
              moments_under(feedback_)),
       running_(costs.step, threads),
       rate_weights_(per_control("rate_weights", settings.rate_weights, sizes.U, 0)),
@@ -104,13 +112,12 @@ Shooting::Shooting(const System& system, const Costs& costs, const PlannerSettin
   if (const std::optional<Piece>& function = constraints.function) {
     // A tangent would lack the error of a process within a constraint.
     limited_.emplace(
-        *function, sizes.H, Mode{system.noise, false, false, threads},
+        *function, sizes.H, mode_of(system, settings, threads),
         function->node().processes.empty() ? moments_under(feedback_) : Moments::always);
   }
   if (model_.evaluator().errors.outputs > 0) {
     const Index room = std::min(sizes.H, feedback_ ? kErrorsWithFeedback : kErrorsInOpenLoop);
-    persistence_.emplace(model_.piece, model_.evaluator(),
-                         Mode{system.noise, false, false, threads},
+    persistence_.emplace(model_.piece, model_.evaluator(), mode_of(system, settings, threads),
                          Persistence::Settings{sizes.E, room});
   }
   const auto penalties = constraints.penalties.array();
