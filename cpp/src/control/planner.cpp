@@ -40,6 +40,7 @@ struct Planner::State {
     }
     for (Index k = 0; k < H; ++k) clip_controls(k);
     problem.covs.bottomRows(H) = last.covs.bottomRows(H);
+    problem.shift();
     return problem.evaluate(points);
   }
 

@@ -23,6 +23,10 @@ constexpr double kFarthest = 1e12;
 /// A proximal term on the controls and on the multipliers. It keeps Newton's equations within what
 /// doubles can solve, and does not move the solution.
 constexpr double kProximal = 1e-10;
+/// That term lets a bound give way as its multiplier changes. Above this size of multiplier it
+/// shrinks in proportion, or an infeasible problem's controls would creep back over many
+/// iterations.
+constexpr double kLargeMultiplier = 1e3;
 
 /// The method starts at least this far from every bound. Its products start at this share of one,
 /// or of the penalty on the worst excess. From smaller ones, an infeasible problem's multipliers
@@ -54,8 +58,9 @@ QuadraticProgram::QuadraticProgram(const Sizes& sizes)
   for (RowMatrix* each : {&rate_gradients, &rate_hessians, &moved_rate_gradients_}) {
     each->setZero(H, U);
   }
-  for (Column* each : {&values, &multipliers, &predicted, &responses_, &per_response_, &residuals_,
-                       &compliance_, &stiffness_, &row_changes_, &row_forces_, &scratch_}) {
+  for (Column* each :
+       {&values, &multipliers, &predicted, &responses_, &per_response_, &residuals_, &compliance_,
+        &proximal_, &stiffness_, &row_changes_, &row_forces_, &scratch_}) {
     each->setZero(rows_);
   }
   for (Column* each : {&primal_, &dual_, &primal_step_, &dual_step_, &per_primal_, &per_dual_,
@@ -234,7 +239,8 @@ double QuadraticProgram::newton_direction(bool first) noexcept {
   if (first) {
     per_primal_ = primal_.inverse();
     per_dual_ = dual_.inverse();
-    stiffness_ = primal_.head(rows_) * per_dual_.head(rows_) + compliance_ + kProximal;
+    proximal_ = kProximal * (kLargeMultiplier * per_dual_.head(rows_)).min(1.0);
+    stiffness_ = primal_.head(rows_) * per_dual_.head(rows_) + compliance_ + proximal_;
     stiffness_.tail(elastic_) += primal_.tail(elastic_) * per_dual_.tail(elastic_);
     stiffness_ = stiffness_.inverse();
     scratch_ = stiffness_ * per_response_.square();
@@ -297,7 +303,7 @@ void QuadraticProgram::solve(const Accuracy& accuracy, double damping, void (*be
     move(share);
     primal_ += share * primal_step_;
     dual_ += share * dual_step_;
-    residuals_ = (1 - share) * residuals_ + share * kProximal * dual_step_.head(rows_);
+    residuals_ = (1 - share) * residuals_ + share * proximal_ * dual_step_.head(rows_);
     remaining *= 1 - share;
   }
 

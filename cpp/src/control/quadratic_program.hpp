@@ -136,7 +136,7 @@ class QuadraticProgram {
   /// multiplier, and then each constraint's excess with what its multiplier lacks of the penalty.
   Column primal_, dual_, primal_step_, dual_step_, per_primal_, per_dual_, complementarity_;
   /// For each inequality, in the program's own units.
-  Column residuals_, compliance_, stiffness_, row_changes_, row_forces_, scratch_;
+  Column residuals_, compliance_, proximal_, stiffness_, row_changes_, row_forces_, scratch_;
 };
 
 }  // namespace gaussprop::control

@@ -160,6 +160,11 @@ Status Shooting::pose(const double* mean, const double* cov,
   return {};
 }
 
+void Shooting::shift() noexcept {
+  model_.shift();
+  if (limited_) limited_->shift();
+}
+
 const double* Shooting::input_of(Index k, const RowMatrix& points) noexcept {
   for (Index i = 0; i < sizes.n(); ++i) input_[i] = points(i < sizes.E ? k : k + 1, i);
   return input_.data();

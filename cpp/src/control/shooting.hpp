@@ -21,6 +21,9 @@ class Shooting {
   Status pose(const double* mean, const double* cov, const StepInputs<const double*>& inputs,
               const double* previous, RowMatrix& points) noexcept;
 
+  /// Saves work where the next plan to be evaluated is the last, moved on by one step.
+  void shift() noexcept;
+
   /// Evaluates the plan as it stands, gaps and all, under the covariances last found.
   Status evaluate(RowMatrix& points);
 

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "gaussprop/memory.hpp"
+#include "gp/model.hpp"
 #include "linalg/small.hpp"
 
 namespace gaussprop::control {
@@ -19,6 +20,12 @@ constexpr double kMostBend = 0.07;
 constexpr double kTrustedGrowth = 2;
 constexpr Index kTrustedStages = 4;
 
+bool is_fixed(const Piece& piece) {
+  const std::vector<GaussianProcess>& all = piece.node().processes;
+  const auto is_online = [](const GaussianProcess& each) { return each.model().capacity > 0; };
+  return !piece.holds_custom() && std::none_of(all.begin(), all.end(), is_online);
+}
+
 Mode for_means(Mode mode) {
   mode.covariance = false;
   return mode;
@@ -31,6 +38,7 @@ StageFunction::StageFunction(const Piece& given, Index stages, const Mode& mode,
       D(piece.inputs()),
       E(piece.outputs()),
       policy_(policy),
+      is_fixed_(is_fixed(piece)),
       evaluator_(piece.node().evaluator(mode)),
       of_means_(piece.node().evaluator(for_means(mode))),
       point_(Vector::Zero(gaussian_size(D))),
@@ -45,6 +53,7 @@ StageFunction::StageFunction(const Piece& given, Index stages, const Mode& mode,
                  "take fewer steps");
   exact_.resize(stages);
   inputs_.setZero(stages, gaussian_size(D));
+  points_.setConstant(stages, D, NAN);
   point_tapes_.setZero(stages, evaluator_->tape_size);
 }
 
@@ -57,8 +66,18 @@ Status StageFunction::find_tangent(const double* x, double* tape) noexcept {
   return evaluator_->linearise(point_.data(), tape);
 }
 
+Status StageFunction::find_own_tangent(Index k, const double* x) noexcept {
+  auto point = points_.row(slot(k));
+  moments_ = &point_tapes_(slot(k), 0);
+  if (is_fixed_ && std::equal(x, x + D, point.data())) return {};
+  point[0] = NAN;
+  RETURN_IF_ERROR(find_tangent(x, moments_));
+  std::copy_n(x, D, point.data());
+  return {};
+}
+
 Status StageFunction::linearise(Index k, const double* x) noexcept {
-  if (!exact_[k]) return find_tangent(x, moments_ = &point_tapes_(k, 0));
+  if (!exact_[k]) return find_own_tangent(k, x);
   std::copy_n(x, D, &inputs_(k, 0));
   return of_means_->forward(&inputs_(k, 0), moments_ = tape_.data());
 }
@@ -95,8 +114,8 @@ bool StageFunction::bends(Index k, const double* x, const double* cov) noexcept 
 }
 
 Status StageFunction::propagate(Index k, const double* x, const double* cov) noexcept {
-  double* own = &point_tapes_(k, 0);
-  if (exact_[k]) RETURN_IF_ERROR(find_tangent(x, own));
+  double* own = &point_tapes_(slot(k), 0);
+  if (exact_[k]) RETURN_IF_ERROR(find_own_tangent(k, x));
   std::copy_n(x, D, point_.data());
   tangent_moments_ = Values(own, tangent_moments_.size());
   Packed y(moments_ = tangent_moments_.data(), E, D);
@@ -121,7 +140,7 @@ const double* StageFunction::input(Index k) const noexcept {
 }
 
 const double* StageFunction::tape(Index k) const noexcept {
-  return exact_[k] ? tape_.data() : &point_tapes_(k, 0);
+  return exact_[k] ? tape_.data() : value(k);
 }
 
 }  // namespace gaussprop::control

@@ -110,6 +110,10 @@ class Sequential final : public Composite {
   void unexplained(const double* in, const double* tape, Rows out) noexcept override {
     find_residuals(in, tape + at_first_, tape);
     const Packed b = second(tape + at_second_);
+    if (residual_first_.isZero(0)) {
+      out = residual_second_;
+      return;
+    }
     product_ = residual_first_.lazyProduct(b.slope);
     out = residual_second_ + b.slope.transpose().lazyProduct(product_);
     symmetrise(out);
@@ -209,8 +213,10 @@ class Parallel final : public Composite {
     RETURN_IF_ERROR(first_->linearise(in, a));
     RETURN_IF_ERROR(second_->linearise(in, b));
     const auto join = [this](const double* left, const double* right, double* out) {
-      for (Index i = 0; i < E; ++i) {
-        out[i] = (i < A_ ? left[i] : 0) + (i >= E - B_ ? right[i - (E - B_)] : 0);
+      if (E == B_) {
+        for (Index i = 0; i < E; ++i) out[i] = left[i] + right[i];
+      } else {
+        for (Index i = 0; i < E; ++i) out[i] = i < A_ ? left[i] : right[i - A_];
       }
     };
     join(a, b, tape);
