@@ -167,7 +167,9 @@ def sparse(rows: int, all_rows: bool, limit: float) -> None:
 
 def online(n: int) -> None:
     x, y, *new = synthetic(n)
-    model = gaussprop.OnlineGaussianProcess(gaussprop.GaussianProcess(x, y, 2, 1, 0.05), n)
+    model = gaussprop.OnlineGaussianProcess(
+        gaussprop.GaussianProcess(x, y, 2, 1, 0.05), n, keep="newest"
+    )
     own = seconds(model.add, list(zip(*new, strict=True))[:50])
     rebuild = seconds(lambda: gaussprop.GaussianProcess(x, y, 2, 1, 0.05))
     memory = peak_bytes(model.add, new[0][0], new[1][0])

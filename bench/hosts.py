@@ -2,14 +2,12 @@
 
 python bench/hosts.py torch     # value and gradient; --compile tries torch.compile too
 python bench/hosts.py jax
-python bench/hosts.py casadi    # a whole IPOPT solve of examples/casadi_mpc.py
+python bench/hosts.py casadi    # a whole IPOPT solve of tests/reference/casadi_problem.py
 """
 
 import argparse
-import runpy
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -137,15 +135,15 @@ def in_jax(size: Any, options: argparse.Namespace) -> None:
 
 def in_casadi(size: Any, options: argparse.Namespace) -> None:
     from gaussprop.casadi import propagate_function
+    from reference.casadi_problem import controller, learn, symbolic_moments
 
-    example = runpy.run_path(str(Path(__file__).parents[1] / "examples/casadi_mpc.py"))
-    gp = example["learn"](size[0])
+    gp = learn(size[0])
     ours = propagate_function(gp)
-    symbolic = example["symbolic_moments"](gp) if WITH_PEERS else None
+    symbolic = symbolic_moments(gp) if WITH_PEERS else None
     for hessian in "limited-memory", "exact":
-        solve, peers = example["controller"](ours, 10, hessian), {}
+        solve, peers = controller(ours, 10, hessian), {}
         if symbolic is not None:
-            peer = example["controller"](symbolic, 10, hessian)
+            peer = controller(symbolic, 10, hessian)
             np.testing.assert_allclose(float(peer()["f"]), float(solve()["f"]), rtol=1e-5)
             peers["CasADi, symbolic"] = seconds(peer)
         operation, case = f"IPOPT, {hessian} Hessian", f"{size[0]} points"

@@ -1,103 +1,78 @@
-"""Swing a pendulum towards a target by GP-MPC, with CasADi and IPOPT.
+"""Control a pendulum with your own CasADi problem, on a learned model under a chance constraint.
 
-The problem is solved twice: through gaussprop, and with the same moments written in CasADi's own
-symbols. Both carry the state's mean and covariance through a Gaussian process.
+gaussprop supplies the model's mean as a symbolic function, and the margins that the constraint
+needs along each plan. IPOPT does the rest, as acados or do-mpc could.
 
-python examples/casadi_mpc.py [--points 100] [--horizon 10]
+python examples/casadi_mpc.py
 """
-
-import argparse
-import time
-from collections.abc import Callable
-from itertools import combinations_with_replacement
-from typing import Any
 
 import casadi as ca
 import numpy as np
 
 import gaussprop
-from gaussprop.casadi import propagate_function
+from gaussprop import pieces
+from gaussprop.casadi import mean_function
 
-STEP, MOST_TORQUE, TARGET = 0.1, 6.0, np.array([0.8, 0.0])
-
-
-def learn(points: int) -> gaussprop.GaussianProcess:
-    """From angle, velocity and torque to the change of the first two."""
-    rng = np.random.default_rng(0)
-    inputs = rng.uniform([-2, -4, -MOST_TORQUE], [2, 4, MOST_TORQUE], (points, 3))
-    angle, velocity, torque = inputs.T
-    push = STEP * (torque - 9.81 * np.sin(angle) - 0.2 * velocity)
-    changes = np.column_stack([STEP * (velocity + push), push])
-    changes += rng.normal(0, [0.005, 0.02], changes.shape)
-    return gaussprop.GaussianProcess(inputs, changes, [2, 8, 12], [0.5, 1.5], [0.005, 0.02])
+DT, HORIZON, STEPS, MOST_TORQUE, MOST_SPEED = 0.1, 10, 30, 8.0, 1.0
+# The state is the angle and its rate, and the cost also sees the torque.
+START, TARGET, WEIGHTS = np.array([-0.8, 0.0]), np.array([0.8, 0, 7]), np.array([10, 0.1, 0.001])
 
 
-def symbolic_moments(gp: gaussprop.GaussianProcess) -> ca.Function:
-    """The textbook formulas, with everything that does not depend on the input worked out first."""
-    (E, D), n = gp.lengthscales.shape, len(gp.inputs)
-    precision, variance = gp.lengthscales**-2.0, gp.signal_std**2
-    gaps = (gp.inputs[:, None] - gp.inputs) ** 2
-    inverse = [
-        np.linalg.inv(variance[i] * np.exp(-0.5 * gaps @ precision[i]) + noise**2 * np.eye(n))
-        for i, noise in enumerate(gp.noise_std)
-    ]
-    beta = [inverse[i] @ gp.targets[:, i] for i in range(E)]
-
-    # Matrices the size of the state are fastest as scalar expressions, and the rest as matrices.
-    wide, weights = ca.SX.sym("s", D, D), ca.SX.sym("w", D)
-    R = wide @ ca.diag(weights) + np.eye(D)
-    shrink = ca.Function("shrink", [wide, weights], [ca.inv(R), ca.det(R) ** -0.5])
-
-    m, s = ca.MX.sym("m", D), ca.MX.sym("s", D, D)
-    x = gp.inputs - ca.repmat(m.T, n)
-    p = [x @ np.diag(precision[i]) for i in range(E)]
-    log_k = [np.log(variance[i]) - 0.5 * ca.sum2(p[i] * x) for i in range(E)]
-    M, S, V = ca.MX(E, 1), ca.MX(E, E), ca.MX(D, E)
-    for i in range(E):
-        inverse_R, scale = shrink(s, precision[i])
-        t = p[i] @ inverse_R
-        weighted = variance[i] * scale * beta[i] * ca.exp(-0.5 * ca.sum2(t * x))
-        M[i], V[:, i] = ca.sum1(weighted), s @ (t.T @ weighted)
-    for i, j in combinations_with_replacement(range(E), 2):
-        inverse_R, scale = shrink(s, precision[i] + precision[j])
-        a, b, ones = p[i] @ (inverse_R @ s), p[j] @ (inverse_R @ s), np.ones((n, 1))
-        left = ca.horzcat(a, log_k[i] + 0.5 * ca.sum2(a * p[i]), ones)
-        right = ca.horzcat(p[j], ones, log_k[j] + 0.5 * ca.sum2(b * p[j]))
-        pairs = np.outer(beta[i], beta[j]) - (i == j) * inverse[i]
-        S[i, j] = S[j, i] = scale * ca.dot(pairs, ca.exp(left @ right.T)) - M[i] * M[j]
-    return ca.Function("symbolic", [m, s], [M, S + np.diag(variance + gp.noise_std**2), V])
+def pendulum(states: np.ndarray, torques: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    angle, speed = states.T
+    push = DT * (torques - 9.81 * np.sin(angle) - 0.2 * speed)
+    return rng.normal(states + np.stack([DT * (speed + push / 2), push], -1), [0.002, 0.03])
 
 
-def controller(moments: ca.Function, horizon: int, hessian: str) -> Callable[[], Any]:
-    """A call that finds the torques of least expected cost, with a 95% limit on the velocity."""
-    torques = ca.MX.sym("torques", horizon)
-    mean, cov = ca.MX(ca.DM.zeros(2)), ca.MX(1e-3 * ca.DM.eye(2))
-    weights, cost, speeds = np.diag([1.0, 0.05]), 1e-3 * ca.sumsqr(torques), []
-    for torque in ca.vertsplit(torques):
-        change, change_cov, cross = moments(ca.vertcat(mean, torque), ca.diagcat(cov, 0))
-        mean, cov = mean + change, cov + change_cov + cross[:2, :] + cross[:2, :].T
-        cost += ca.bilin(weights, mean - TARGET) + ca.trace(weights @ cov)
-        speeds.append(mean[1] + 1.645 * ca.sqrt(cov[1, 1]))
-    options = {"print_level": 0, "sb": "yes", "hessian_approximation": hessian, "tol": 1e-6}
-    problem = {"x": torques, "f": cost, "g": ca.vertcat(*speeds)}
-    solver = ca.nlpsol(
-        "mpc", "ipopt", problem, {"print_time": False, "error_on_fail": True, "ipopt": options}
-    )
-    return lambda: solver(x0=0, lbx=-MOST_TORQUE, ubx=MOST_TORQUE, ubg=1.4)
+def learn(rng: np.random.Generator) -> gaussprop.Dynamics:
+    torques, states = rng.uniform(-MOST_TORQUE, MOST_TORQUE, 150), [START]
+    for torque in torques:
+        states.append(pendulum(states[-1], torque, rng))
+    return gaussprop.fit_dynamics(np.array(states), torques, angles=[0], n_inducing=20)
+
+
+def controller(model: gaussprop.Dynamics) -> ca.Function:
+    """From the state, the margins and a guess at the plan, to the plan's states and torques."""
+    opti, change = ca.Opti(), mean_function(model).map(HORIZON)
+    states, torques = opti.variable(2, HORIZON + 1), opti.variable(1, HORIZON)
+    start, margins = opti.parameter(2), opti.parameter(1, HORIZON)
+    before, after = states[:, :-1], states[:, 1:]
+    opti.minimize(ca.sum2(WEIGHTS[None] @ (ca.vertcat(after, torques) - TARGET) ** 2))
+    opti.subject_to(states[:, 0] == start)
+    opti.subject_to(after == before + change(ca.vertcat(before, torques)))
+    opti.subject_to(opti.bounded(-MOST_TORQUE, torques, MOST_TORQUE))
+    opti.subject_to(after[1, :] + margins <= MOST_SPEED)
+    options = {"print_time": False, "expand": True, "error_on_fail": True}
+    opti.solver("ipopt", options, {"print_level": 0, "sb": "yes"})
+    return opti.to_function("mpc", [start, margins, states, torques], [states.T, torques.T])
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--points", type=int, default=100)
-    parser.add_argument("--horizon", type=int, default=10)
-    options = parser.parse_args()
-    gp = learn(options.points)
-    for name, moments in ("gaussprop", propagate_function(gp)), ("symbolic", symbolic_moments(gp)):
-        solve = controller(moments, options.horizon, "limited-memory")
-        start = time.perf_counter()
-        solution = solve()
-        print(f"{name}: cost {float(solution['f']):.8f} in {time.perf_counter() - start:.3f} s")
-        print("  torques", np.round(solution["x"].full().ravel(), 3))
+    rng = np.random.default_rng(0)
+    model = learn(rng)
+    solve = controller(model)
+    # This planner never plans. Its cost sets the feedback that the margins allow for.
+    planner = gaussprop.Planner(
+        model,
+        pieces.QuadraticCost(TARGET, WEIGHTS),
+        HORIZON,
+        -MOST_TORQUE,
+        MOST_TORQUE,
+        constraints=gaussprop.ChanceConstraints([0, 1], MOST_SPEED, 0.95),
+    )
+    for name, tightened in ("Without margins", False), ("With margins", True):
+        speeds = []
+        for _ in range(5):
+            state, states, torques = START, np.tile(START, (HORIZON + 1, 1)), np.zeros((HORIZON, 1))
+            for _ in range(STEPS):
+                margins = planner.tighten(states, torques, np.zeros((2, 2))).margins * tightened
+                states, torques = (m.full() for m in solve(state, margins.T, states.T, torques.T))
+                state = pendulum(state, torques[0, 0], rng)
+                speeds.append(state[1])
+                # The next step starts from this plan, moved on by one step.
+                states, torques = np.r_[states[1:], states[-1:]], np.r_[torques[1:], torques[-1:]]
+        too_fast = np.mean(np.array(speeds) > MOST_SPEED)
+        print(f"{name}: {too_fast:.0%} of steps too fast, final angle {state[0]:.2f}")
 
 
 if __name__ == "__main__":

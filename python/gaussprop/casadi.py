@@ -1,7 +1,8 @@
-"""Moment propagation as a CasADi function.
+"""A model's mean, and its moment propagation, as CasADi functions.
 
-It is built from external functions in the core's own library: see cpp/interfaces/casadi. They hold
-no model. The model is a constant of the expression, so that CasADi's serialisation keeps it.
+The second is built from external functions in the core's own library: see cpp/interfaces/casadi.
+They hold no model. The model is a constant of the expression, so that CasADi's serialisation keeps
+it.
 """
 
 from collections.abc import Sequence
@@ -9,15 +10,35 @@ from typing import Any, NoReturn
 
 import casadi
 import numpy as np
-from casadi import DM, MX, Function, Sparsity
+from casadi import DM, MX, SX, Function, Sparsity
 
 from gaussprop import _core
-from gaussprop._hosted import DIGEST_SIZE, Message, Model, Propagation
+from gaussprop._hosted import DIGEST_SIZE, Message, Model, Propagation, require_fixed
+from gaussprop._symbolic import symbolic_mean
+from gaussprop.pieces._piece import core_of
 
-__all__ = ["propagate_function"]
+__all__ = ["mean_function", "propagate_function"]
 
 # Each message keeps its piece alive, and stays here while CasADi holds the function that finds it.
 _in_use: dict[casadi.WeakRef, Message] = {}
+
+
+def mean_function(model: Model, name: str = "mean") -> Function:
+    """The model's mean at a known input, as a plain function of `SX` operations.
+
+    It maps one column (D,) to one column (E,), which for a `Dynamics` are the state and controls,
+    and the change of state. It differentiates, expands and generates C like any other function, and
+    needs nothing of gaussprop. In a `Chain`, each part is fed the mean of the one before.
+
+    Args:
+        model: A `GaussianProcess`, or any piece that holds no `CustomPiece`.
+        name: That of the function, in CasADi and in generated code.
+    """
+    x = SX.sym("x", core_of(model, "model").inputs)
+    require_fixed(model, "model")
+    return Function(
+        name, [x], [casadi.densify(symbolic_mean(model, x))], ["x"], ["mean"], {"cse": True}
+    )
 
 
 def propagate_function(gp: Model, *, noise: bool = True) -> Function:

@@ -1,8 +1,6 @@
 import gc
 import pickle
-import runpy
 import weakref
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,8 +12,7 @@ from reference.gp_problems import problem, queries
 
 ca = pytest.importorskip("casadi")
 from gaussprop.casadi import propagate_function  # noqa: E402
-
-EXAMPLE = runpy.run_path(str(Path(__file__).parents[2] / "examples/casadi_mpc.py"))
+from reference.casadi_problem import controller, learn, symbolic_moments  # noqa: E402
 
 
 def derivatives(function, derive):
@@ -45,25 +42,19 @@ def test_gradients_and_hessians_are_those_of_the_symbolic_formulas(rank):
     for derive, tolerance in (ca.gradient, 1e-9), (lambda f, x: ca.hessian(f, x)[0], 1e-4):
         found, expected = (
             derivatives(function, derive)(x).full()
-            for function in (propagate_function(gp), EXAMPLE["symbolic_moments"](gp))
+            for function in (propagate_function(gp), symbolic_moments(gp))
         )
         assert np.abs(found - expected).max() < tolerance * np.abs(expected).max()
 
 
 @pytest.mark.parametrize("hessian", ["limited-memory", "exact"])
 def test_ipopt_reaches_the_optimum_of_the_symbolic_problem(hessian):
-    gp = EXAMPLE["learn"](40)
-    found = EXAMPLE["controller"](propagate_function(gp), 6, hessian)()
-    expected = EXAMPLE["controller"](EXAMPLE["symbolic_moments"](gp), 6, "limited-memory")()
+    gp = learn(40)
+    found = controller(propagate_function(gp), 6, hessian)()
+    expected = controller(symbolic_moments(gp), 6, "limited-memory")()
     assert float(found["f"]) == pytest.approx(float(expected["f"]), rel=1e-5)
     assert_allclose(found["x"].full(), expected["x"].full(), atol=1e-2)
     assert found["lam_g"].full().max() > 1e-3, "the chance constraint should bind"
-
-
-def test_the_example_prints_the_same_cost_twice(run_python):
-    printed = run_python("examples/casadi_mpc.py", "--points", 40, "--horizon", 4).split()
-    first, second = (float(printed[k + 1]) for k, word in enumerate(printed) if word == "cost")
-    assert first == pytest.approx(second, rel=1e-5)
 
 
 def test_threads_share_a_function(gp):
