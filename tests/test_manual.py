@@ -9,7 +9,17 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-OPTIONAL = {"casadi", "dask", "distributed", "gpytorch", "jax", "sklearn", "torch"}
+OPTIONAL = {
+    "casadi",
+    "dask",
+    "distributed",
+    "gpytorch",
+    "jax",
+    "nibabel",
+    "nilearn",
+    "sklearn",
+    "torch",
+}
 
 
 def sections_of(page):

@@ -6,7 +6,7 @@ import pytest
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
 
-from gaussprop import SwitchingModel, _progress, switching
+from gaussprop import SwitchingModel, _progress, hrf, switching
 
 COVS = np.array([[[1, r, 0], [r, 1, 0], [0, 0, 1]] for r in (0.7, -0.7, 0)])
 SUBJECTS = ["b", "a", "b", "c", "d"]
@@ -26,7 +26,7 @@ def posteriors():
     return CLEAR.infer([run.y for run in RUNS], method="mean_field")
 
 
-@pytest.mark.parametrize("method", ["auto", "mean_field"])
+@pytest.mark.parametrize("method", ["auto", "mean_field", "deconvolution"])
 def test_a_subjects_row_pools_its_runs_without_joining_them(method):
     inferred = CLEAR.infer([run.y for run in RUNS], method=method)
     summary = switching.summarise_subjects(inferred, SUBJECTS, groups=GROUPS, tr=2)
@@ -68,6 +68,26 @@ def test_maps_are_the_moments_of_a_long_stay_in_the_parcels():
     assert_allclose(maps.means[0], y.mean(axis=0), atol=0.03)
     assert_allclose(maps.deviations[0], y.std(axis=0), rtol=0.02)
     assert_allclose(switching.state_connectivity(model)[0], np.corrcoef(y.T), atol=0.02)
+
+
+def test_each_subject_gets_its_own_means_and_connectivity():
+    response, logits = hrf(2.0), 5 * np.eye(3)
+    shared = SwitchingModel(2 * np.eye(3), COVS, response, 0.01 * np.eye(3), logits)
+    other = SwitchingModel(3 * np.eye(3), COVS[[2, 1, 0]], response, 0.01 * np.eye(3), logits)
+    runs = [each.simulate(3000, seed=i).y for i, each in enumerate([shared, other, shared])]
+    runs[0][100:150], runs[2][:, 1] = np.nan, np.nan
+    inferred = shared.infer(runs, method="deconvolution")
+    own = switching.subject_states(shared, runs, inferred, ["a", "b", "a"])
+    assert own.subjects == ["a", "b"]
+    assert_allclose(own.frames.sum(axis=1), [5950, 3000], atol=2 * response.argmax() + 1)
+    for i, truth in enumerate([shared, other]):
+        assert_allclose(own.means[i], truth.frame_means, atol=0.25)
+        # Frames just after a switch blend the states' means, which blurs the correlations.
+        assert_allclose(own.connectivity[i], switching.state_connectivity(truth), atol=0.3)
+    alone = switching.subject_states(shared, runs[2], inferred[2])
+    assert_array_equal(np.isnan(alone.means), [[[False, True, False]] * 3])
+    with pytest.raises(ValueError, match="for these runs"):
+        switching.subject_states(shared, runs[:2], inferred)
 
 
 def test_plots_show_the_numbers_and_keep_names_as_text(posteriors):

@@ -8,7 +8,13 @@ from gaussprop.switching._events import LagProfile, lag_profile, stimulus_from_e
 from gaussprop.switching._fit import fit_switching
 from gaussprop.switching._group_tests import GroupTest, compare_groups
 from gaussprop.switching._hrf import hrf
-from gaussprop.switching._maps import StateMaps, state_connectivity, state_maps
+from gaussprop.switching._maps import (
+    StateMaps,
+    SubjectStates,
+    state_connectivity,
+    state_maps,
+    subject_states,
+)
 from gaussprop.switching._model import SwitchingModel
 from gaussprop.switching._nuisance import Nuisance
 from gaussprop.switching._plots import (
@@ -32,6 +38,7 @@ from gaussprop.switching._summaries import (
     summarise_states,
     summarise_subjects,
 )
+from gaussprop.switching._validation import StateCheck, check_states
 
 __all__ = [
     "Confounds",
@@ -42,6 +49,7 @@ __all__ = [
     "Posterior",
     "Preparation",
     "Simulation",
+    "StateCheck",
     "StateChoice",
     "StateMaps",
     "StateMatch",
@@ -49,9 +57,11 @@ __all__ = [
     "Stimulus",
     "Stream",
     "StreamEstimate",
+    "SubjectStates",
     "SubjectSummary",
     "SwitchingModel",
     "censor",
+    "check_states",
     "choose_n_states",
     "compare_groups",
     "fit_preparation",
@@ -70,6 +80,7 @@ __all__ = [
     "state_connectivity",
     "state_maps",
     "stimulus_from_events",
+    "subject_states",
     "summarise_states",
     "summarise_subjects",
 ]

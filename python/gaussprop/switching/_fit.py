@@ -76,7 +76,8 @@ def _estimated_stimuli(model: SwitchingModel, runs: list[Run], confounds: Any) -
     return list(map(model.estimate_stimulus, posteriors, stimuli))
 
 
-def _feature_response(response: Any, names: Names, step: Preparation | None, D: int) -> FloatArray:
+def feature_response(response: Any, names: Names, step: Preparation | None, D: int) -> FloatArray:
+    """The checked response of the features of runs that have D columns with these `names`."""
     if step is not None:
         names, D = step._feature_names(names), step.n_features
     array = read_response(by_name(response, names, "response", names), D)
@@ -159,7 +160,7 @@ def fit_switching(
     raw = [y for y, _ in pairs]
     D = raw[0].shape[1] if step is None else step.n_features
     require_room(list(map(len, raw)), D, K, n_restarts)
-    response = held.get("response", _feature_response(response, names, step, D))
+    response = held.get("response", feature_response(response, names, step, D))
     states, matrices = read_labels(labels, raw, K), confounds_of_runs(confounds, raw)
 
     frames = [without_spikes(y, is_slow(response)) for y in raw]

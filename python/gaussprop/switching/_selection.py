@@ -1,4 +1,4 @@
-"""The choice of the number of states, by held-out runs."""
+"""The choice of the number of states, by held-out subjects."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -6,35 +6,71 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gaussprop import _core
 from gaussprop._arrays import FloatArray
 from gaussprop._integers import integer
-from gaussprop._progress import progress_bar
-from gaussprop.switching._arguments import Run, observed, read_runs
-from gaussprop.switching._fit import fit_switching
-from gaussprop.switching._workers import cluster
+from gaussprop.switching._cross_validation import (
+    LEAST_AGREEMENT,
+    NEGLIGIBLE_GAIN,
+    StudyRun,
+    agreement,
+    cleaned,
+    fit_without,
+    mean_and_error,
+    random_halves,
+    read_study,
+    run_each,
+    subject_frames,
+    subject_scores,
+    surrogates,
+)
+from gaussprop.switching._model import SwitchingModel
+
+# Surrogates of each held-out run. Their variances are pooled over subjects, so a few are enough.
+N_SURROGATES = 6
+# States must gain this many standard deviations more on the runs than on their surrogates.
+LEAST_EXCESS = 3.0
 
 
 class StateChoice(NamedTuple):
-    """How well each number of states predicts runs that it was not fitted to."""
+    """How well each number of states predicts subjects that it was not fitted to."""
 
     n_states: int
-    """The fewest whose score is within one standard error of the best."""
+    """The choice."""
     candidates: list[int]
     scores: FloatArray
     """For each candidate, the held-out log likelihood for each observed frame."""
     errors: FloatArray
-    """The standard error, over runs, of each score's difference from the best."""
+    """The standard error, over subjects, of each score's difference from the best."""
 
 
 def _held_out(
-    runs: Sequence[Run], held: range, count: int, options: dict[str, Any], threads: int
-) -> list[float]:
-    """The scores of the runs in `held` under a fit to the rest."""
-    y, stimuli = zip(*(run for i, run in enumerate(runs) if i not in held), strict=True)
-    stimulus = None if stimuli[0] is None else list(stimuli)
-    model = fit_switching(list(y), count, stimulus=stimulus, progress=False, **options)
-    return [model.score(*runs[i], method="deconvolution") for i in held]
+    runs: Sequence[StudyRun], held: range, n_states: int, options: dict[str, Any]
+) -> tuple[FloatArray, SwitchingModel]:
+    model = fit_without(runs, held, n_states, options)
+    return subject_scores(model, runs, held), model
+
+
+def _replicates(runs: Sequence[StudyRun], n_states: int, options: dict[str, Any]) -> bool:
+    """Whether each half of the subjects gives all of the other half's states."""
+    halves = random_halves(runs, options.get("seed", 0))
+    first, second = (fit_without(runs, held, n_states, options) for held in halves)
+    return bool(agreement(first, second, runs).min() >= LEAST_AGREEMENT)
+
+
+def _for_cleaned_runs(model: SwitchingModel) -> SwitchingModel:
+    nuisance = model.nuisance and model.nuisance._replace(confounds=False)
+    return SwitchingModel(**model._parameters._asdict(), nuisance=nuisance)
+
+
+def _surrogate_gains(
+    runs: Sequence[StudyRun], held: range, model: SwitchingModel, one: SwitchingModel, seed: int
+) -> FloatArray:
+    """Each held subject's gain over `one` state: on its own runs, and then on each surrogate."""
+    own = cleaned([run for run in runs if run.subject in held], one)
+    model, one = _for_cleaned_runs(model), _for_cleaned_runs(one)
+    rng = np.random.default_rng([seed, held.start])
+    each = (surrogates(own, rng) if i else own for i in range(1 + N_SURROGATES))
+    return np.array([subject_scores(model, y, held) - subject_scores(one, y, held) for y in each])
 
 
 def choose_n_states(
@@ -43,6 +79,8 @@ def choose_n_states(
     response: ArrayLike,
     *,
     stimulus: Any = None,
+    confounds: Any = None,
+    subjects: Any = None,
     n_folds: int = 4,
     n_jobs: int | None = None,
     progress: bool = True,
@@ -50,34 +88,44 @@ def choose_n_states(
 ) -> StateChoice:
     """Cross-validate each number of states in `candidates`, over at most `n_folds` sets of runs.
 
-    The other arguments are those of `fit_switching`, including its `n_restarts`, `max_iter`, `tol`
-    and `seed`. With `n_jobs`, each fit is one task.
+    The choice starts as the fewest states that score within one standard error of the best. It
+    rises while two halves of the subjects both find all the states of the next candidate. If 1 is
+    a candidate, it is chosen unless the states gain more on the runs than on stationary surrogates.
+
+    `subjects` has a name or a number for each run, and keeps a subject's runs in one set. The
+    other arguments are those of `fit_switching`, except for `labels`, `start` and `fixed`. With
+    `n_jobs`, each fit is one task.
     """
     if np.ndim(candidates) != 1 or len(candidates) == 0:
         raise ValueError(f"candidates must be a list of numbers of states, got {candidates!r}")
     counts = sorted({integer(count, "candidates", 1) for count in candidates})
-    data = read_runs(runs, stimulus)
-    pairs = [run for run in data.runs if observed(run[0]).any()]
-    if len(pairs) < 2:
-        raise ValueError(f"runs must be at least 2, so that one can be held out, got {len(pairs)}")
-    n_folds = min(integer(n_folds, "n_folds", 2), len(pairs))
-    folds = [range(first, len(pairs), n_folds) for first in range(n_folds)]
-    tasks = [(held, count, {"response": response, **options}) for count in counts for held in folds]
+    study, options = read_study(runs, response, stimulus, confounds, subjects, options)
+    frames = subject_frames(study)
+    n_folds = min(integer(n_folds, "n_folds", 2), len(frames))
+    folds = [range(first, len(frames), n_folds) for first in range(n_folds)]
+    # Too many states are refused at once, and each fold takes about as long as the next.
+    tasks = [(held, count, options) for held in folds for count in counts[::-1]]
+    results = run_each(_held_out, study, tasks, n_jobs, "choose_n_states", progress)
+    totals, models = np.empty((len(counts), len(frames))), {}
+    for (held, count, _), result in zip(tasks, results, strict=True):
+        totals[counts.index(count), held], models[held, count] = result
+    scores = totals.sum(axis=1) / frames.sum()
+    gaps, errors = mean_and_error(totals[scores.argmax()] - totals, frames)
+    chosen = counts[int(np.argmax(gaps <= errors))]
 
-    results = []
-    if n_jobs is None:
-        with progress_bar("choose_n_states", progress, len(tasks)) as bar:
-            for task in tasks:
-                results.append(_held_out(pairs, *task, _core.config()["threads"]))
-                bar.update()
-    else:
-        with cluster(pairs, n_jobs) as workers:
-            results = workers.each(_held_out, tasks)
+    # A state's covariance has so many parameters that a real state may fail to raise the score.
+    for count in counts[counts.index(chosen) + 1 :]:
+        if not _replicates(study, count, options):
+            break
+        chosen = count
 
-    frames = np.array([observed(pairs[i][0]).sum() for held in folds for i in held])
-    by_run = np.concatenate(results).reshape(len(counts), -1)
-    scores = by_run.sum(axis=1) / frames.sum()
-    gaps = scores.max() - scores
-    misfit = by_run[scores.argmax()] - by_run - np.outer(gaps, frames)
-    errors = misfit.std(axis=1, ddof=1) * np.sqrt(len(frames)) / frames.sum()
-    return StateChoice(counts[int(np.argmax(gaps <= errors))], counts, scores, errors)
+    # Subjects differ, so states can predict well merely by telling one kind from another.
+    if chosen > counts[0] == 1:
+        seed = options.get("seed", 0)
+        pairs = [(held, models[held, chosen], models[held, 1], seed) for held in folds]
+        gains = np.hstack(run_each(_surrogate_gains, study, pairs, n_jobs, "surrogates", progress))
+        excess = np.sum(gains[0] - gains[1:].mean(axis=0))
+        variance = gains[1:].var(axis=0, ddof=1).sum() * (1 + 1 / N_SURROGATES)
+        if excess <= max(LEAST_EXCESS * np.sqrt(variance), NEGLIGIBLE_GAIN * frames.sum()):
+            chosen = 1
+    return StateChoice(chosen, counts, scores, errors)

@@ -63,7 +63,7 @@ def _on_shard(task: Task, shard: Shard, shared: Any, own: Sequence[Any]) -> list
 
 
 def _on_all(task: Callable[..., Any], shards: Sequence[Shard], *arguments: Any) -> Any:
-    return task([run for shard in shards for run in shard.runs], *arguments, 1)
+    return task([run for shard in shards for run in shard.runs], *arguments)
 
 
 @dataclass
@@ -80,7 +80,7 @@ class Cluster:
         return itertools.chain.from_iterable(self.parallel(calls))
 
     def each(self, task: Callable[..., Any], arguments: Sequence[tuple[Any, ...]]) -> list[Any]:
-        """task(all the runs, *item, threads) for each item of `arguments`."""
+        """task(all the runs, *item) for each item of `arguments`."""
         return list(self.parallel((_on_all, (task, self.shards, *item), {}) for item in arguments))
 
 
