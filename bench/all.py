@@ -33,6 +33,7 @@ def commands(data: list[str], originals: str | None) -> list[list[str]]:
         ["gp_fit.py", "sparse"],
         ["rollout.py"],
         ["physics.py"],
+        ["adaptation.py", "quadrotor-rotor", "arm", "boat", "--seeds", "1", "--still", "1000"],
         ["identify.py", "peer", "heater"],
         ["identify.py", "rows"],
         ["operations.py"],

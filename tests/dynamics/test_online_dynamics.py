@@ -123,20 +123,25 @@ def test_it_learns_a_weak_motor_and_then_its_repair(model):
         assert error(online, strength) < 0.6
 
 
-def test_a_change_leaves_the_model_as_it_was_where_none_was_seen():
-    def step(x, u, raised):
+def test_a_change_is_global_until_it_is_seen_to_be_absent_elsewhere():
+    def step(x, u, raised=0.2):
         return 0.1 * (u - np.sin(x)) + raised / (1 + np.exp(-4 * (x - 1)))
 
+    def sweep(low, high, steps):
+        for x in low + (high - low) * np.cos(np.arange(steps) / 30) ** 2:
+            u = rng.uniform(-2, 2)
+            online.observe(x, u, rng.normal(x + step(x, u), 0.003))
+
     rng = np.random.default_rng(0)
-    inputs = rng.uniform(-3, 3, (200, 2))
+    inputs, (left, right) = rng.uniform(-3, 3, (200, 2)), ([-2.5, 1], [2, 1])
     gp = GaussianProcess(inputs, rng.normal(step(*inputs.T, 0), 0.003), [2.5, 20], 1, 0.003)
     online = OnlineDynamics(gp)
-    for x, u in zip(
-        2.25 + 0.75 * np.cos(np.arange(500) / 15), rng.uniform(-2, 2, 500), strict=True
-    ):
-        online.observe(x, u, rng.normal(x + step(x, u, 0.2), 0.003))
-    for x, tolerance in (2.0, 0.003), (-2.5, 0.02):
-        assert online.predict([x, 1]).mean[0] == pytest.approx(step(x, 1, 0.2), abs=tolerance)
+    sweep(1.5, 3, 300)
+    assert online.predict(left).variance > 30 * online.predict(right).variance
+    sweep(-3, 3, 500)
+    sweep(1.5, 3, 500)
+    for point in left, right:
+        assert online.predict(point).mean[0] == pytest.approx(step(*point), abs=0.003)
 
 
 @pytest.mark.parametrize("wild", [np.nan, np.inf, 1e300, 999.0, -1.5])

@@ -6,13 +6,10 @@
 namespace gaussprop::loops {
 namespace {
 
-/// Length scales, in widths of the machine's range. That of a state rises from the first to the
-/// second with the square of the share of the range where the change has been seen. A fault is
-/// nearly linear in the controls, and a planner must not see it fade beyond their range.
+/// Length scales, in widths of the machine's range. That of a state falls from the second to the
+/// first with the square of the share of the range where the change may be. A fault is nearly
+/// linear in the controls, and a planner must not see it fade beyond their range.
 constexpr double kLocalScale = 0.15, kGlobalScale = 1.5, kControlScale = 3;
-/// A new change counts as seen everywhere for so many steps. Most faults are global, and taking
-/// them so from the start halves the time to recover.
-constexpr double kGlobalSteps = 150;
 /// They move only when they are out by this factor, as each move blurs what was learned.
 constexpr double kTolerance = 1.5;
 
@@ -29,9 +26,8 @@ constexpr double kRounding = 1e-12;
 ChangeExtent::ChangeExtent(std::vector<bool> is_control, Index outputs)
     : is_control_(std::move(is_control)),
       recent_(Matrix::Zero(is_control_.size(), 3)),
-      lowest_(Matrix::Constant(recent_.rows(), 1 + outputs, kVast)),
+      lowest_(Matrix::Constant(recent_.rows(), 1 + 2 * outputs, kVast)),
       highest_(-lowest_),
-      global_steps_(Vector::Zero(outputs)),
       lengthscales_(recent_.rows()) {}
 
 void ChangeExtent::start_range(Index feature, Vector values) {
@@ -47,10 +43,23 @@ void ChangeExtent::visit(const double* features) noexcept {
   recent_.col(0) = Eigen::Map<const Vector>(features, recent_.rows());
   count_ = std::min(count_ + 1, 3.0);
   widen(0);
-  global_steps_ = (global_steps_.array() - 1).max(0.0);
+  for (Index output = 0; visited(output) < lowest_.cols(); ++output) widen(visited(output));
 }
 
-void ChangeExtent::start_change(Index output) noexcept { global_steps_[output] = kGlobalSteps; }
+void ChangeExtent::start_change(Index output) noexcept {
+  lowest_.middleCols(visited(output), 2).setConstant(kVast);
+  highest_.middleCols(visited(output), 2).setConstant(-kVast);
+}
+
+void ChangeExtent::mark(Index output) noexcept {
+  const Index column = changed(output);
+  lowest_.col(column) = lowest_.col(column).cwiseMin(recent_.col(0));
+  highest_.col(column) = highest_.col(column).cwiseMax(recent_.col(0));
+}
+
+double ChangeExtent::width(Index feature, Index column) const noexcept {
+  return std::max(highest_(feature, column) - lowest_(feature, column), 0.0);
+}
 
 /// A range takes in the median of three steps, so that one wild input cannot stretch it.
 void ChangeExtent::widen(Index column) noexcept {
@@ -65,16 +74,14 @@ void ChangeExtent::widen(Index column) noexcept {
 const Vector* ChangeExtent::lengthscales(Index output, const double* present) noexcept {
   bool near = true;
   for (Index f = 0; f < recent_.rows(); ++f) {
-    const double width = highest_(f, 0) - lowest_(f, 0);
+    const double whole = width(f, 0);
     double& scale = lengthscales_[f] = kVast;
-    if (width > kRounding * std::abs(highest_(f, 0)) + 1 / kVast) {
-      const double share =
-          global_steps_[output] > 0
-              ? 1
-              : std::clamp((highest_(f, 1 + output) - lowest_(f, 1 + output)) / width, 0.0, 1.0);
+    if (whole > kRounding * std::abs(highest_(f, 0)) + 1 / kVast) {
+      const double absent = width(f, visited(output)) - width(f, changed(output));
+      const double share = std::clamp(1 - absent / whole, 0.0, 1.0);
       const double widths =
           is_control_[f] ? kControlScale : std::max(kLocalScale, kGlobalScale * share * share);
-      scale = std::min(widths * width, kVast);
+      scale = std::min(widths * whole, kVast);
     }
     near = near && scale < kTolerance * present[f] && present[f] < kTolerance * scale;
   }
@@ -84,7 +91,6 @@ const Vector* ChangeExtent::lengthscales(Index output, const double* present) no
 void ChangeExtent::visit_state(const gp::StateVisitor& visit) {
   visit("recent_features", recent_.data(), recent_.size());
   visit("recent_count", &count_, 1);
-  visit("global_steps", global_steps_.data(), global_steps_.size());
   visit("lowest", lowest_.data(), lowest_.size());
   visit("highest", highest_.data(), highest_.size());
 }

@@ -6,8 +6,9 @@
 namespace gaussprop::loops {
 
 /// How far a change of the machine extends, which sets the length scales of the process that learns
-/// it. A change that is seen in only a part of the machine's range is confined to that, so the
-/// model stays as it was elsewhere. Only the constructor allocates.
+/// it. A change is taken to be global until steps show that it is absent from a part of the range.
+/// A correction that faded where the machine has merely not been would lure a planner there. Only
+/// the constructor allocates.
 class ChangeExtent {
  public:
   ChangeExtent() = default;
@@ -24,7 +25,7 @@ class ChangeExtent {
   /// An output has changed, and nothing is known yet of how far that extends.
   void start_change(Index output) noexcept;
   /// After `visit`: that step showed a change of this output.
-  void mark(Index output) noexcept { widen(1 + output); }
+  void mark(Index output) noexcept;
 
   /// The length scales that an output should have, or null if `present` are near enough to them.
   const Vector* lengthscales(Index output, const double* present) noexcept;
@@ -32,6 +33,11 @@ class ChangeExtent {
   void visit_state(const gp::StateVisitor& visit);
 
  private:
+  /// The columns for the range that has been visited since an output changed, and for the part of
+  /// that where the change showed.
+  static Index visited(Index output) noexcept { return 1 + 2 * output; }
+  static Index changed(Index output) noexcept { return 2 + 2 * output; }
+  double width(Index feature, Index column) const noexcept;
   void widen(Index column) noexcept;
 
   std::vector<bool> is_control_;
@@ -39,10 +45,9 @@ class ChangeExtent {
   /// been.
   Matrix recent_;
   double count_ = 0;
-  /// A column for the machine's range, and then one for that of each output's change.
+  /// A column for the machine's range, and then two for each output.
   Matrix lowest_, highest_;
-  /// For each output, the steps for which its change still counts as global.
-  Vector global_steps_, lengthscales_;
+  Vector lengthscales_;
 };
 
 }  // namespace gaussprop::loops
