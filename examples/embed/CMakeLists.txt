@@ -8,7 +8,7 @@ if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
 endif()
 set(CMAKE_C_STANDARD 11)
 
-foreach(program controller pendulum)
+foreach(program controller pendulum quadrotor)
   add_executable(${program} ${program}.c latency.c)
   target_link_libraries(${program} PRIVATE gaussprop::gaussprop m)
 endforeach()

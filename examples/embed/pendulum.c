@@ -1,5 +1,5 @@
-/* Holds a simulated pendulum upright at 100 Hz, with the model that train.py saves. A filter
- * estimates the state from a noisy angle, and a planner chooses the torque. */
+/* Holds a simulated pendulum upright at 100 Hz, with the model that train_pendulum.py saves. A
+ * filter estimates the state from a noisy angle, and a planner chooses the torque. */
 #include <gaussprop/gaussprop.h>
 #include <math.h>
 #include <stdio.h>
@@ -18,7 +18,7 @@ static void check(gaussprop_status status) {
   exit(1);
 }
 
-/* The plant of train.py. Its state is the angle from upright, and the angular velocity. */
+/* The plant of train_pendulum.py. Its state is the angle from upright, and the angular velocity. */
 static void simulate(double state[2], double torque) {
   for (int k = 0; k < SUBSTEPS; ++k) {
     state[1] += PERIOD / SUBSTEPS * (9.81 * sin(state[0]) - 0.1 * state[1] + torque);

@@ -92,7 +92,7 @@ def test_real_time_calls_touch_no_heap_lock_thread_or_kernel(run, programs, tmp_
     _, allocations, _, threads = counts.pop("setup")
     assert allocations > 0
     assert threads > 0 or n < 600 or not gaussprop.get_config()["openmp"]
-    assert len(counts) == {"exact": 18, "variational": 12}.get(kind, 16)
+    assert len(counts) == {"exact": 22, "variational": 14}.get(kind, 20)
     for name, (successes, *used) in counts.items():
         assert successes >= 4, name
         assert used == [0, 0, 0], name
@@ -104,10 +104,40 @@ def test_that_test_would_notice_a_system_call(run, programs, tmp_path):
 
 
 def test_the_pendulum_stays_upright(run, run_python, embed, tmp_path):
-    run_python("examples/embed/train.py", tmp_path / "model")
+    run_python("examples/embed/train_pendulum.py", tmp_path / "model")
     printed = run(embed / "pendulum", tmp_path / "model", 300)
     assert re.search(r"^missed deadlines: \d+ of 300$", printed, re.M)
     assert float(re.search(r"second half: (\S+) rad", printed)[1]) < 0.02
+
+
+@pytest.fixture(scope="session")
+def quadrotor_files(run_python, tmp_path_factory):
+    pytest.importorskip("casadi")
+    folder = tmp_path_factory.mktemp("quadrotor")
+    run_python("examples/embed/train_quadrotor.py", folder / "model", folder / "obstacles")
+    return folder / "model", folder / "obstacles"
+
+
+def test_the_quadrotor_adapts_to_a_weak_motor_without_allocating(
+    run, embed, programs, quadrotor_files
+):
+    short, whole = (
+        run(embed / "quadrotor", *quadrotor_files, *steps, LD_PRELOAD=programs / "libcounters.so")
+        for steps in ([1], [])
+    )
+    assert numbers("allocations", short) == numbers("allocations", whole) > 0
+    fixed, (before, _, after) = (
+        [float(error) for error in re.findall(r"^error .*: (\S+) cm$", flight, re.M)]
+        for flight in whole.split("With adaptation")
+    )
+    assert before < 1.05 * fixed[0] < 8
+    assert after < 1.5 * before
+    assert "hit the ground" in whole or fixed[2] > 2 * after
+
+
+def test_the_quadrotor_explains_what_it_refuses(run, embed, quadrotor_files):
+    assert "usage" in run(embed / "quadrotor", *quadrotor_files, 0, status=2)
+    assert "not the files" in run(embed / "quadrotor", *quadrotor_files[::-1], status=1)
 
 
 @pytest.mark.parametrize(

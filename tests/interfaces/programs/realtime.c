@@ -102,7 +102,7 @@ int main(int argc, char** argv) {
   gaussprop_workspace *workspace, *following = NULL;
   gaussprop_rollout *persistent, *independent;
   gaussprop_objective *open_loop, *closed_loop;
-  gaussprop_planner *planner, *tracker;
+  gaussprop_planner *planner, *tracker, *blind, *following_planner = NULL;
   gaussprop_filter* filter;
   gaussprop_online *online, *window;
   gaussprop_filter* following_filter = NULL;
@@ -116,6 +116,10 @@ int main(int argc, char** argv) {
   const gaussprop_planner_options options = {ones, ones, cost, ones, &probability, NULL};
   const gaussprop_step_inputs inputs = {.reference = eye, .previous_control = ones};
   check(gaussprop_planner_create_with(model, cost, cost, &settings, &options, &tracker, &error));
+  gaussprop_planner_settings without_feedback = settings;
+  without_feedback.flags = GAUSSPROP_OPEN_LOOP;
+  without_feedback.constraint_penalty = NULL;
+  check(gaussprop_planner_create(model, cost, NULL, &without_feedback, &blind, &error));
   check(gaussprop_filter_create(model, sensor, mean, eye, 0, &filter, &error));
   /* This is two points more than the largest model in the tests, which then starts to forget. */
   const int is_process = gaussprop_online_create_window(model, 602, &window, NULL) == GAUSSPROP_OK;
@@ -123,6 +127,7 @@ int main(int argc, char** argv) {
     check(gaussprop_online_current(online, &current, &error));
     check(gaussprop_workspace_create(current, 0, &following, &error));
     check(gaussprop_filter_create(current, sensor, mean, eye, 0, &following_filter, &error));
+    check(gaussprop_planner_create(current, cost, NULL, &settings, &following_planner, &error));
   }
   const gaussprop_moments moments = {out[0], out[1], out[2]};
   const gaussprop_jacobians jacobians = {out[3], out[4], out[5], out[6], out[7], out[8]};
@@ -145,6 +150,8 @@ int main(int argc, char** argv) {
   COUNT("planner_step", gaussprop_planner_step(planner, mean, state_cov, &plan, &error));
   COUNT("planner_step_with",
         gaussprop_planner_step_with(tracker, mean, state_cov, &inputs, &plan, &error));
+  COUNT("open_loop_step", gaussprop_planner_step(blind, mean, state_cov, &plan, &error));
+  COUNT("planner_report", gaussprop_planner_report(tracker, NULL, out[0], out[1], out[2], &error));
   COUNT("planner_tighten", gaussprop_planner_tighten(tracker, eye, eye, state_cov, NULL, out[0],
                                                      out[1], out[2], &error));
   COUNT("filter_reset", gaussprop_filter_reset(filter, mean, state_cov, &error));
@@ -156,8 +163,12 @@ int main(int argc, char** argv) {
     COUNT("online_drop", gaussprop_online_drop(online, which < 4 ? 1 - which : 999, &error));
   }
   if (online) {
+    COUNT("planner_before_update",
+          gaussprop_planner_step(following_planner, mean, state_cov, &plan, &error));
     COUNT("filter_before_update", gaussprop_filter_step(following_filter, ones, ones, &error));
     if (!is_process) COUNT("online_observe", observe_drift(online, D, E));
+    COUNT("planner_after_update",
+          gaussprop_planner_step(following_planner, mean, state_cov, &plan, &error));
     COUNT("filter_after_update", gaussprop_filter_step(following_filter, ones, ones, &error));
     COUNT("online_jacobians",
           gaussprop_propagate_with_jacobians(following, mean, cov, &moments, &jacobians, &error));

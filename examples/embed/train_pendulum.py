@@ -1,6 +1,6 @@
 """Learn a pendulum's dynamics near upright from short random trials, for pendulum.c.
 
-python examples/embed/train.py MODEL
+python examples/embed/train_pendulum.py MODEL
 """
 
 import argparse
