@@ -61,9 +61,9 @@ def loops(gp: gaussprop.GaussianProcess) -> Operations:
 
     cost, policy = pieces.QuadraticCost(np.zeros(E)), pieces.LinearPolicy(np.zeros((D - E, E)))
     yield (
-        "Planner.step, 10 iterations",
+        "Planner, with its first plan",
         SIZE,
-        lambda: gaussprop.Planner(gp, cost, STEPS, lower=-1, upper=1, iterations=10).step(*start),
+        lambda: gaussprop.Planner(gp, cost, STEPS, lower=-1, upper=1).step(*start),
     )
     search = partial(gaussprop.optimise_policy, steps=STEPS, max_iter=10, progress=False)
     yield "optimise_policy, 10 iterations", SIZE, partial(search, gp, cost, *start, policy)

@@ -7,9 +7,6 @@ ordinary one, whose covariance is 10% of the data's.
 """
 
 import argparse
-import os
-import shlex
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -17,7 +14,7 @@ from pathlib import Path
 from threadpoolctl import threadpool_limits
 
 import gaussprop
-from builds import last_built
+from builds import library_flags, output_of
 from results import report
 from timing import machine
 
@@ -41,19 +38,10 @@ INPUTS = {
 }
 
 
-def output_of(*command: object, **environment: str) -> str:
-    return subprocess.check_output(list(map(str, command)), env=os.environ | environment, text=True)
-
-
-def build(library: Path, program: Path) -> None:
-    prefix = program.with_name("prefix")
-    output_of("cmake", "--install", library, "--prefix", prefix)
-    (description,) = prefix.rglob("gaussprop.pc")
-    flags = shlex.split(output_of("pkg-config", "--cflags", "--libs", description))
+def build(library: Path | None, program: Path) -> None:
     sources = HERE / "realtime.c", HERE.parent / "examples/embed/latency.c"
-    output_of(
-        "cc", "-O2", "-o", program, *sources, *flags, "-lm", LD_RUN_PATH=str(description.parents[1])
-    )
+    flags = library_flags(library, program.with_name("prefix"))
+    output_of("cc", "-O2", "-o", program, *sources, *flags, "-lm")
 
 
 def main() -> None:
@@ -61,10 +49,9 @@ def main() -> None:
     parser.add_argument("build", nargs="?", type=Path)
     parser.add_argument("--size", nargs=3, type=int, default=(100, 6, 4), metavar=("n", "D", "E"))
     options = parser.parse_args()
-    library = options.build or last_built("*/gaussprop.pc", "docs/c.md").parent
     with tempfile.TemporaryDirectory() as folder:
         program, model = Path(folder, "realtime"), Path(folder, "model")
-        build(library, program)
+        build(options.build, program)
         gaussprop.GaussianProcess(*problem(*options.size)).save(model)
         lines = {name: output_of(program, model, *at).splitlines() for name, at in INPUTS.items()}
 
