@@ -17,7 +17,7 @@ struct Tolerances {
 
 /// While a plan follows on from the last, later steps will go on improving it, as in the real-time
 /// iteration of Diehl et al. (2005). Any other plan is solved closely.
-constexpr Tolerances kRealTime{1e-3, 0.05, {1e-4, 1e-4, 1e3}};
+constexpr Tolerances kRealTime{1e-3, 0.05, {3e-4, 1e-3, 1e3}};
 constexpr Tolerances kConverged{1e-6, 1e-4, {1e-15, 1e-10, 1e6}};
 
 /// A plan is near the last one if the step to it costs less than this share of the cost's scale,
@@ -156,7 +156,7 @@ Status Sqp::solve(RowMatrix& points, Index budget, bool warm) {
     last_move = move;
     const bool settled = share == 1 && (following || is_short) &&
                          program_.optimality_residual() <= small &&
-                         !exceeds(program_.predicted, tolerances.excess);
+                         !exceeds(program_.is_infeasible() ? program_.predicted : none_, tolerances.excess);
     if (share < kShortStep) damping = std::max(kDampingFactor * damping, kLeastDamping);
     if (share == 1) damping = damping > kLeastDamping ? damping / kDampingFactor : 0;
     if (settled) status = PlanStatus::converged;
