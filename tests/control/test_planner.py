@@ -183,6 +183,17 @@ def test_a_plan_at_its_target_has_converged_and_stays_there():
         np.testing.assert_allclose(plan.controls, 0, atol=1e-9)
 
 
+def test_a_terminal_cost_alone_or_no_cost_at_all_converges():
+    nothing, goal = pieces.QuadraticCost([0, 0], 0), pieces.QuadraticCost([1, 0])
+    plan = Planner(cart, nothing, 20, -5, 5, terminal_cost=goal).step([0, 0], KNOWN)
+    assert plan.converged
+    np.testing.assert_allclose(plan.trajectory.means[-1], [1, 0], atol=1e-6)
+    # This matrix takes the controls too.
+    forwards = ChanceConstraints([[0, -1, 0], [0, 1, 1]], [-0.1, 2])
+    plan = Planner(cart, nothing, 20, -5, 5, constraints=forwards).step([0, 0], KNOWN)
+    assert (plan.status, plan.violation) == ("converged", 0)
+
+
 def test_a_control_that_is_fixed_or_does_nothing_is_harmless():
     model, state_cost = Linear(np.c_[CART, [0, 1], [0, 0]]), np.r_[WEIGHTS, 0, 0]
     planner = Planner(
@@ -200,7 +211,7 @@ def test_a_refused_step_leaves_the_planner_as_it_was():
     for planner in failed, untouched:
         planner.reset(np.linspace(-2, 2, 10))
         planner.step([1, 0], KNOWN)
-    for arguments in ([np.nan, 0], KNOWN), ([1, 0], KNOWN, np.nan), ([0, 1e200], KNOWN):
+    for arguments in ([np.nan, 0], KNOWN), ([1, 0], KNOWN, [np.nan] * 4), ([0, 1e200], KNOWN):
         with pytest.raises(ValueError, match=r"must be finite|diverged"):
             failed.step(*arguments)
     failed.tighten(np.ones((11, 2)), np.ones(10), np.eye(2))
@@ -240,6 +251,7 @@ def planner(*arguments, **options):
         (lambda: planner(constraints=ChanceConstraints(Linear(1), 1)), "must take the state"),
         (lambda: planner().step(np.zeros(3), KNOWN), r"mean must have shape \(2,\)"),
         (lambda: planner().step([0, 0], KNOWN, np.zeros((5, 2))), "reference must .* 3 targets"),
+        (lambda: planner().step([0, 0], KNOWN, np.zeros((5, 1))), "reference must .* 3 targets"),
         (lambda: planner().step([0, 0], KNOWN, None, [np.nan]), "previous_control must be finite"),
         (lambda: planner().step([0, 0], KNOWN, lower=2), "lower must not exceed upper"),
         (lambda: planner().step([0, 0], KNOWN, bounds=1), "bounds .* no constraints"),

@@ -177,7 +177,7 @@ void gaussprop_objective_destroy(gaussprop_objective* objective);
 /* Start from all zeros. */
 typedef struct gaussprop_planner_settings {
   size_t horizon;      /* H. */
-  size_t iterations;   /* The most quadratic programs in one step, or zero for the default. */
+  size_t iterations;   /* The most iterations in one step, or zero for the default. */
   const double* lower; /* (U,), the least controls. They may be infinite. */
   const double* upper; /* (U,). */
   unsigned flags;      /* GAUSSPROP_NO_NOISE, GAUSSPROP_NEXT_STATE and GAUSSPROP_OPEN_LOOP. */
@@ -227,8 +227,8 @@ typedef enum gaussprop_plan_status {
   GAUSSPROP_PLAN_CONVERGED = 0,  /* The plan keeps its constraints, and is a local minimum. */
   GAUSSPROP_PLAN_INFEASIBLE = 1, /* No plan nearby keeps them, and this one exceeds them least. */
   GAUSSPROP_PLAN_ITERATION_LIMIT = 2, /* The budget ran out first. */
-  GAUSSPROP_PLAN_STALLED =
-      3 /* No step lowers the cost, although its gradient says that one should. */
+  GAUSSPROP_PLAN_STALLED = 3,         /* No step lowers the cost, although one should. */
+  GAUSSPROP_PLAN_WITHIN_MARGIN = 4    /* As converged, but a constraint gives up some margin. */
 } gaussprop_plan_status;
 
 typedef struct gaussprop_planner gaussprop_planner;

@@ -9,7 +9,7 @@ namespace gaussprop {
 /// Asks that each of C functions of the state stay below its bound with a probability, at every
 /// step. The functions are the rows of `matrix`, or else the outputs of `function`.
 struct ChanceConstraints {
-  ArrayView matrix;       ///< (C, E).
+  ArrayView matrix;       ///< (C, E), or (C, E + U) for the state and the controls.
   ArrayView bounds;       ///< It broadcasts to (H, C), and is infinite where there is none.
   ArrayView probability;  ///< It broadcasts to (H, C). From 0.5 up to, but not including, 1.
   /// If given, the constraints are soft, and this is the cost of an excess per unit squared. It
@@ -20,12 +20,12 @@ struct ChanceConstraints {
 };
 
 struct PlannerSettings {
-  static constexpr Index kIterations = 100;
+  static constexpr Index kIterations = 200;
 
   Index horizon;
   /// The bounds of the controls. They broadcast to (H, U), and may be infinite.
   ArrayView lower, upper;
-  Index iterations = kIterations;  ///< The most quadratic programs in one step.
+  Index iterations = kIterations;  ///< The most iterations in one step.
   std::vector<ChanceConstraints> constraints = {};
   /// The largest change of each control in one step, and the cost of a change per unit squared.
   /// They broadcast to (U,).
@@ -53,6 +53,9 @@ enum class PlanStatus {
   infeasible,       ///< No plan nearby keeps them, and this one exceeds them least.
   iteration_limit,  ///< The budget ran out first.
   stalled,          ///< No step lowers the cost, although its gradient says that one should.
+  /// As `converged`, but a constraint gives up some of its margin, which would cost too much to
+  /// keep.
+  within_margin,
 };
 
 /// The spread of a plan, and the room that it needs from the constraints.

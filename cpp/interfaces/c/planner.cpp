@@ -14,7 +14,8 @@ namespace {
 static_assert(GAUSSPROP_PLAN_CONVERGED == static_cast<int>(PlanStatus::converged) &&
               GAUSSPROP_PLAN_INFEASIBLE == static_cast<int>(PlanStatus::infeasible) &&
               GAUSSPROP_PLAN_ITERATION_LIMIT == static_cast<int>(PlanStatus::iteration_limit) &&
-              GAUSSPROP_PLAN_STALLED == static_cast<int>(PlanStatus::stalled));
+              GAUSSPROP_PLAN_STALLED == static_cast<int>(PlanStatus::stalled) &&
+              GAUSSPROP_PLAN_WITHIN_MARGIN == static_cast<int>(PlanStatus::within_margin));
 
 PlannerSettings settings_of(const gaussprop_planner_settings& given,
                             const gaussprop_planner_options& options,

@@ -32,8 +32,10 @@ Piece function_of(const ChanceConstraints& given, Index E, Index U) {
   if (given.function.has_value() == given.matrix.given()) {
     refuse("a chance constraint needs either a matrix or a function");
   }
-  if (!given.function && given.matrix.shape != Shape{E}) {
-    const Index rows = given.matrix.shape.rank() == 2 ? given.matrix.shape[0] : 1;
+  const Shape& shape = given.matrix.shape;
+  const Index columns = shape.rank() > 0 ? shape[shape.rank() - 1] : 0;
+  if (!given.function && columns != E && columns != E + U) {
+    const Index rows = shape.rank() == 2 ? shape[0] : 1;
     require_shape("the constraints' matrix", given.matrix, {rows, E}, "to match the state");
   }
   const Piece function = given.function ? *given.function : linear(given.matrix);

@@ -10,6 +10,16 @@ namespace gaussprop {
 using namespace control;
 using namespace pieces;
 
+namespace {
+
+/// A search from the last plan that converges in this many iterations has not left its basin.
+constexpr Index kFewIterations = 5;
+
+/// Costs that differ by this share are those of one minimum.
+constexpr double kSameCost = 1e-5;
+
+}  // namespace
+
 struct Planner::State {
   State(const System& system, const Costs& costs, const PlannerSettings& settings, int threads)
       : problem(system, costs, settings, threads), budget(settings.iterations) {
@@ -44,19 +54,20 @@ struct Planner::State {
     return problem.evaluate(points);
   }
 
-  /// Where a plan starts when there is no last one.
+  /// Where a search starts.
   enum class Start {
+    last,    ///< The last plan.
     guess,   ///< The user's controls, simulated.
     still,   ///< The state and controls held still, as an unstable plant's simulation would not be.
     target,  ///< The reference, or else a straight line to the cost's target.
   };
 
-  Status solve_from(Start start, const double* reference) {
+  Status start_from(Start start, const double* reference) {
+    if (start == Start::last) return start_from_last();
     problem.covs.bottomRows(H).setZero();
     if (start == Start::guess) {
       points.bottomRightCorner(H, U) = guess;
-      RETURN_IF_ERROR(problem.follow(points, no_gaps, [this](Index k) { clip_controls(k); }));
-      return sqp.solve(points, budget, false);
+      return problem.follow(points, no_gaps, [this](Index k) { clip_controls(k); });
     }
     const StageCost& cost = problem.running_cost();
     for (Index k = 0; k < H; ++k) {
@@ -70,28 +81,46 @@ struct Planner::State {
       }
       clip_controls(k);
     }
-    RETURN_IF_ERROR(problem.evaluate(points));
-    return sqp.solve(points, budget, false);
+    return problem.evaluate(points);
   }
 
   /// A problem that is not convex, such as one with an obstacle, may have a poor local minimum near
-  /// either start. So this tries both, and records the better plan.
-  Status solve_afresh(const double* reference) {
-    const Status first = solve_from(has_guess ? Start::guess : Start::still, reference);
-    const auto is_aimed = [](Index place) { return place >= 0; };
-    const bool again = !has_guess && !problem.is_linear_quadratic() &&
-                       std::any_of(target_places.begin(), target_places.end(), is_aimed);
-    if (first.ok()) record();
-    if (!again || !solve_from(Start::target, reference).ok()) return first;
-    if (!first.ok() || improves_on(found.plan)) record();
-    return {};
+  /// any one start. So unless the last plan still serves, this tries others while the budget lasts,
+  /// and records the best.
+  Status search(const double* reference) {
+    Status failure;
+    Index used = 0;
+    const auto attempt = [&](Start start) {
+      if (used == budget) return false;
+      Status status = start_from(start, reference);
+      if (status.ok()) status = sqp.solve(points, budget - used, start == Start::last);
+      if (!status.ok()) failure = status;
+      if (!status.ok()) return false;
+      if (used == 0 || improves_on(found.plan)) record();
+      found.plan.iterations = used += sqp.iterations;
+      const bool came_easily = sqp.status == PlanStatus::converged && used <= kFewIterations;
+      return problem.is_linear_quadratic() || sqp.following ||
+             (start == Start::last && came_easily);
+    };
+    const bool aimed = *std::max_element(target_places.begin(), target_places.end()) >= 0 &&
+                       !problem.is_linear_quadratic();
+    if (has_guess) {
+      attempt(Start::guess);
+    } else if (!has_last || !attempt(Start::last)) {
+      if (aimed && reference) attempt(Start::target);
+      attempt(Start::still);
+      if (aimed && !reference) attempt(Start::target);
+    }
+    return used > 0 ? Status() : failure;
   }
 
   bool improves_on(const Plan& plan) const noexcept {
     const bool converged = sqp.status == PlanStatus::converged;
-    if (converged != plan.converged) return converged;
-    const double excess = violation();
-    return converged || excess == plan.violation ? cost() < plan.cost : excess < plan.violation;
+    const double excess = converged ? 0 : violation(), before = plan.converged ? 0 : plan.violation;
+    if (excess != before) return excess < before;
+    // Two searches often end at one minimum, and then the one that has converged knows it.
+    const double gain = (plan.cost - cost()) / std::abs(plan.cost);
+    return gain > kSameCost || (converged && !plan.converged && !(gain < -kSameCost));
   }
 
   double cost() const noexcept {
@@ -110,12 +139,7 @@ struct Planner::State {
     const double* applied = has_last ? last.plan.controls.data() : nullptr;
     RETURN_IF_ERROR(problem.pose(
         mean, cov, inputs, inputs.previous_control ? inputs.previous_control : applied, points));
-    // The last plan is only a guess, so it must not fail a step that could do without it.
-    if (!has_last || !start_from_last().ok() || !sqp.solve(points, budget, true).ok()) {
-      RETURN_IF_ERROR(solve_afresh(inputs.reference));
-    } else {
-      record();
-    }
+    RETURN_IF_ERROR(search(inputs.reference));
     // Arrays of one size copy without allocating, and keep their places.
     last = found;
     has_last = true;
@@ -137,7 +161,6 @@ struct Planner::State {
     excess = program.block(program.values, Block::constraints).max(0.0);
     plan.violation = violation();
     plan.cost = cost();
-    plan.iterations = sqp.iterations;
     plan.status = sqp.status;
     plan.converged = sqp.status == PlanStatus::converged;
   }
@@ -161,6 +184,15 @@ struct Planner::State {
   void require_rows(const char* name, const ArrayView& table, Index rows, Index columns) const {
     if (columns == 1 && table.shape == Shape{rows}) return;
     require_shape(name, table, {rows, columns}, "to match the horizon and the model");
+  }
+
+  /// One number for all of a target's entries is more likely meant for the first alone.
+  void require_whole_rows(const ArrayView& reference) const {
+    const Index targets = problem.reference_size(), rank = reference.shape.rank();
+    if (!reference.given() || targets <= 1 || (rank > 0 && reference.shape[rank - 1] == targets))
+      return;
+    require_shape("reference", reference, {H, targets},
+                  "for the horizon and the cost's " + counted(targets, "target"));
   }
 
   /// Returns `given` at its full shape, which `held` keeps, or null if it is not given.
@@ -204,6 +236,7 @@ void Planner::step(const ArrayView& mean, const ArrayView& cov,
                    const StepInputs<ArrayView>& inputs) {
   State& s = *state_;
   loops::require_state(mean, cov, s.E);
+  s.require_whole_rows(inputs.reference);
   RowMatrix reference, previous, lower, upper, bounds;
   const StepInputs<const double*> whole{
       s.stretch("reference", inputs.reference, s.H, reference_size(), "target", reference),
@@ -227,6 +260,7 @@ void Planner::tighten(const ArrayView& states, const ArrayView& controls, const 
   s.require_rows("states", states, s.H + 1, s.E);
   s.require_rows("controls", controls, s.H, s.U);
   loops::require_state({states.data, {s.E}}, cov, s.E);
+  s.require_whole_rows(reference);
   RowMatrix held;
   s.tighten(states.data, controls.data, cov.data,
             s.stretch("reference", reference, s.H, reference_size(), "target", held),

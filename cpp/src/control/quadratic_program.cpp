@@ -70,6 +70,7 @@ QuadraticProgram::QuadraticProgram(const Sizes& sizes)
   for (Column* each : {&weights_, &fixed_weights_, &forces_, &changes_}) {
     each->setZero(2 * H * U + elastic_);
   }
+  regulator_.resize(H * U * stride);
   softness.setZero(C);
 }
 
@@ -143,6 +144,7 @@ void QuadraticProgram::regulate(const Vector& ranges, double cost) noexcept {
   set_forces(row_forces_, rate_gradients);
   unconstrained_decrement_ = riccati_.factor(stages_, terms(weights_), gradients.data(),
                                              terms(forces_), reach_.data(), policy_);
+  std::copy_n(policy_.gains, regulator_.size(), regulator_.data());
 
   // Kicks of the controls that each cost about one. Their signs follow the golden angle, so that
   // no constraint's response cancels.
@@ -201,6 +203,7 @@ void QuadraticProgram::start(double penalty) noexcept {
   moved_gradients_ = gradients;
   moved_rate_gradients_ = rate_gradients;
   std::fill_n(policy_.feedforward, rate_gradients.size(), 0.0);
+  std::copy_n(regulator_.data(), regulator_.size(), policy_.gains);
   simulate(gaps.data());
   move(1);
 

@@ -68,6 +68,9 @@ class QuadraticProgram {
   /// by it. `ranges` (U,) is how far each control can move, and `cost` is the size of the cost.
   void regulate(const Vector& ranges, double cost) noexcept;
 
+  /// After regulate: twice what the regulator's step would gain.
+  double unconstrained_decrement() const noexcept { return unconstrained_decrement_; }
+
   /// After regulate: finds the step. `damping` shortens it, as in Marquardt's method.
   void solve(const Accuracy& accuracy, double damping, void (*between)());
 
@@ -123,7 +126,8 @@ class QuadraticProgram {
 
   /// The square root of a large change of cost.
   double length_ = 1, damping_ = 0, unconstrained_decrement_ = 0;
-  Vector reach_;
+  /// How far the regulator may move each control, and its gains.
+  Vector reach_, regulator_;
   /// For each inequality: how far it moves under controls that cost about one, and the reciprocal.
   Column responses_, per_response_;
 

@@ -44,6 +44,8 @@ class Shooting {
 
   /// The part of the cost that no plan changes while the covariances are held.
   double spread_cost() const noexcept;
+  /// The first stage's share of that.
+  double first_spread_cost() const noexcept { return running_.spread_cost(cov_of(1)); }
 
   /// Whether the problem is its own quadratic program.
   bool is_linear_quadratic() const noexcept;

@@ -20,6 +20,19 @@ struct Tolerances {
 constexpr Tolerances kRealTime{1e-3, 0.05, {3e-4, 1e-3, 1e3}};
 constexpr Tolerances kConverged{1e-6, 1e-4, {1e-15, 1e-10, 1e6}};
 
+/// In real time, an excess that stays within a constraint's margin costs only this much. A
+/// disturbance often leaves one where the controls have little effect, and the full price would
+/// spend all of them on it. For a car along the edge of a track, that raised the tracking error by
+/// a fifteenth.
+constexpr double kLenientPrice = 10;
+
+/// The cost's scale is at least this share of its first value, as it may be zero at the optimum.
+constexpr double kLeastScale = 1e-6;
+/// A step that would gain this share of the scale is rounding.
+constexpr double kNoStep = 1e-18;
+/// A whole step may lose this share of the tolerance.
+constexpr double kNegligibleLoss = 0.1;
+
 /// A plan is near the last one if the step to it costs less than this share of the cost's scale,
 /// plus what the plan's own spread costs.
 constexpr double kNearby = 0.1;
@@ -61,8 +74,9 @@ double Sqp::merit(double cost, const Column& values) const noexcept {
 }
 
 /// Whether a hard constraint's excess is clearly above what is `allowed`.
-bool Sqp::exceeds(const Column& allowed, double share_of_margin) const noexcept {
-  const auto values = program_.block(program_.values, Block::constraints);
+bool Sqp::exceeds(const Column& found, const Column& allowed,
+                  double share_of_margin) const noexcept {
+  const auto values = program_.block(found, Block::constraints);
   const auto limits = program_.block(allowed, Block::constraints);
   for (Index c = 0; c < values.cols(); ++c) {
     if (program_.softness[c] > 0) continue;
@@ -126,51 +140,85 @@ double Sqp::search_line(RowMatrix& points, double negligible) {
   return 0;
 }
 
+double Sqp::scale(const RowMatrix& points) const noexcept {
+  return std::min(program_.cost_scale(), problem_.absolute_cost) + least_scale_ +
+         program_.cost_rounding(points);
+}
+
+/// Whether the plan is already optimal, with no help from any inequality.
+bool Sqp::needs_no_step(const RowMatrix& points) const noexcept {
+  return program_.unconstrained_decrement() <= kNoStep * scale(points) && program_.gaps.isZero(0) &&
+         program_.values.maxCoeff() <= 0;
+}
+
+/// Returns whether the step may leave a constraint inside its margin.
+bool Sqp::solve_program(const Accuracy& accuracy, bool lenient, double damping) {
+  if (lenient) {
+    program_.solve({accuracy.gap, accuracy.residual, kLenientPrice}, damping, problem_.between);
+    if (!program_.is_infeasible() || !exceeds(program_.predicted, none_, 1)) return true;
+  }
+  program_.solve(accuracy, damping, problem_.between);
+  return false;
+}
+
+Status Sqp::finish(RowMatrix& points, bool has_gaps, bool lenient) {
+  // Even a plan that has not converged must have the states that its controls lead to.
+  if (has_gaps) {
+    kept_gaps_.setZero();
+    RETURN_IF_ERROR(try_step(points, 0));
+    points.swap(trial_);
+  }
+  if (program_.is_infeasible() && exceeds(program_.values, none_, 0)) {
+    if (!lenient) status = PlanStatus::infeasible;
+    if (status == PlanStatus::converged) status = PlanStatus::within_margin;
+  }
+  if (problem_.limits.conflict) status = PlanStatus::infeasible;
+  return {};
+}
+
 Status Sqp::solve(RowMatrix& points, Index budget, bool warm) {
   status = PlanStatus::iteration_limit;
+  following = warm;
   prices_.setZero();
   double damping = 0, last_move = INFINITY;
-  // Whether the plan is still near the last one.
-  bool following = warm;
+  bool lenient = true;
   for (iterations = 1;; ++iterations) {
     const bool real_time = following && !problem_.is_linear_quadratic();
     const Tolerances& tolerances = real_time ? kRealTime : kConverged;
     RETURN_IF_ERROR(problem_.tighten(points));
-    program_.solve(tolerances.program, damping, problem_.between);
-
-    const auto scale = [&] {
-      return std::min(program_.cost_scale(), problem_.absolute_cost) + merit(0, program_.values) +
-             program_.cost_rounding(points);
+    if (iterations == 1) {
+      least_scale_ = 0;
+      least_scale_ = kLeastScale * scale(points) + problem_.first_spread_cost();
+    }
+    if (needs_no_step(points)) {
+      status = problem_.limits.conflict ? PlanStatus::infeasible : PlanStatus::converged;
+      return {};
+    }
+    lenient = solve_program(tolerances.program, lenient && real_time, damping);
+    const auto small = [&] {
+      return tolerances.optimality * (scale(points) + merit(0, program_.values));
     };
-    const double negligible =
-        0.1 * tolerances.optimality * scale() + kCostRounding * problem_.absolute_cost;
-    const double share = search_line(points, negligible);
+    const double share =
+        search_line(points, kNegligibleLoss * small() + kCostRounding * problem_.absolute_cost);
     if (share == 0) RETURN_IF_ERROR(problem_.evaluate(points));
 
     // The covariances are those of the plan before this step, so the step must have been short.
-    const double small = tolerances.optimality * scale(), move = 0.5 * program_.cost_curvature;
-    following = following && move <= kNearby * scale() + problem_.spread_cost();
+    const double allowed = small(), move = 0.5 * program_.cost_curvature;
+    following = following && move <= kNearby * scale(points) + problem_.spread_cost();
     // Short steps that grow are leaving a saddle, which a Gauss-Newton Hessian cannot show.
     const bool is_short =
-        move <= tolerances.optimality * small || (move < last_move && last_move <= small);
+        move <= tolerances.optimality * allowed || (move < last_move && last_move <= allowed);
     last_move = move;
-    const bool settled = share == 1 && (following || is_short) &&
-                         program_.optimality_residual() <= small &&
-                         !exceeds(program_.is_infeasible() ? program_.predicted : none_, tolerances.excess);
+    const Column& unavoidable = program_.is_infeasible() ? program_.predicted : none_;
+    if (share == 1 && (following || is_short) && program_.optimality_residual() <= allowed &&
+        !exceeds(program_.values, unavoidable, tolerances.excess)) {
+      status = PlanStatus::converged;
+    }
     if (share < kShortStep) damping = std::max(kDampingFactor * damping, kLeastDamping);
     if (share == 1) damping = damping > kLeastDamping ? damping / kDampingFactor : 0;
-    if (settled) status = PlanStatus::converged;
     if (damping > kMostDamping) status = PlanStatus::stalled;
     if (status != PlanStatus::iteration_limit || iterations == budget) {
-      // Even a plan that has not converged must have the states that its controls lead to.
-      if (share < 1 && !gaps_.isZero(0)) {
-        kept_gaps_.setZero();
-        RETURN_IF_ERROR(try_step(points, 0));
-        points.swap(trial_);
-      }
-      const bool exceeded = program_.is_infeasible() && exceeds(none_, 0);
-      if (exceeded || problem_.limits.conflict) status = PlanStatus::infeasible;
-      return {};
+      return finish(points, share < 1 && !gaps_.isZero(0), lenient);
     }
   }
 }

@@ -19,12 +19,18 @@ class Sqp {
 
   PlanStatus status = PlanStatus::iteration_limit;
   Index iterations = 0;
+  /// Whether the plan has stayed near the last one.
+  bool following = false;
 
  private:
   double merit(double cost, const Column& values) const noexcept;
   double search_line(RowMatrix& points, double negligible);
   Status try_step(const RowMatrix& points, double share);
-  bool exceeds(const Column& allowed, double share_of_margin) const noexcept;
+  double scale(const RowMatrix& points) const noexcept;
+  bool needs_no_step(const RowMatrix& points) const noexcept;
+  bool solve_program(const Accuracy& accuracy, bool lenient, double damping);
+  Status finish(RowMatrix& points, bool has_gaps, bool lenient);
+  bool exceeds(const Column& found, const Column& allowed, double share_of_margin) const noexcept;
 
   Shooting& problem_;
   QuadraticProgram& program_;
@@ -33,6 +39,7 @@ class Sqp {
   Column none_;
   RowMatrix trial_, gaps_, kept_gaps_;
   Vector distance_;
+  double least_scale_ = 0;
 };
 
 }  // namespace gaussprop::control

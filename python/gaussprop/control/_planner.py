@@ -14,11 +14,13 @@ from gaussprop._names import Names, by_name, gaussian_by_name, padded, row_names
 from gaussprop.dynamics._arguments import Loop
 from gaussprop.dynamics._rollout import Trajectory
 from gaussprop.pieces import PieceLike
-from gaussprop.pieces._piece import NEAR_MISSES, core_of
+from gaussprop.pieces._piece import core_of
 from gaussprop.pieces._wiring import Core
 
 # In the order of the core's PlanStatus.
-PlanStatus: TypeAlias = Literal["converged", "infeasible", "iteration_limit", "stalled"]
+PlanStatus: TypeAlias = Literal[
+    "converged", "infeasible", "iteration_limit", "stalled", "within_margin"
+]
 _STATUSES: tuple[PlanStatus, ...] = get_args(PlanStatus)
 
 # What a saved plan has in place of the arrays that it was saved without.
@@ -29,8 +31,8 @@ class ChanceConstraints(NamedTuple):
     """Asks that each of C functions of the state stay below its bound, at every step."""
 
     matrix: ArrayLike | PieceLike
-    """(C, E), for `matrix @ state`. Or a piece with C outputs, which takes the state, or the state
-    and the controls."""
+    """(C, E), for `matrix @ state`, or a piece with C outputs. Either may take the controls too,
+    after the state."""
     bounds: ArrayLike
     """It broadcasts to (H, C), and is infinite where there is none."""
     probability: ArrayLike = 0.95
@@ -54,9 +56,8 @@ class Plan(NamedTuple):
     converged: bool
     """Whether the status is "converged"."""
     status: PlanStatus | None = None
-    """"converged" at a local minimum that keeps the constraints. "infeasible" if no plan nearby
-    keeps them, and this one exceeds them least. Otherwise "iteration_limit", or "stalled" if no
-    step lowers the cost although its gradient says that one should."""
+    """One of "converged", "within_margin", "infeasible", "iteration_limit" and "stalled". The page
+    on tracking control says what each means."""
     gains: FloatArray = _NOT_SAVED
     """(H, U, E). The feedback adds `gains[k] @ (state - trajectory.means[k])` to `controls[k]`."""
     margins: FloatArray = _NOT_SAVED
@@ -99,7 +100,7 @@ class Planner:
         feedback: Whether the covariances allow for later controls that answer what then happens.
             If false, they are those of a `rollout` of the plan.
         rate_weights: (U,), the cost of each control's change in one step, per unit squared.
-        iterations: The most quadratic programs in one step. A step that follows on from the last
+        iterations: The most iterations in one step. A step that follows on from the last
             plan seldom needs more than one.
     """
 
@@ -115,7 +116,7 @@ class Planner:
         feedback: bool = True,
         *,
         rate_weights: ArrayLike | None = None,
-        iterations: int = 100,
+        iterations: int = 200,
         terminal_cost: PieceLike | None = None,
         differences: bool = True,
         noise: bool = True,
@@ -137,7 +138,15 @@ class Planner:
             by_name(rate_weights, loop.controls, "rate_weights"),
             feedback,
         )
+        D, E = loop.model.inputs, loop.model.outputs
+        self._summary = (
+            f"Planner(states={E}, controls={D - E}, horizon={horizon}, "
+            f"constraints={len(self._constraints)}, feedback={feedback})"
+        )
         self._lock, self._update_lock = threading.Lock(), loop.update_lock()
+
+    def __repr__(self) -> str:
+        return self._summary
 
     def step(
         self,
@@ -230,12 +239,13 @@ def _listed(constraints: object) -> Sequence[ChanceConstraints]:
 def _matched(given: ChanceConstraints, loop: Loop) -> tuple[tuple[object, ...], Names]:
     """The core's arguments for these constraints, and a name for each of them or else ""."""
     function: Any = given.matrix
-    if isinstance(function, PieceLike) or type(function).__name__ in NEAR_MISSES:
+    if isinstance(function, PieceLike) or callable(function):
         function = loop.reading(function, "a constraint")
         names = padded(tuple(function.names.outputs), function.outputs)
     else:
         rows = row_names(function) if hasattr(function, "columns") else ()
-        function = by_name(function, loop.states, "matrix")
+        sees_controls = np.shape(function)[-1:] == (loop.model.inputs,)
+        function = by_name(function, _point_names(loop) if sees_controls else loop.states, "matrix")
         names = padded(rows, len(np.atleast_2d(function)))
     rest = map(by_name, given[1:], [names] * len(given[1:]), given._fields[1:])
     return (function, *rest), names
@@ -245,6 +255,10 @@ def _target_names(cost: Core, loop: Loop) -> Names:
     """The names of what a cost compares with its target."""
     if cost.kind == "chain":
         return _target_names(cost.parts[-1], loop) if cost.parts[-1].input_names() else ()
+    return tuple(cost.input_names()) or _point_names(loop)[: cost.inputs]
+
+
+def _point_names(loop: Loop) -> Names:
+    """An entry for each state and then each control."""
     D, E = loop.model.inputs, loop.model.outputs
-    own = padded(loop.states, E) + padded(loop.controls, D - E)
-    return tuple(cost.input_names()) or own[: cost.inputs]
+    return padded(loop.states, E) + padded(loop.controls, D - E)

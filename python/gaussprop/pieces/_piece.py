@@ -122,6 +122,7 @@ class Stored(Generic[Value]):
 # How to get a piece from what is often given in place of one, by the name of its class.
 NEAR_MISSES = {
     "IdentifiedModel": ": pass its transition or its observation",
+    "function": ": write it in CasADi, and convert that with pieces.from_casadi",
     "Function": ": convert a CasADi function with pieces.from_casadi",
 }
 
