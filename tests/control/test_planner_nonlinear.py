@@ -10,6 +10,7 @@ from reference.regulator import random_system, riccati
 
 ca = pytest.importorskip("casadi")
 planning = pytest.importorskip("reference.planning")
+CART = Linear([[0, 0.1, 0.005], [0, 0, 0.1]], noise_std=0.01)
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -79,6 +80,40 @@ def test_a_cost_of_any_form_is_made_convex():
     _, least = planning.ipopt(step, lambda s, c, k: cost(s, c), 30, [2.5, 0], -8, 8, guess=guess)
     assert plan.converged
     assert plan.cost == pytest.approx(least, rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    "cost",
+    [lambda x, u: x[0] ** 4 + 0.01 * u**4, lambda x, u: ca.sqrt(x[0] ** 2 + 0.01) + 0.01 * u**2],
+    ids=["flat at its minimum", "nearly a kink"],
+)
+def test_a_cost_far_from_quadratic_converges_in_a_loop(cost):
+    x, u, state = ca.SX.sym("x", 2), ca.SX.sym("u"), np.array([1.0, 0])
+    planner = Planner(
+        CART, pieces.from_casadi(ca.Function("cost", [x, u], [cost(x, u)])), 20, -1, 1
+    )
+    for _ in range(50):
+        plan = planner.step(state, np.zeros((2, 2)))
+        assert plan.converged
+        state = plan.trajectory.means[1]
+    assert abs(state[0]) < 0.05
+
+
+def test_a_small_excess_that_the_controls_can_hardly_change_does_not_take_all_of_them():
+    x = ca.SX.sym("x", 2)
+    wall = ChanceConstraints(pieces.from_casadi(ca.Function("wall", [x], [x[0] ** 3])), 1)
+    cost, cov = pieces.QuadraticCost([1.2, 0, 0], [1, 0.1, 0.01]), np.diag([1e-4, 0])
+    fine = Linear([[0, 0.01, 0.00005], [0, 0, 0.01]])
+    planner, state = Planner(fine, cost, 50, -50, 50, constraints=wall), np.array([0.95, 0])
+    for _ in range(100):
+        state = planner.step(state, cov).trajectory.means[1]
+    plan = planner.step(state + np.array([0.003, 0]), cov)
+    assert plan.status == "within_margin"
+    assert 0 < plan.violation < plan.margins[0, 0]
+    planner.reset()
+    strict = planner.step(state + np.array([0.003, 0]), cov)
+    assert abs(plan.controls[0, 0]) < 0.5 * abs(strict.controls[0, 0])
+    assert planner.step([1.1, 0], cov).status == "infeasible"
 
 
 def test_a_first_plan_passes_an_obstacle_on_the_side_of_its_reference():

@@ -133,6 +133,7 @@ void QuadraticProgram::regulate(const Vector& ranges, double cost) noexcept {
   const Index H = sizes_.H, U = sizes_.U, m = H * U;
   // A cost on the rates counts as one on the controls, so that the gains act on the state alone.
   weights_.setZero();
+  cost_ = cost;
   Rows on_controls(weights_.data(), H, U);
   on_controls = rate_hessians;
   for (Index u = 0; u < U; ++u) {
@@ -174,7 +175,7 @@ double QuadraticProgram::cost_scale() const noexcept {
     for (Index i = 0; i < sizes_.n(); ++i) add(gradients(k, i), own(i, i));
     for (Index u = 0; u < sizes_.U; ++u) add(rate_gradients(k, u), rate_hessians(k, u));
   }
-  return std::max(total, 0.5 * unconstrained_decrement_);
+  return std::max(std::min(total, cost_), 0.5 * unconstrained_decrement_);
 }
 
 double QuadraticProgram::cost_rounding(const RowMatrix& points) const noexcept {
@@ -324,7 +325,9 @@ void QuadraticProgram::solve(const Accuracy& accuracy, double damping, void (*be
 
 bool QuadraticProgram::is_active(Block which, Index k, Index j) const noexcept {
   const auto [first, width] = place(which);
-  return dual_[first + k * width + j] > primal_[first + k * width + j];
+  // Nearer to one, a loose tolerance may have left it undecided.
+  constexpr double kClearly = 1e4;
+  return dual_[first + k * width + j] > kClearly * primal_[first + k * width + j];
 }
 
 bool QuadraticProgram::is_infeasible() const noexcept {

@@ -125,7 +125,8 @@ class QuadraticProgram {
   simd::Policy policy_;
 
   /// The square root of a large change of cost.
-  double length_ = 1, damping_ = 0, unconstrained_decrement_ = 0;
+  double length_ = 1;
+  double cost_ = 0, damping_ = 0, unconstrained_decrement_ = 0;
   /// How far the regulator may move each control, and its gains.
   Vector reach_, regulator_;
   /// For each inequality: how far it moves under controls that cost about one, and the reciprocal.

@@ -124,9 +124,13 @@ Shooting::Shooting(const System& system, const Costs& costs, const PlannerSettin
   program.softness = (penalties > 0).select(0.5 / penalties, 0);
 }
 
+bool Shooting::has_quadratic_costs() const noexcept {
+  return running_.is_quadratic() && (!terminal_ || terminal_->is_quadratic());
+}
+
 bool Shooting::is_linear_quadratic() const noexcept {
   return model_.piece.node().linear && (!limited_ || limited_->piece.node().linear) &&
-         running_.is_quadratic() && (!terminal_ || terminal_->is_quadratic());
+         has_quadratic_costs();
 }
 
 Status Shooting::pose(const double* mean, const double* cov,
@@ -306,19 +310,24 @@ Status Shooting::propagate_stage(Index k, const RowMatrix& points) noexcept {
   return {};
 }
 
-Status Shooting::tighten(RowMatrix& points) {
+Status Shooting::tighten(RowMatrix& points, double relaxation) {
   const auto [H, E, U, C, rates] = sizes;
   program.regulate(limits.ranges, absolute_cost);
   if (persistence_) persistence_->clear();
   for (Index k = 0; k < H; ++k) {
-    if (feedback_) Rows(tightening.gains.data() + k * U * E, U, E) = program.gains(k).leftCols(E);
+    Rows gains(tightening.gains.data() + k * U * E, U, E);
+    if (feedback_ && (relaxation == 1 || has_quadratic_costs())) {
+      gains = program.gains(k).leftCols(E);
+    } else if (feedback_) {
+      gains += relaxation * (program.gains(k).leftCols(E) - gains);
+    }
     RETURN_IF_ERROR(at_step(k, propagate_stage(k, points)));
     between();
   }
   for (Index k = 0; k <= H; ++k) {
     Rows(tightening.covs.data() + k * E * E, E, E) = cov_of(k).topLeftCorner(E, E);
   }
-  if (running_.is_quadratic() && (!terminal_ || terminal_->is_quadratic())) return {};
+  if (has_quadratic_costs()) return {};
   RETURN_IF_ERROR(evaluate_costs(points));
   program.regulate(limits.ranges, absolute_cost);
   return {};

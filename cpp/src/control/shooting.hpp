@@ -39,8 +39,8 @@ class Shooting {
   }
 
   /// After either: finds the gains, the covariances and the margins along the plan, and brings the
-  /// quadratic program up to date with them.
-  Status tighten(RowMatrix& points);
+  /// quadratic program up to date with them. The gains move by `relaxation` of their change.
+  Status tighten(RowMatrix& points, double relaxation = 1);
 
   /// The part of the cost that no plan changes while the covariances are held.
   double spread_cost() const noexcept;
@@ -70,6 +70,7 @@ class Shooting {
   const Vector periods;
 
  private:
+  bool has_quadratic_costs() const noexcept;
   Status evaluate_stage(Index k, RowMatrix& points, const double* gap);
   void set_dynamics(Index k, const RowMatrix& points) noexcept;
   void set_constraints(Index k) noexcept;

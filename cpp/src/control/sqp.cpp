@@ -28,6 +28,14 @@ constexpr double kLenientPrice = 10;
 
 /// The cost's scale is at least this share of its first value, as it may be zero at the optimum.
 constexpr double kLeastScale = 1e-6;
+/// Nor is it below this share of the cost, where a tolerance would be lost in rounding.
+constexpr double kLeastShareOfCost = 1e-10;
+
+/// Gains and covariances depend on each other where the cost is not quadratic, and can cycle. So
+/// after this many iterations, the gains move only this share of the way to their new values.
+constexpr Index kFreeIterations = 4;
+constexpr double kRelaxation = 0.25;
+
 /// A step that would gain this share of the scale is rounding.
 constexpr double kNoStep = 1e-18;
 /// A whole step may lose this share of the tolerance.
@@ -185,10 +193,11 @@ Status Sqp::solve(RowMatrix& points, Index budget, bool warm) {
   for (iterations = 1;; ++iterations) {
     const bool real_time = following && !problem_.is_linear_quadratic();
     const Tolerances& tolerances = real_time ? kRealTime : kConverged;
-    RETURN_IF_ERROR(problem_.tighten(points));
+    RETURN_IF_ERROR(problem_.tighten(points, iterations > kFreeIterations ? kRelaxation : 1));
     if (iterations == 1) {
       least_scale_ = 0;
-      least_scale_ = kLeastScale * scale(points) + problem_.first_spread_cost();
+      least_scale_ = kLeastScale * scale(points) + problem_.first_spread_cost() +
+                     kLeastShareOfCost * problem_.absolute_cost;
     }
     if (needs_no_step(points)) {
       status = problem_.limits.conflict ? PlanStatus::infeasible : PlanStatus::converged;
