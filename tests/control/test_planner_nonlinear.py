@@ -131,6 +131,16 @@ def test_a_first_plan_passes_an_obstacle_on_the_side_of_its_reference():
         assert side * plan.trajectory.means[H // 2, 1] > 0.25
 
 
+def test_a_weak_pendulum_swings_where_pushing_is_a_local_minimum():
+    upright = pieces.QuadraticCost([0, 0, 0, 1], [0.1, 0.001, 2.5, 2.5])
+    cost = pieces.Chain(pieces.AngleFeatures(3, [0]), upright)
+    pendulum, state = pieces.from_casadi(planning.NONLINEAR["pendulum"][0]), [-2.65, 0]
+    planner = Planner(pendulum, cost, 20, -2, 2, differences=False)
+    for _ in range(120):
+        state = planner.step(state, np.zeros((2, 2))).trajectory.means[1]
+    assert np.cos(state[0]) > 0.99
+
+
 def test_a_measured_angle_that_wraps_does_not_upset_the_plan():
     step = planning.NONLINEAR["pendulum"][0]
     upright = pieces.QuadraticCost([0, 0, 0, 1], [0.1, 0.001, 1, 1])

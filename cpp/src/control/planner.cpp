@@ -18,6 +18,10 @@ constexpr Index kFewIterations = 5;
 /// Costs that differ by this share are those of one minimum.
 constexpr double kSameCost = 1e-5;
 
+bool is_settled(PlanStatus status) {
+  return status == PlanStatus::converged || status == PlanStatus::within_margin;
+}
+
 }  // namespace
 
 struct Planner::State {
@@ -57,16 +61,22 @@ struct Planner::State {
   /// Where a search starts.
   enum class Start {
     last,    ///< The last plan.
-    guess,   ///< The user's controls, simulated.
+    guess,   ///< The user's controls, or else those nearest to zero, simulated.
     still,   ///< The state and controls held still, as an unstable plant's simulation would not be.
     target,  ///< The reference, or else a straight line to the cost's target.
+    reversed,  ///< The best controls so far, mirrored between their bounds and simulated.
   };
 
   Status start_from(Start start, const double* reference) {
     if (start == Start::last) return start_from_last();
     problem.covs.bottomRows(H).setZero();
-    if (start == Start::guess) {
-      points.bottomRightCorner(H, U) = guess;
+    if (start == Start::guess || start == Start::reversed) {
+      auto controls = points.bottomRightCorner(H, U);
+      controls = guess * (has_guess ? 1.0 : 0.0);
+      if (start == Start::reversed) {
+        controls =
+            problem.limits.lower + problem.limits.upper - found.points.bottomRightCorner(H, U);
+      }
       return problem.follow(points, no_gaps, [this](Index k) { clip_controls(k); });
     }
     const StageCost& cost = problem.running_cost();
@@ -98,7 +108,7 @@ struct Planner::State {
       if (!status.ok()) return false;
       if (used == 0 || improves_on(found.plan)) record();
       found.plan.iterations = used += sqp.iterations;
-      const bool came_easily = sqp.status == PlanStatus::converged && used <= kFewIterations;
+      const bool came_easily = is_settled(sqp.status) && used <= kFewIterations;
       return problem.is_linear_quadratic() || sqp.following ||
              (start == Start::last && came_easily);
     };
@@ -108,19 +118,38 @@ struct Planner::State {
       attempt(Start::guess);
     } else if (!has_last || !attempt(Start::last)) {
       if (aimed && reference) attempt(Start::target);
-      attempt(Start::still);
+      const bool done = attempt(Start::still);
       if (aimed && !reference) attempt(Start::target);
+      if (!done && !reference) attempt(Start::guess);
     }
+    if (used > 0 && !has_guess && !problem.is_linear_quadratic() && is_saturated())
+      attempt(Start::reversed);
     return used > 0 ? Status() : failure;
   }
 
+  /// Whether every control leans on one bound nearly throughout. That is often a minimum that is
+  /// only local, as for a pendulum that pushes where it should swing, and no later plan would leave
+  /// it.
+  bool is_saturated() const noexcept {
+    constexpr double kNearlyAll = 0.75, kNearBound = 1e-2;
+    const ControlLimits& limits = problem.limits;
+    for (Index u = 0; u < U; ++u) {
+      const auto controls = found.points.col(E + u).tail(H).array();
+      const double near = kNearBound * controls.abs().maxCoeff();
+      const Index high = (limits.upper.col(u).array() - controls <= near).count();
+      const Index low = (controls - limits.lower.col(u).array() <= near).count();
+      if (std::max(high, low) < kNearlyAll * H) return false;
+    }
+    return true;
+  }
+
   bool improves_on(const Plan& plan) const noexcept {
-    const bool converged = sqp.status == PlanStatus::converged;
-    const double excess = converged ? 0 : violation(), before = plan.converged ? 0 : plan.violation;
+    const bool converged = is_settled(sqp.status), had_converged = is_settled(plan.status);
+    const double excess = converged ? 0 : violation(), before = had_converged ? 0 : plan.violation;
     if (excess != before) return excess < before;
     // Two searches often end at one minimum, and then the one that has converged knows it.
     const double gain = (plan.cost - cost()) / std::abs(plan.cost);
-    return gain > kSameCost || (converged && !plan.converged && !(gain < -kSameCost));
+    return gain > kSameCost || (converged && !had_converged && !(gain < -kSameCost));
   }
 
   double cost() const noexcept {

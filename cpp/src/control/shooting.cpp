@@ -111,8 +111,10 @@ Shooting::Shooting(const System& system, const Costs& costs, const PlannerSettin
   }
   if (const std::optional<Piece>& function = constraints.function) {
     // A tangent would lack the error of a process within a constraint.
+    Mode mode = mode_of(system, settings, threads);
+    mode.noise = false;
     limited_.emplace(
-        *function, sizes.H, mode_of(system, settings, threads),
+        *function, sizes.H, mode,
         function->node().processes.empty() ? moments_under(feedback_) : Moments::always);
   }
   if (model_.evaluator().errors.outputs > 0) {

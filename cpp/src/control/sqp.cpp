@@ -20,7 +20,7 @@ struct Tolerances {
 constexpr Tolerances kRealTime{1e-3, 0.05, {3e-4, 1e-3, 1e3}};
 constexpr Tolerances kConverged{1e-6, 1e-4, {1e-15, 1e-10, 1e6}};
 
-/// In real time, an excess that stays within a constraint's margin costs only this much. A
+/// After a first plan, an excess that stays within a constraint's margin costs only this much. A
 /// disturbance often leaves one where the controls have little effect, and the full price would
 /// spend all of them on it. For a car along the edge of a track, that raised the tracking error by
 /// a fifteenth.
@@ -32,9 +32,8 @@ constexpr double kLeastScale = 1e-6;
 constexpr double kLeastShareOfCost = 1e-10;
 
 /// Gains and covariances depend on each other where the cost is not quadratic, and can cycle. So
-/// after this many iterations, the gains move only this share of the way to their new values.
-constexpr Index kFreeIterations = 4;
-constexpr double kRelaxation = 0.25;
+/// after this many iterations, the gains move by a dwindling share of their change.
+constexpr double kFreeIterations = 4;
 
 /// A step that would gain this share of the scale is rounding.
 constexpr double kNoStep = 1e-18;
@@ -189,11 +188,12 @@ Status Sqp::solve(RowMatrix& points, Index budget, bool warm) {
   following = warm;
   prices_.setZero();
   double damping = 0, last_move = INFINITY;
-  bool lenient = true;
+  bool lenient = warm && !problem_.is_linear_quadratic();
   for (iterations = 1;; ++iterations) {
     const bool real_time = following && !problem_.is_linear_quadratic();
     const Tolerances& tolerances = real_time ? kRealTime : kConverged;
-    RETURN_IF_ERROR(problem_.tighten(points, iterations > kFreeIterations ? kRelaxation : 1));
+    RETURN_IF_ERROR(
+        problem_.tighten(points, std::min(std::pow(kFreeIterations / iterations, 3), 1.0)));
     if (iterations == 1) {
       least_scale_ = 0;
       least_scale_ = kLeastScale * scale(points) + problem_.first_spread_cost() +
@@ -203,7 +203,7 @@ Status Sqp::solve(RowMatrix& points, Index budget, bool warm) {
       status = problem_.limits.conflict ? PlanStatus::infeasible : PlanStatus::converged;
       return {};
     }
-    lenient = solve_program(tolerances.program, lenient && real_time, damping);
+    lenient = solve_program(tolerances.program, lenient, damping);
     const auto small = [&] {
       return tolerances.optimality * (scale(points) + merit(0, program_.values));
     };
