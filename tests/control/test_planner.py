@@ -205,6 +205,13 @@ def test_a_control_that_is_fixed_or_does_nothing_is_harmless():
     np.testing.assert_allclose(plan.controls[:, :2], np.c_[controls, np.zeros(9)], atol=1e-6)
 
 
+def test_a_plan_that_ran_away_does_not_spoil_the_next():
+    planner = Planner(Linear([[0.3, 1]]), pieces.QuadraticCost([0, 0]), 150, -1, 1)
+    assert planner.step([10], [[0]]).cost > 1e30
+    controls, _, _ = riccati(np.array([[1.3]]), np.ones((1, 1)), np.eye(2), 150, np.array([0.5]))
+    np.testing.assert_allclose(planner.step([0.5], [[0]]).controls, controls, atol=1e-7)
+
+
 def test_a_refused_step_leaves_the_planner_as_it_was():
     features = pieces.Chain(pieces.AngleFeatures(3, [0]), pieces.QuadraticCost([0, 0, 0, 1]))
     failed, untouched = (Planner(cart, features, 10, -1, 1, 0.2, iterations=1) for _ in range(2))

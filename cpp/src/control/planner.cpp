@@ -2,6 +2,7 @@
 
 #include "base/checks.hpp"
 #include "control/sqp.hpp"
+#include "control/starts.hpp"
 #include "platform/denormals.hpp"
 #include "platform/interrupt.hpp"
 
@@ -35,112 +36,48 @@ struct Planner::State {
     last = found;
   }
 
-  void clip_controls(Index k) noexcept {
-    for (Index u = 0; u < U; ++u) {
-      points(k + 1, E + u) = problem.limits.clip(k, u, points(k + 1, E + u), points(k, E + u));
-    }
-  }
-
-  /// Starts from the last plan moved on by one step, with its last stage repeated.
-  Status start_from_last() {
-    points.middleRows(1, H - 1) = last.points.bottomRows(H - 1);
-    points.row(H) = last.points.row(H);
-    // The last state goes on as it was moving.
-    points.row(H).head(E) += last.points.row(H).head(E) - last.points.row(H - 1).head(E);
-    for (Index e = 0; e < E; ++e) {
-      // A measured angle may have wrapped since.
-      const double period = problem.periods[e], jump = points(0, e) - last.points(1, e);
-      if (period != 0) points.col(e).tail(H).array() += period * std::round(jump / period);
-    }
-    for (Index k = 0; k < H; ++k) clip_controls(k);
-    problem.covs.bottomRows(H) = last.covs.bottomRows(H);
-    problem.shift();
-    return problem.evaluate(points);
-  }
-
-  /// Where a search starts.
-  enum class Start {
-    last,    ///< The last plan.
-    guess,   ///< The user's controls, or else those nearest to zero, simulated.
-    still,   ///< The state and controls held still, as an unstable plant's simulation would not be.
-    target,  ///< The reference, or else a straight line to the cost's target.
-    reversed,  ///< The best controls so far, mirrored between their bounds and simulated.
-  };
-
-  Status start_from(Start start, const double* reference) {
-    if (start == Start::last) return start_from_last();
-    problem.covs.bottomRows(H).setZero();
-    if (start == Start::guess || start == Start::reversed) {
-      auto controls = points.bottomRightCorner(H, U);
-      controls = guess * (has_guess ? 1.0 : 0.0);
-      if (start == Start::reversed) {
-        controls =
-            problem.limits.lower + problem.limits.upper - found.points.bottomRightCorner(H, U);
-      }
-      return problem.follow(points, no_gaps, [this](Index k) { clip_controls(k); });
-    }
-    const StageCost& cost = problem.running_cost();
-    for (Index k = 0; k < H; ++k) {
-      points.row(k + 1) = points.row(0);
-      for (Index i = 0; start == Start::target && i < E + U; ++i) {
-        const Index place = target_places[i];
-        if (place < 0) continue;
-        const double share = i < E ? (k + 1.0) / H : 1;
-        points(k + 1, i) = reference ? reference[k * cost.targets() + place]
-                                     : (1 - share) * points(0, i) + share * cost.target()[place];
-      }
-      clip_controls(k);
-    }
-    return problem.evaluate(points);
-  }
-
   /// A problem that is not convex, such as one with an obstacle, may have a poor local minimum near
   /// any one start. So unless the last plan still serves, this tries others while the budget lasts,
   /// and records the best.
   Status search(const double* reference) {
     Status failure;
     Index used = 0;
-    const auto attempt = [&](Start start) {
+    bool has_plan = false;
+    // Returns whether it has found a minimum.
+    const auto attempt = [&](auto start, bool warm = false) {
       if (used == budget) return false;
-      Status status = start_from(start, reference);
-      if (status.ok()) status = sqp.solve(points, budget - used, start == Start::last);
+      Status status = start();
+      if (status.ok()) {
+        status = sqp.solve(points, budget - used, warm);
+        used += sqp.iterations;
+      }
       if (!status.ok()) failure = status;
-      if (!status.ok()) return false;
-      if (used == 0 || improves_on(found.plan)) record();
-      found.plan.iterations = used += sqp.iterations;
-      const bool came_easily = is_settled(sqp.status) && used <= kFewIterations;
-      return problem.is_linear_quadratic() || sqp.following ||
-             (start == Start::last && came_easily);
+      if (status.ok() && (!has_plan || improves_on(found.plan))) record();
+      has_plan = has_plan || status.ok();
+      found.plan.iterations = used;
+      return status.ok() && sqp.status != PlanStatus::stalled;
     };
-    const bool aimed = *std::max_element(target_places.begin(), target_places.end()) >= 0 &&
-                       !problem.is_linear_quadratic();
-    if (has_guess) {
-      attempt(Start::guess);
-    } else if (!has_last || !attempt(Start::last)) {
-      if (aimed && reference) attempt(Start::target);
-      const bool done = attempt(Start::still);
-      if (aimed && !reference) attempt(Start::target);
-      if (!done && !reference) attempt(Start::guess);
-    }
-    if (used > 0 && !has_guess && !problem.is_linear_quadratic() && is_saturated())
-      attempt(Start::reversed);
-    return used > 0 ? Status() : failure;
-  }
+    const auto moved_on = [&] { return starts.moved_on(last.points, last.covs, points); };
+    const auto guessed = [&] { return starts.simulated(guess, points); };
+    const auto aimed = [&] { return starts.aimed(reference, points); };
+    const bool convex = problem.is_linear_quadratic(), can_aim = !convex && starts.can_aim();
+    const auto has_served = [&] {
+      const bool came_easily = convex || (is_settled(sqp.status) && used <= kFewIterations);
+      return sqp.following || (came_easily && !sqp.started_far);
+    };
 
-  /// Whether every control leans on one bound nearly throughout. That is often a minimum that is
-  /// only local, as for a pendulum that pushes where it should swing, and no later plan would leave
-  /// it.
-  bool is_saturated() const noexcept {
-    constexpr double kNearlyAll = 0.75, kNearBound = 1e-2;
-    const ControlLimits& limits = problem.limits;
-    for (Index u = 0; u < U; ++u) {
-      const auto controls = found.points.col(E + u).tail(H).array();
-      const double near = kNearBound * controls.abs().maxCoeff();
-      const Index high = (limits.upper.col(u).array() - controls <= near).count();
-      const Index low = (controls - limits.lower.col(u).array() <= near).count();
-      if (std::max(high, low) < kNearlyAll * H) return false;
+    if (has_guess) {
+      attempt(guessed);
+    } else if (!has_last || !attempt(moved_on, true) || !has_served()) {
+      if (can_aim && reference) attempt(aimed);
+      attempt([&] { return starts.still(points); });
+      if (can_aim && !reference) attempt(aimed);
+      if (!convex && !reference) attempt(guessed);
     }
-    return true;
+    if (has_plan && !has_guess && !convex && starts.is_saturated(found.points)) {
+      attempt([&] { return starts.reversed(found.points, points); });
+    }
+    return has_plan ? Status() : failure;
   }
 
   bool improves_on(const Plan& plan) const noexcept {
@@ -173,6 +110,7 @@ struct Planner::State {
     last = found;
     has_last = true;
     has_guess = false;
+    guess.setZero();
     return {};
   }
 
@@ -199,12 +137,13 @@ struct Planner::State {
     const FlushDenormals flush;
     problem.between = between;
     for (Index k = 0; k < H; ++k) RETURN_IF_ERROR(loops::check_controls(k, controls + k * U, U));
-    if (!ConstValues(states, (H + 1) * E).allFinite())
+    if (!ConstValues(states, (H + 1) * E).allFinite()) {
       return Status::invalid("states must be finite");
+    }
     RETURN_IF_ERROR(problem.pose(states, cov, {reference}, nullptr, points));
     points.leftCols(E) = ConstRows(states, H + 1, E);
     points.bottomRightCorner(H, U) = ConstRows(controls, H, U);
-    problem.covs.bottomRows(H).setZero();
+    problem.forget_covariances();
     RETURN_IF_ERROR(problem.evaluate(points));
     return problem.tighten(points);
   }
@@ -218,8 +157,8 @@ struct Planner::State {
   /// One number for all of a target's entries is more likely meant for the first alone.
   void require_whole_rows(const ArrayView& reference) const {
     const Index targets = problem.reference_size(), rank = reference.shape.rank();
-    if (!reference.given() || targets <= 1 || (rank > 0 && reference.shape[rank - 1] == targets))
-      return;
+    const bool is_whole = rank > 0 && reference.shape[rank - 1] == targets;
+    if (!reference.given() || targets <= 1 || is_whole) return;
     require_shape("reference", reference, {H, targets},
                   "for the horizon and the cost's " + counted(targets, "target"));
   }
@@ -234,13 +173,11 @@ struct Planner::State {
   }
 
   Shooting problem;
+  Starts starts{problem};
   Sqp sqp{problem};
   const Index budget, H = problem.sizes.H, E = problem.sizes.E, U = problem.sizes.U,
                       C = problem.sizes.C;
-  /// Where each entry of a point is in the cost's target, or -1.
-  const std::vector<Index> target_places = problem.running_cost().places_of_inputs(E + U);
   RowMatrix points = RowMatrix::Zero(H + 1, E + U), guess = RowMatrix::Zero(H, U);
-  const RowMatrix no_gaps = RowMatrix::Zero(H, E);
   /// The best that this step has found, and the result of the last step that succeeded.
   struct {
     RowMatrix points, covs;
@@ -307,6 +244,8 @@ void Planner::reset(const ArrayView& controls) {
     s.require_rows("controls", controls, s.H, s.U);
     require_finite("controls", controls);
     s.guess = ConstRows(controls.data, s.H, s.U);
+  } else {
+    s.guess.setZero();
   }
   s.has_guess = controls.given();
   s.has_last = false;

@@ -161,12 +161,18 @@ Status Shooting::pose(const double* mean, const double* cov,
   Rows(covs.data(), E + U, E + U).topLeftCorner(E, E) = Packed(checked_.data(), E).cov;
   program.rate_hessians = 2 * rate_weights_.transpose().replicate(H, 1);
   if (!previous) program.rate_hessians.row(0).setZero();
-  model_.forget_covariances();
-  if (limited_) limited_->forget_covariances();
   return {};
 }
 
-void Shooting::shift() noexcept {
+void Shooting::forget_covariances() noexcept {
+  covs.bottomRows(sizes.H).setZero();
+  model_.forget_covariances();
+  if (limited_) limited_->forget_covariances();
+}
+
+void Shooting::move_on(const RowMatrix& last_covs) noexcept {
+  forget_covariances();
+  covs.bottomRows(sizes.H) = last_covs.bottomRows(sizes.H);
   model_.shift();
   if (limited_) limited_->shift();
 }

@@ -21,8 +21,11 @@ class Shooting {
   Status pose(const double* mean, const double* cov, const StepInputs<const double*>& inputs,
               const double* previous, RowMatrix& points) noexcept;
 
-  /// Saves work where the next plan to be evaluated is the last, moved on by one step.
-  void shift() noexcept;
+  /// One of these two comes before each new plan is evaluated. After the first, its later points
+  /// are taken as known. The second is for the last plan, which had `last_covs`, moved on by one
+  /// step.
+  void forget_covariances() noexcept;
+  void move_on(const RowMatrix& last_covs) noexcept;
 
   /// Evaluates the plan as it stands, gaps and all, under the covariances last found.
   Status evaluate(RowMatrix& points);

@@ -22,8 +22,7 @@ constexpr Tolerances kConverged{1e-6, 1e-4, {1e-15, 1e-10, 1e6}};
 
 /// After a first plan, an excess that stays within a constraint's margin costs only this much. A
 /// disturbance often leaves one where the controls have little effect, and the full price would
-/// spend all of them on it. For a car along the edge of a track, that raised the tracking error by
-/// a fifteenth.
+/// spend all of them on it. For a car along the edge of a track, that added 6% to the error.
 constexpr double kLenientPrice = 10;
 
 /// The cost's scale is at least this share of its first value, as it may be zero at the optimum.
@@ -187,7 +186,7 @@ Status Sqp::solve(RowMatrix& points, Index budget, bool warm) {
   status = PlanStatus::iteration_limit;
   following = warm;
   prices_.setZero();
-  double damping = 0, last_move = INFINITY;
+  double damping = 0, floor = 0, last_move = INFINITY;
   bool lenient = warm && !problem_.is_linear_quadratic();
   for (iterations = 1;; ++iterations) {
     const bool real_time = following && !problem_.is_linear_quadratic();
@@ -196,9 +195,11 @@ Status Sqp::solve(RowMatrix& points, Index budget, bool warm) {
         problem_.tighten(points, std::min(std::pow(kFreeIterations / iterations, 3), 1.0)));
     if (iterations == 1) {
       least_scale_ = 0;
-      least_scale_ = kLeastScale * scale(points) + problem_.first_spread_cost() +
-                     kLeastShareOfCost * problem_.absolute_cost;
+      floor = kLeastScale * scale(points);
+      least_scale_ =
+          floor + problem_.first_spread_cost() + kLeastShareOfCost * problem_.absolute_cost;
     }
+    started_far = scale(points) < 2 * floor;
     if (needs_no_step(points)) {
       status = problem_.limits.conflict ? PlanStatus::infeasible : PlanStatus::converged;
       return {};

@@ -21,6 +21,8 @@ class Sqp {
   Index iterations = 0;
   /// Whether the plan has stayed near the last one.
   bool following = false;
+  /// Whether it started so far from the result that this has set the tolerance.
+  bool started_far = false;
 
  private:
   double merit(double cost, const Column& values) const noexcept;
