@@ -105,6 +105,8 @@ VEHICLES = {
     # All the thrust weakens. It then takes 16.7 to hover, and over 21 to follow the reference.
     "quadrotor-thrust-18": QUADROTOR,
     "quadrotor-thrust-24": replace(QUADROTOR, planner=QUADROTOR.planner | dict(upper=[24, 25])),
+    # Without constraints, whose detours make up most of the error above.
+    "quadrotor-free": replace(QUADROTOR, planner=dict(lower=[2, -25], upper=[24, 25])),
     "arm": Vehicle(
         arm_rate, 0.04,
         lambda t, w: [0.6 + 0.7 * np.sin(t), 0.5 + np.sin(2 * t) / 2,
@@ -242,7 +244,7 @@ def main() -> None:
     for name in options.vehicles:
         print(name)
         models = [fitted(VEHICLES[name], 100 + seed) for seed in range(options.seeds)]
-        # The variants of the quadrotor differ in their faults.
+        # These differ from the first quadrotor in their faults.
         if "thrust" not in name:
             unchanged(VEHICLES[name], models, options.still)
         for seed, model in enumerate(models):
