@@ -123,7 +123,7 @@ def test_a_learned_constraint_counts_its_own_error():
     sensor = gaussprop.GaussianProcess([[0.0], [1]], [0.0, 1], 2.0, 1.0, 0.01)
     limit = ChanceConstraints(sensor, 1.5)
     planner = Planner(Linear([[0, 1]]), pieces.QuadraticCost([5]), 1, 0, 3, constraints=limit)
-    mean, variance = sensor.predict(planner.step([0], [[0]]).trajectory.means[1], noise=False)[:2]
+    mean, variance = sensor.predict(planner.step([0], [[0]]).trajectory.means[1])[:2]
     assert mean[0] + norm.ppf(0.95) * np.sqrt(variance[0]) == pytest.approx(1.5, abs=0.01)
 
 

@@ -20,12 +20,12 @@ struct ChanceConstraints {
 };
 
 struct PlannerSettings {
-  static constexpr Index kIterations = 200;
-
   Index horizon;
   /// The bounds of the controls. They broadcast to (H, U), and may be infinite.
   ArrayView lower, upper;
-  Index iterations = kIterations;  ///< The most iterations in one step.
+  /// The most iterations in one step. Zero allows 200, or 10 once three steps in a row have not
+  /// converged.
+  Index iterations = 0;
   std::vector<ChanceConstraints> constraints = {};
   /// The largest change of each control in one step, and the cost of a change per unit squared.
   /// They broadcast to (U,).

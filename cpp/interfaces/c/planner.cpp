@@ -33,7 +33,7 @@ PlannerSettings settings_of(const gaussprop_planner_settings& given,
   require_flags(given.flags, kSystemFlags | GAUSSPROP_OPEN_LOOP);
   PlannerSettings settings{
       count("settings->horizon", given.horizon), {given.lower, {U}}, {given.upper, {U}}};
-  if (given.iterations > 0) settings.iterations = count("settings->iterations", given.iterations);
+  settings.iterations = count("settings->iterations", given.iterations);
   if (C > 0) {
     settings.constraints.push_back({{given.constraint_matrix, {C, model->piece.outputs()}},
                                     {given.constraint_bounds, {C}},

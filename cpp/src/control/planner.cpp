@@ -13,6 +13,11 @@ using namespace pieces;
 
 namespace {
 
+/// By default, a step has enough iterations for a hard problem from several starts. Once kPatience
+/// steps in a row have not converged, the next carry on with few, so that a loop in trouble is not
+/// slow as well.
+constexpr Index kWholeBudget = 200, kShortBudget = 10, kPatience = 3;
+
 /// A search from the last plan that converges in this many iterations has not left its basin.
 constexpr Index kFewIterations = 5;
 
@@ -27,7 +32,7 @@ bool is_settled(PlanStatus status) {
 
 struct Planner::State {
   State(const System& system, const Costs& costs, const PlannerSettings& settings, int threads)
-      : problem(system, costs, settings, threads), budget(settings.iterations) {
+      : problem(system, costs, settings, threads), iterations(settings.iterations) {
     Plan& plan = found.plan;
     plan.controls = Array(Shape{H, U});
     plan.trajectory = {Array(Shape{H + 1, E}), problem.tightening.covs};
@@ -40,6 +45,8 @@ struct Planner::State {
   /// any one start. So unless the last plan still serves, this tries others while the budget lasts,
   /// and records the best.
   Status search(const double* reference) {
+    const bool is_struggling = has_last && unsettled >= kPatience;
+    const Index budget = iterations > 0 ? iterations : is_struggling ? kShortBudget : kWholeBudget;
     Status failure;
     Index used = 0;
     bool has_plan = false;
@@ -108,6 +115,7 @@ struct Planner::State {
     RETURN_IF_ERROR(search(inputs.reference));
     // Arrays of one size copy without allocating, and keep their places.
     last = found;
+    unsettled = is_settled(last.plan.status) ? 0 : has_last ? unsettled + 1 : 1;
     has_last = true;
     has_guess = false;
     guess.setZero();
@@ -175,14 +183,16 @@ struct Planner::State {
   Shooting problem;
   Starts starts{problem};
   Sqp sqp{problem};
-  const Index budget, H = problem.sizes.H, E = problem.sizes.E, U = problem.sizes.U,
-                      C = problem.sizes.C;
+  const Index iterations, H = problem.sizes.H, E = problem.sizes.E, U = problem.sizes.U,
+                          C = problem.sizes.C;
   RowMatrix points = RowMatrix::Zero(H + 1, E + U), guess = RowMatrix::Zero(H, U);
   /// The best that this step has found, and the result of the last step that succeeded.
   struct {
     RowMatrix points, covs;
     Plan plan;
   } found{points, problem.covs, {}}, last;
+  /// The steps in a row, up to the last, that did not converge.
+  Index unsettled = 0;
   bool has_last = false, has_guess = false;
 };
 

@@ -36,7 +36,7 @@ const System& checked(const System& system, const Costs& costs, const PlannerSet
   }
   require_costs(system, costs);
   require_count("horizon", settings.horizon, 1);
-  require_count("iterations", settings.iterations, 1);
+  require_count("iterations", settings.iterations, 0);
   return system;
 }
 
@@ -111,10 +111,8 @@ Shooting::Shooting(const System& system, const Costs& costs, const PlannerSettin
   }
   if (const std::optional<Piece>& function = constraints.function) {
     // A tangent would lack the error of a process within a constraint.
-    Mode mode = mode_of(system, settings, threads);
-    mode.noise = false;
     limited_.emplace(
-        *function, sizes.H, mode,
+        *function, sizes.H, mode_of(system, settings, threads),
         function->node().processes.empty() ? moments_under(feedback_) : Moments::always);
   }
   if (model_.evaluator().errors.outputs > 0) {

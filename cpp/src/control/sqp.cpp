@@ -41,7 +41,7 @@ constexpr double kNegligibleLoss = 0.1;
 
 /// A plan is near the last one if the step to it costs less than this share of the cost's scale,
 /// plus what the plan's own spread costs.
-constexpr double kNearby = 0.1;
+constexpr double kNearby = 0.5;
 
 /// An excess below this share of a constraint's unit is rounding.
 constexpr double kNegligibleExcess = 1e-7;

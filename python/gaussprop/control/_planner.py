@@ -100,8 +100,8 @@ class Planner:
         feedback: Whether the covariances allow for later controls that answer what then happens.
             If false, they are those of a `rollout` of the plan.
         rate_weights: (U,), the cost of each control's change in one step, per unit squared.
-        iterations: The most iterations in one step. A step that follows on from the last
-            plan seldom needs more than one.
+        iterations: The most iterations in one step. The default is 200, or 10 once three steps in
+            a row have not converged. A step that follows on from the last plan seldom needs two.
     """
 
     def __init__(
@@ -116,7 +116,7 @@ class Planner:
         feedback: bool = True,
         *,
         rate_weights: ArrayLike | None = None,
-        iterations: int = 200,
+        iterations: int | None = None,
         terminal_cost: PieceLike | None = None,
         differences: bool = True,
         noise: bool = True,
@@ -132,7 +132,7 @@ class Planner:
             integer(horizon, "horizon", 1),
             by_name(lower, loop.controls, "lower"),
             by_name(upper, loop.controls, "upper"),
-            integer(iterations, "iterations", 1),
+            0 if iterations is None else integer(iterations, "iterations", 1),
             [arguments for arguments, _ in matched],
             by_name(rate_limits, loop.controls, "rate_limits"),
             by_name(rate_weights, loop.controls, "rate_weights"),
