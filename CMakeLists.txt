@@ -56,7 +56,8 @@ target_compile_options(gaussprop PRIVATE $<$<PLATFORM_ID:Linux>:-fno-semantic-in
 target_include_directories(gaussprop PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/cpp/include>)
 target_link_libraries(
   gaussprop PRIVATE $<BUILD_INTERFACE:gaussprop_internal> $<BUILD_INTERFACE:Threads::Threads>
-                    $<BUILD_INTERFACE:$<TARGET_NAME_IF_EXISTS:OpenMP::OpenMP_CXX>>)
+                    $<BUILD_INTERFACE:$<TARGET_NAME_IF_EXISTS:OpenMP::OpenMP_CXX>>
+                    $<BUILD_INTERFACE:${CMAKE_DL_LIBS}>)
 
 # Links a static core into `target` without exporting it.
 function(link_core target)

@@ -4,6 +4,8 @@ from importlib.util import find_spec
 
 import pytest
 
+import gaussprop
+
 # `work` uses both engines, at sizes that run on several threads.
 WORK = """
 import hashlib, multiprocessing, os, signal, sys, threading, time
@@ -88,6 +90,28 @@ if os.fork() == 0:
 print(os.waitstatus_to_exitcode(os.wait()[1]))
 """
     assert run_python("-c", script, OMP_NUM_THREADS="2").strip() == "1"
+
+
+FORK_AND_REPORT = """
+if os.fork() == 0:
+    signal.alarm(120)
+    config = gaussprop.get_config()
+    print(config["threads"] == 2 or not config["openmp"], work(), flush=True)
+    os._exit(0)
+os.wait()
+"""
+
+
+def test_a_child_keeps_its_threads_until_its_parent_has_used_them(run_python, expected):
+    script = WORK + "import gaussprop" + FORK_AND_REPORT + "work()" + FORK_AND_REPORT
+    without_openmp = str(not gaussprop.get_config()["openmp"])
+    printed = run_python("-c", script, OMP_NUM_THREADS="2").split()
+    assert printed == ["True", expected, without_openmp, expected]
+
+
+def test_a_child_does_not_wait_for_another_librarys_threads(run_python, neighbour, expected):
+    script = WORK + neighbour + "import gaussprop" + FORK_AND_REPORT + neighbour + "print(work())"
+    assert run_python("-c", script, OMP_NUM_THREADS="2").split()[1:] == [expected] * 2
 
 
 def test_python_exits_cleanly_while_daemon_threads_are_in_the_core(run_python):

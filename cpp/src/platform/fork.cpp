@@ -1,9 +1,20 @@
 #include "platform/fork.hpp"
 
+#include <dlfcn.h>
 #include <pthread.h>
 
 bool gaussprop::on_fork(void (*before)(), void (*in_parent)(), void (*in_child)()) noexcept {
   return pthread_atfork(before, in_parent, in_child) == 0;
+}
+
+void* gaussprop::symbol_beside(const void* address, const char* name) noexcept {
+  Dl_info holder;
+  if (!dladdr(address, &holder)) return nullptr;
+  void* library = dlopen(holder.dli_fname, RTLD_LAZY | RTLD_NOLOAD);
+  if (!library) return nullptr;
+  void* symbol = dlsym(library, name);
+  dlclose(library);
+  return symbol;
 }
 
 #ifdef __linux__

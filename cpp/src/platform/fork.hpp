@@ -10,4 +10,7 @@ bool on_fork(void (*before)(), void (*in_parent)(), void (*in_child)()) noexcept
 /// `runtime`: it was forked and runs its parent's program, and that library was loaded before ours.
 bool may_have_inherited(const void* runtime);
 
+/// The symbol of this name in the shared library that holds `address`, or null.
+void* symbol_beside(const void* address, const char* name) noexcept;
+
 }  // namespace gaussprop

@@ -86,8 +86,29 @@ void check_interrupt() {
 namespace {
 
 // A forked child inherits libgomp's pool but not its threads, and would wait for them for ever.
-bool forked = may_have_inherited(reinterpret_cast<const void*>(&omp_get_max_threads));
-[[maybe_unused]] const bool fork_handler = on_fork(nullptr, nullptr, [] { forked = true; });
+const void* const runtime = reinterpret_cast<const void*>(&omp_get_max_threads);
+bool serial = may_have_inherited(runtime);
+
+/// Once we have used threads, children stay serial: they are usually workers, one to a core.
+std::atomic<bool> used_threads{false};
+
+/// Another library may have left a pool in the runtime that we share. OpenMP 5 can end it, and
+/// starts another when it is next needed. An older runtime lacks these calls.
+const auto pause_resource =
+    reinterpret_cast<int (*)(int, int)>(symbol_beside(runtime, "omp_pause_resource"));
+const auto host_device =
+    reinterpret_cast<int (*)()>(symbol_beside(runtime, "omp_get_initial_device"));
+constexpr int kSoftPause = 1;
+
+/// A pool belongs to the thread that started it, and a child has only the thread that forked.
+thread_local bool pool_ended = false;
+
+void end_pool() {
+  pool_ended = !serial && !used_threads && pause_resource && host_device &&
+               pause_resource(kSoftPause, host_device()) == 0;
+}
+
+[[maybe_unused]] const bool fork_handler = on_fork(end_pool, nullptr, [] { serial = !pool_ended; });
 
 /// When other threads hold the cores, as OpenBLAS's do for a while after each product, OpenMP's
 /// barriers cost whole time slices, far more than a short job (bench/alternatives.py). So a caller
@@ -132,7 +153,7 @@ void listen_until_finished(Team& team, int others) {
 
 }  // namespace
 
-int max_threads() noexcept { return forked || omp_in_parallel() ? 1 : omp_get_max_threads(); }
+int max_threads() noexcept { return serial || omp_in_parallel() ? 1 : omp_get_max_threads(); }
 
 void detail::run_in_parallel(Index count, int threads, void (*call)(const void*, Index, int),
                              const void* body) {
@@ -145,6 +166,7 @@ void detail::run_in_parallel(Index count, int threads, void (*call)(const void*,
     start = Clock::now();
   }
 
+  if (!used_threads) used_threads = true;
   Team team;
   team.taken = first + 1;
   team.end = count;
