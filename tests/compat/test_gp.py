@@ -91,6 +91,28 @@ def test_gp2d_matches_finite_differences_in_the_models_fields(shrink, share):
             )
 
 
+def test_gp2d_of_a_large_policy_is_right_at_its_second_call():
+    rng, (n, D, E) = np.random.default_rng(0), (70, 9, 4)
+    hyp = np.log(np.vstack([rng.uniform(2, 4, (D + 1, E)), np.full(E, 0.1)]))
+    gpmodel = {"inputs": rng.normal(size=(n, D)), "targets": rng.normal(size=(n, E)), "hyp": hyp}
+    arguments = {"m": rng.normal(size=D), "s": 0.2 * np.eye(D), **gpmodel}
+    compat.gp2d(gpmodel, np.zeros(D), np.eye(D))
+    results = compat.gp2d(gpmodel, arguments["m"], arguments["s"])
+    assert_same(results[:3], compat.gp2(gpmodel, arguments["m"], arguments["s"]))
+    for k, (name, value) in enumerate(arguments.items(), 1):
+        step = 1e-6 * rng.normal(size=value.shape)
+        step = step + step.T if name == "s" else step
+        changed = [arguments | {name: value + change} for change in (step, -step)]
+        up, down = (
+            compat.gp2({key: each[key] for key in gpmodel}, each["m"], each["s"])
+            for each in changed
+        )
+        for moment in range(3):
+            expected = (up[moment] - down[moment]).ravel("F") / 2
+            found = results[3 * k + moment] @ step.ravel("F")
+            np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-11)
+
+
 @pytest.mark.parametrize("changed", range(3))
 def test_a_change_in_place_is_never_missed(changed):
     arguments = matlab_problem()

@@ -13,6 +13,10 @@ Shape check_gp_data(const ArrayView& inputs, const ArrayView& targets);
 /// A copy of valid inducing inputs, as (m, D) or (E, m, D). Throws std::invalid_argument otherwise.
 Array checked_inducing_inputs(const ArrayView& inducing, Index D, Index E);
 
+/// The points that each output uses: a sparse model's inducing inputs, less the repeats of the last
+/// that may fill an output's own set, or all of an exact model's inputs.
+std::vector<Index> points_per_output(const GaussianProcess& model);
+
 /// Refuse an exact or a sparse model that would not fit in memory while `threads` threads build it.
 void require_exact_memory(Index points, Index outputs, int threads);
 void require_sparse_memory(Index inducing_points, Index outputs, int threads);

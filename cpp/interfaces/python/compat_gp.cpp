@@ -7,9 +7,16 @@
 namespace gaussprop::python {
 namespace {
 
-py::tuple to_tuple(const std::vector<Array>& outputs) {
+/// Up to this many numbers, a copy costs less than giving NumPy an array's own memory.
+constexpr Index kMostCopied = 1024;
+
+py::tuple to_tuple(std::vector<Array> outputs) {
   py::tuple arrays(outputs.size());
   for (std::size_t k = 0; k < outputs.size(); ++k) {
+    if (outputs[k].shape.size() > kMostCopied) {
+      arrays[k] = to_numpy(std::move(outputs[k]));
+      continue;
+    }
     const Result result(outputs[k].shape);
     std::copy(outputs[k].values.begin(), outputs[k].values.end(), result.data);
     arrays[k] = result.array;

@@ -42,6 +42,11 @@ void bind_gp_learning(py::module_ module) {
   module.def("checked_inducing_inputs", [](py::handle inducing, Index D, Index E) {
     return to_numpy(checked_inducing_inputs(Argument(inducing, "inducing_inputs"), D, E));
   });
+  module.def("points_per_output", [](const GaussianProcess& model) {
+    py::list counts;
+    for (Index count : points_per_output(model)) counts.append(count);
+    return counts;
+  });
   module.def("require_exact_memory", &require_exact_memory);
   module.def("require_sparse_memory", &require_sparse_memory);
   module.attr("OUTLIER_NOISE") = kOutlierNoise;

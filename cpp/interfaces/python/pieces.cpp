@@ -103,6 +103,12 @@ void bind_pieces(py::module_ module) {
              const Argument values(parameters, "parameters");
              return without_gil([&] { return piece.with_parameters(values); });
            })
+      .def("with_part",
+           [](const Piece& piece, std::size_t index, const Piece& part) {
+             Recipe recipe = piece.recipe();
+             recipe.parts.at(index) = part;
+             return Piece(recipe).with_names(piece.names());
+           })
       .def("array",
            [](py::handle self, const std::string& name) -> py::object {
              const auto& arrays = self.cast<const Piece&>().recipe().arrays;

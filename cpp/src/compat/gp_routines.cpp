@@ -5,7 +5,6 @@
 #include "compat/gp_arguments.hpp"
 #include "compat/shapes.hpp"
 #include "gp/propagation.hpp"
-#include "platform/interrupt.hpp"
 #include "platform/parallel.hpp"
 
 namespace gaussprop::compat {
@@ -15,6 +14,8 @@ namespace {
 constexpr std::size_t kMostOutputs = 18;
 /// What gp2 adds to the diagonal of S.
 constexpr double kGp2Variance = 1e-6;
+/// A thread keeps no larger workspace for gp2d. One this large serves a policy of 2,000 points.
+constexpr double kMostKeptBytes = 1 << 26;
 
 /// Appends arrays for the derivatives of M, S and V by `cols` numbers.
 void append_derivatives(std::vector<Array>& outputs, Index cols) {
@@ -23,33 +24,55 @@ void append_derivatives(std::vector<Array>& outputs, Index cols) {
   for (std::size_t k = 0; k < 3; ++k) outputs.emplace_back(Shape{outputs[k].shape.size(), cols});
 }
 
-/// Appends the derivatives of M, S and V by the inputs, then the targets, then hyp.
-void differentiate_by_parameters(const gp::Model& model, gp::Propagation& finished,
-                                 std::vector<Array>& outputs) {
-  const Index n = model.parameters.inputs.shape[0], D = model.D, E = model.E;
+/// What the derivatives by a mean-only model's parameters need for each output. PILCO calls gp2d on
+/// one policy at every step of a rollout, so this is kept between calls.
+struct ParameterWork {
+  explicit ParameterWork(const gp::Model& model) {
+    require_memory(bytes(model), "a set of derivatives", "use a smaller model");
+    for (Index e = 0; e < model.E; ++e) {
+      adjoints.emplace_back(model, 1 + model.D + model.E);
+      chains.emplace_back(model, e, 1 + model.D + model.E);
+    }
+  }
+
+  static double bytes(const gp::Model& model) {
+    const double n = model.count, D = model.D, E = model.E;
+    return sizeof(double) * E * n * (1.5 * n + (2 + D) * (3 + D + E));
+  }
+
+  std::vector<gp::Adjoint> adjoints;
+  std::vector<gp::ParameterChain> chains;
+};
+
+/// Finishes a propagation, and appends the derivatives of M, S and V by the inputs, then the
+/// targets, then hyp.
+void finish_with_parameters(const GaussianProcess& process, gp::Propagation& started,
+                            MomentsView moments, JacobiansView jacobians,
+                            std::vector<Array>& outputs) {
+  const gp::Model& model = process.model();
+  const Index n = model.filled, D = model.D, E = model.E;
   const std::size_t first = outputs.size();
   for (Index cols : {n * D, n * E, (D + 2) * E}) append_derivatives(outputs, cols);
-  const gp::ParameterChain chain(model);
-  Vector unused(D + D * D);
-  for (std::size_t moment = 0; moment < 3; ++moment) {
-    for (Index row = 0; row < outputs[moment].shape.size(); ++row) {
-      // S is symmetric, so the row for an entry serves its mirror image too.
-      const Index mirror = moment == 1 ? row % E * E + row / E : row;
-      if (mirror < row) continue;
-      check_interrupt();
-      Array unit[] = {Array(Shape{E}), Array(Shape{E, E}), Array(Shape{D, E})};
-      unit[moment][moment == 2 ? row % D * E + row / D : row] = 1;
-      gp::Adjoint adjoint(model);
-      finished.pull_back({unit[0].data(), unit[1].data(), unit[2].data()},
-                         {unused.data(), unused.data() + D}, &adjoint);
-      const gp::ParameterGradient gradient = chain(adjoint);
-      std::size_t output = first + moment;
-      for (const Matrix* part : {&gradient.inputs, &gradient.targets, &gradient.log_scales}) {
-        for (Index to : {row, mirror}) {
-          std::copy_n(part->data(), part->size(), outputs[output].data() + to * part->size());
-        }
-        output += 3;
-      }
+  const CachedWorkspace<ParameterWork, bool> work(
+      process.shared_model(), true, ParameterWork::bytes(model) <= kMostKeptBytes,
+      [&] { return std::make_unique<ParameterWork>(model); });
+  started.finish_adjoints(moments, jacobians, work->adjoints.data(),
+                          [&](Index e) { work->chains[e].apply(work->adjoints[e], 0); });
+
+  for (Index e = 0; e < E; ++e) {
+    const gp::Adjoint& gradients = work->adjoints[e];
+    const auto add = [&](Index column, std::size_t moment, Index row) {
+      const auto part = [&](std::size_t k) { return outputs[first + 3 * k + moment].data(); };
+      small::Mat(part(0) + row * n * D, n, D) +=
+          small::ConstMat(&gradients.points(0, column), model.count, D).topRows(n);
+      small::Vec(part(1) + (row * E + e) * n, n) = gradients.beta.col(column).head(n);
+      small::Vec(part(2) + (row * E + e) * (D + 2), D + 2) = gradients.log_scales.col(column);
+    };
+    add(0, 0, e);
+    for (Index d = 0; d < D; ++d) add(1 + d, 2, e * D + d);
+    for (Index other = 0; other < E; ++other) {
+      add(1 + D + other, 1, e * E + other);
+      if (other != e) add(1 + D + other, 1, other * E + e);
     }
   }
 }
@@ -82,12 +105,16 @@ std::vector<Array> run(const GaussianProcess& process, const ArrayView& m, const
   }
   for (Index cols : {D, D * D}) append_derivatives(outputs, cols);
   const auto view = [&](Index k) { return GradientView{outputs[k].data(), outputs[k + 3].data()}; };
-  work->finish_jacobians(moments, {view(3), view(4), view(5)});
+  const JacobiansView jacobians{view(3), view(4), view(5)};
+  if (model.kind == GpKind::mean_only) {
+    finish_with_parameters(process, *work, moments, jacobians, outputs);
+  } else {
+    work->finish_jacobians(moments, jacobians);
+  }
   // The other axes are symmetric, so only those of V need to be put in column-major order.
   for (Array* of_V : {&outputs[5], &outputs[8]}) {
     of_V->values = permute_axes({of_V->data(), {D, E, of_V->shape[1]}}, {1, 0, 2}).values;
   }
-  if (model.kind == GpKind::mean_only) differentiate_by_parameters(model, *work, outputs);
   return outputs;
 }
 

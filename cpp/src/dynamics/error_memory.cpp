@@ -51,7 +51,7 @@ ErrorMemory::ErrorMemory(const gp::Model& model, Index output, Index states, Ind
     : model_(model),
       output_(model.outputs[output]),
       index_(output),
-      count_(model.room()),
+      count_(model.is_online() ? model.room() : model.count_of(output_)),
       version_(model.version),
       D_(model.D),
       E_(states),
@@ -85,8 +85,8 @@ ErrorMemory::ErrorMemory(const gp::Model& model, Index output, Index states, Ind
 
 void ErrorMemory::whiten(const double* x) noexcept {
   point_ = ConstValues(x, D_);
-  const Index used = model_.count;
-  simd::kernels<simd::Rbf>().matrix({output_.points->data(), used, D_, used}, {x, 1, D_, 1},
+  const Index used = model_.count_of(output_);
+  simd::kernels<simd::Rbf>().matrix({output_.points->data(), used, D_, model_.count}, {x, 1, D_, 1},
                                     output_.inverse_lengthscales.data(),
                                     {kernel_.data(), used, 1, used});
   gp::whiten(output_, used, {kernel_.data(), kernel_.data() + count_, 1, 1},
@@ -254,11 +254,11 @@ void ErrorMemory::reverse_visit(ConstRowRef by_cross_cov, double* by_x) noexcept
 
   // Through its kernels with the data, to the point.
   Values(kernel_.data(), by_own.size()) = -by_own;
-  const Index used = model_.count;
+  const Index used = model_.count_of(output_);
   gp::unwhiten(output_, used, {kernel_.data(), kernel_.data() + count_, 1, 1});
   unused_.setZero();
   simd::kernels<simd::Rbf>().add_difference_moments(
-      {output_.points->data(), used, D_, used}, {point_.data(), 1, D_, 1},
+      {output_.points->data(), used, D_, model_.count}, {point_.data(), 1, D_, 1},
       output_.inverse_lengthscales.data(), {kernel_.data(), used, 1, used},
       {by_point.data(), 1, D_, 1}, unused_.data());
   Values(by_x, D_) += by_point.cwiseProduct(output_.inverse_lengthscales.cwiseAbs2());

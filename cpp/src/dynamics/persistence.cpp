@@ -38,6 +38,7 @@ gp::Model mean_of(const gp::Model& whole, Index e) {
   model.parameters.signal_std = model.parameters.noise_std = model.parameters.prior_mean =
       Array(Shape{1});
   model.outputs.emplace_back().points = whole.outputs[e].points;
+  model.outputs[0].own_points = whole.outputs[e].own_points;
   copy_mean(whole, e, model);
   return model;
 }

@@ -23,13 +23,13 @@ Expectation::Expectation(const Model& model, Index e, bool derivatives, Arena& a
 
 void Expectation::compute(const GaussianInput& input, const ScaledCovariance& cov, Cross kind,
                           bool derivatives) noexcept {
-  const Index D = model_.D, count = model_.count;
+  const Index D = model_.D, count = this->count();
   const auto& kernels = simd::kernels<simd::Points>();
   const Vector& h = output.inverse_lengthscales;
   rank_ = input.rank();
   delta = cov.delta;
-  kernels.centre(count, D, rank_, output.points->data(), output.beta.data(), input.mean(), h.data(),
-                 cov.G.data(), cov.Z.data(), delta, points);
+  kernels.centre(model_.count, D, rank_, output.points->data(), output.beta.data(), input.mean(),
+                 h.data(), cov.G.data(), cov.Z.data(), delta, points);
   kernels.sum_outer(count, points.nu, 1 + D, points.beta_q, 1, sums.data());
   Vec(whitened_, rank_) = cov.Z.lazyProduct(sums.tail(D));
   if (derivatives || (kind == Cross::slope && !cov.narrow)) {
@@ -59,9 +59,9 @@ void Expectation::compute(const GaussianInput& input, const ScaledCovariance& co
   kernels.transform(count, to_y.data(), 1 + D, 1 + D, points.nu, y_);
 }
 
-void Expectation::differentiate(const double* weights, GradientView out,
-                                Adjoint* adjoint) noexcept {
-  const Index D = model_.D, count = model_.count;
+void Expectation::differentiate(const double* weights, GradientView out, Adjoint* adjoint,
+                                Index column) noexcept {
+  const Index D = model_.D, count = this->count();
   const auto& kernels = simd::kernels<simd::Points>();
   const Vector& h = output.inverse_lengthscales;
   Vec linear(work_, 1 + D), by_s(work_ + 1 + D, D), point_weights(point_weights_, count);
@@ -79,7 +79,7 @@ void Expectation::differentiate(const double* weights, GradientView out,
     by_s += weights[1 + d] * cross_map_by_s_.row(d).transpose();
   }
   kernels.transform(count, linear.data(), 1, 1 + D, points.nu, point_weights_);
-  if (adjoint) adjoint->beta.col(index) += point_weights.cwiseProduct(ConstVec(points.q, count));
+  if (adjoint) adjoint->beta.col(column) += point_weights.cwiseProduct(ConstVec(points.q, count));
   point_weights.array() *= ConstVec(points.beta_q, count).array();
   kernels.sum_squares(count, y_, 1 + D, point_weights_, moments.data());
 
@@ -95,11 +95,12 @@ void Expectation::differentiate(const double* weights, GradientView out,
   }
   for (Index d = 0; adjoint && d < D; ++d) {
     const double by_point = linear[1 + d] * h[d];
-    for (Index a = 0; a < count; ++a) {
-      adjoint->points(a, d) +=
-          points.beta_q[a] * by_point - point_weights[a] * y_[simd::locate(a, 1 + D, 1 + d)];
+    for (Index a = 0; a < count; a += simd::kPanel) {
+      Panel(&adjoint->points(d * count + a, column)) +=
+          by_point * ConstPanel(points.beta_q + a) -
+          ConstPanel(point_weights_ + a) * ConstPanel(y_ + simd::locate(a, 1 + D, 1 + d));
     }
-    adjoint->log_lengthscales(d, index) +=
+    adjoint->log_scales(d, column) +=
         (moments(1 + d, 1 + d) - 2 * by_point * slope_[d]) / (h[d] * h[d]) +
         moments(0, 0) * (1 - Y(d, d) / h[d]);
   }

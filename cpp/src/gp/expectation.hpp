@@ -7,6 +7,10 @@
 
 namespace gaussprop::gp {
 
+/// One number for each point of a panel.
+using Panel = Eigen::Map<Eigen::Array<double, simd::kPanel, 1>>;
+using ConstPanel = Eigen::Map<const Eigen::Array<double, simd::kPanel, 1>>;
+
 /// The moments that involve a single output, with signal_std = 1: its mean and its covariance with
 /// the input, (G3) and (G4). Each is on cache lines of its own, as threads fill several at once.
 class alignas(kCacheLineBytes) Expectation {
@@ -18,9 +22,12 @@ class alignas(kCacheLineBytes) Expectation {
                bool derivatives) noexcept;
 
   /// Sets `out` to the gradient of weights' [mu(), cross], by (G20).
-  /// If `adjoint` is given, adds the gradient by this output's parameters to it.
-  void differentiate(const double* weights, GradientView out, Adjoint* adjoint = nullptr) noexcept;
+  /// If `adjoint` is given, adds the gradient by this output's parameters to that column of it.
+  void differentiate(const double* weights, GradientView out, Adjoint* adjoint = nullptr,
+                     Index column = 0) noexcept;
 
+  /// The padded points that this output uses. Nothing is set for those beyond.
+  Index count() const noexcept { return model_.count_of(output); }
   double mu() const noexcept { return sums[0]; }
   /// The covariance with the whitened input, so that V = F whitened_cross().
   ConstVec whitened_cross() const noexcept { return {whitened_, rank_}; }

@@ -25,6 +25,8 @@ constexpr double kImpossibleSquaredNorm = 1e100;
 struct Output {
   /// Its data() is the model's count x D, padded by pad_points. It may have room for more.
   std::shared_ptr<const Matrix> points;
+  /// If it uses fewer points than the model has, their number. The rest are then padding.
+  Index own_points = std::numeric_limits<Index>::max();
   Vector inverse_lengthscales;
   /// Padded with zeros, to the model's count or beyond.
   Vector beta;
@@ -73,6 +75,10 @@ struct Model {
   }
 
   bool is_online() const noexcept { return capacity > 0; }
+
+  /// Those two for one output. A loop may stop there, as beta and the triangles are zero beyond.
+  Index filled_of(const Output& own) const noexcept { return std::min(filled, own.own_points); }
+  Index count_of(const Output& own) const noexcept { return simd::padded(filled_of(own)); }
 
   /// The count that scratch memory must have room for.
   Index room() const noexcept { return is_online() ? capacity : count; }

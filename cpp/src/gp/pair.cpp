@@ -37,8 +37,9 @@ void PairCovariance::choose_form(const OutputPair& pair) noexcept {
 /// (G10), and then (G11) and (G12) if the part includes them.
 double PairCovariance::sum(const OutputPair& pair, const PairPart& part,
                            const simd::MarginalSums* marginals) noexcept {
-  const Index count = model_.count;
   const Output& output = pair.i.output;
+  const Index count = pair.i.count(),
+              filled = std::max(model_.filled_of(output), model_.filled_of(pair.j.output));
   // With W, the matrix of pair weights holds beta too, and the loop over its triangle gives half.
   const bool variance = pair.has_variance();
   const auto& weights = variance ? weights_.w : weights_.beta_w;
@@ -47,8 +48,8 @@ double PairCovariance::sum(const OutputPair& pair, const PairPart& part,
   if (one_solve) std::copy_n(weights_.w[0], count, solved_);
   const double* matrix = variance ? output.pair_weights.data() : nullptr;
   const double* factor = loop_solves ? output.factor.data() : nullptr;
-  const simd::PairLoop loop{count,      model_.filled, part.first_row, part.last_row, weights[0],
-                            weights[1], matrix,        factor,         solved_,       marginals};
+  const simd::PairLoop loop{pair.j.count(), filled, part.first_row, part.last_row, weights[0],
+                            weights[1],     matrix, factor,         solved_,       marginals};
   const auto& kernels = simd::kernels<simd::Pairs>();
   double total = uses_products_ ? kernels.sum_products(loop, products_.exponents)
                                 : kernels.sum_distances(loop, distances_.exponents);
@@ -62,7 +63,7 @@ double PairCovariance::sum(const OutputPair& pair, const PairPart& part,
 
 /// (G12), from the products of all the columns w [1, nu].
 double PairCovariance::low_rank_variance(const OutputPair& pair) noexcept {
-  const Index D = model_.D, count = model_.count, stride = gram_.rows();
+  const Index D = model_.D, count = pair.i.count(), stride = gram_.rows();
   simd::kernels<simd::Points>().weighted_rows(count, pair.i.points.nu, 1 + D, weights_.w[0],
                                               solved_);
   gram_.setZero();

@@ -22,8 +22,12 @@ class PairCovariance {
   double differentiate(const OutputPair& pair, const PairPart& part, GradientView out) noexcept;
 
   /// For outputs without variance: adds `weight` times the gradient of E[f_i f_j] by the
-  /// parameters of its first factor, f_i.
-  void add_adjoint(const OutputPair& pair, double weight, Adjoint& adjoint) noexcept;
+  /// parameters of its first factor, f_i, to a column of `adjoint`. Returns S_ij.
+  double add_adjoint(const OutputPair& pair, double weight, Adjoint& adjoint,
+                     Index column) noexcept;
+
+  /// After add_adjoint: sets `out` as differentiate would, from the same sums.
+  void write_gradient(const OutputPair& pair, GradientView out) noexcept;
 
  private:
   void choose_form(const OutputPair& pair) noexcept;

@@ -7,8 +7,6 @@ namespace gaussprop::gp {
 namespace {
 
 using simd::kPanel, simd::locate;
-using Panel = Eigen::Map<Eigen::Matrix<double, kPanel, 1>>;
-using ConstPanel = Eigen::Map<const Eigen::Matrix<double, kPanel, 1>>;
 
 /// The moments under T of [1, nu_a] with itself, of [1, nu_b] with itself, and of the two.
 struct TermMoments {
@@ -59,24 +57,28 @@ void combine_moments(Dims D, const OutputPair& pair, const TermMoments& moments,
 
 double PairCovariance::differentiate(const OutputPair& pair, const PairPart& part,
                                      GradientView out) noexcept {
-  const Index D = model_.D;
   const double total = sum_marginals(pair, part, true);
   sum_moments(pair, part.low_rank);
+  write_gradient(pair, out);
+  return total;
+}
+
+void PairCovariance::write_gradient(const OutputPair& pair, GradientView out) noexcept {
+  const Index D = model_.D;
   pair.cov.compute_P({work_, D, D}, work_ + D * D);
   with_shape(D, D,
              [&](auto size, auto) { combine_moments(size, pair, {moments_, 1 + D}, work_, out); });
-  return total;
 }
 
 /// As covariance, and sets the marginal sums (G22). Unless `row_beta`, those of the rows lack their
 /// factor beta_a.
 double PairCovariance::sum_marginals(const OutputPair& pair, const PairPart& part,
                                      bool row_beta) noexcept {
-  const Index size = 1 + model_.D, count = model_.count;
+  const Index size = 1 + model_.D, count = pair.i.count(), cols = pair.j.count();
   const bool variance = pair.has_variance();
   choose_form(pair);
   std::fill_n(row_sums_, count * size, 0.0);
-  std::fill_n(col_sums_, count, 0.0);
+  std::fill_n(col_sums_, cols, 0.0);
   const double* row_weight = row_beta ? weights_.beta_w[0] : weights_.w[0];
   const simd::MarginalSums marginals{
       pair.j.points.nu, size,      variance ? weights_.w[0] : row_weight,
@@ -92,7 +94,7 @@ double PairCovariance::sum_marginals(const OutputPair& pair, const PairPart& par
       Panel(row_sums_ + a * size + d * kPanel) += col_sum * ConstPanel(row_weight + a);
     }
   }
-  Vec(col_sums_, count) += factor * weights_.sums[0][0] * ConstVec(weights_.beta_w[1], count);
+  Vec(col_sums_, cols) += factor * weights_.sums[0][0] * ConstVec(weights_.beta_w[1], cols);
   if (variance) subtract_variance_marginals(pair.i.output);
   return total;
 }
@@ -100,7 +102,7 @@ double PairCovariance::sum_marginals(const OutputPair& pair, const PairPart& par
 /// The part of those terms in W, from the solves that (G12) left behind. Their products with nu_b
 /// are not needed here, as gram_ holds their moments.
 void PairCovariance::subtract_variance_marginals(const Output& output) noexcept {
-  const Index count = model_.count;
+  const Index count = model_.count_of(output);
   for (Index a = 0; weights_.columns > 1 && a < count; ++a) {
     solved_[a] = solved_[a * gram_.rows()];
     if (output.correction.data()) corrected_[a] = corrected_[a * gram_.rows()];
@@ -115,7 +117,7 @@ void PairCovariance::subtract_variance_marginals(const Output& output) noexcept 
 
 /// Sets the TermMoments from the marginal sums.
 void PairCovariance::sum_moments(const OutputPair& pair, bool low_rank) noexcept {
-  const Index D = model_.D, size = 1 + D, count = model_.count;
+  const Index D = model_.D, size = 1 + D, count = pair.i.count();
   const auto& kernels = simd::kernels<simd::Points>();
   auto [aa, bb, ab] = TermMoments(moments_, size);
   Vec totals(loop_work_, count);
@@ -126,7 +128,7 @@ void PairCovariance::sum_moments(const OutputPair& pair, bool low_rank) noexcept
   if (pair.diagonal()) {
     bb = aa;
   } else {
-    kernels.sum_squares(count, pair.j.points.nu, size, col_sums_, bb.data());
+    kernels.sum_squares(pair.j.count(), pair.j.points.nu, size, col_sums_, bb.data());
   }
   kernels.sum_outer(count, pair.i.points.nu, size, row_sums_, size, ab.data());
   if (pair.has_variance() && low_rank && weights_.columns > 1) {
@@ -134,14 +136,16 @@ void PairCovariance::sum_moments(const OutputPair& pair, bool low_rank) noexcept
   }
 }
 
-void PairCovariance::add_adjoint(const OutputPair& pair, double weight, Adjoint& adjoint) noexcept {
+double PairCovariance::add_adjoint(const OutputPair& pair, double weight, Adjoint& adjoint,
+                                   Index column) noexcept {
   const Index D = model_.D, size = 1 + D, count = model_.count;
   const auto& kernels = simd::kernels<simd::Points>();
   const Expectation& i = pair.i;
-  sum_marginals(pair, {0, count, true}, false);
-  for (Index a = 0; a < count; ++a) {
-    adjoint.beta(a, i.index) += weight * row_sums_[locate(a, size)];
-    for (Index d = 0; d < size; ++d) row_sums_[locate(a, size, d)] *= i.output.beta[a];
+  const double total = sum_marginals(pair, {0, count, true}, false);
+  for (Index a = 0; a < count; a += kPanel) {
+    Panel(&adjoint.beta(a, column)) += weight * ConstPanel(row_sums_ + locate(a, size));
+    const ConstPanel beta(i.output.beta.data() + a);
+    for (Index d = 0; d < size; ++d) Panel(row_sums_ + locate(a, size, d)) *= beta;
   }
   sum_moments(pair, true);
   const auto [aa, bb, ab] = TermMoments(moments_, size);
@@ -157,18 +161,21 @@ void PairCovariance::add_adjoint(const OutputPair& pair, double weight, Adjoint&
   kernels.transform(count, of_a.data(), D, size, i.points.nu, from_a);
   kernels.transform(count, of_b.data(), D, size, row_sums_, from_b);
   for (Index d = 0; d < D; ++d) {
-    for (Index a = 0; a < count; ++a) {
+    const double scale = weight * i.output.inverse_lengthscales[d];
+    for (Index a = 0; a < count; a += kPanel) {
       const Index at = locate(a, D, d);
-      adjoint.points(a, d) += weight * i.output.inverse_lengthscales[d] *
-                              (from_a[at] * row_sums_[locate(a, size)] + from_b[at]);
+      Panel(&adjoint.points(d * count + a, column)) +=
+          scale * (ConstPanel(from_a + at) * ConstPanel(row_sums_ + locate(a, size)) +
+                   ConstPanel(from_b + at));
     }
     const auto form = [&](const Mat& left, const Mat& middle, const Mat& right) {
       return left.row(d).lazyProduct(middle).dot(right.row(d));
     };
-    adjoint.log_lengthscales(d, i.index) +=
+    adjoint.log_scales(d, column) +=
         weight * (form(of_a, aa, of_a) + 2 * form(of_a, ab, of_b) + form(of_b, bb, of_b) +
                   aa(0, 0) * (of_a(d, 1 + d) + 1));
   }
+  return total;
 }
 
 }  // namespace gaussprop::gp

@@ -32,7 +32,7 @@ ProductForm::ProductForm(const Model& model, Arena& arena) : work_(arena.take(2 
 }
 
 bool ProductForm::prepare(const Model& model, const OutputPair& pair, PairWeights& out) noexcept {
-  const Index D = model.D, count = model.count, rank = pair.cov.G.cols();
+  const Index D = model.D, rank = pair.cov.G.cols();
   const auto& kernels = simd::kernels<simd::Points>();
   // On the diagonal, both sides are the same.
   const int last = pair.diagonal() ? 0 : 1;
@@ -41,7 +41,7 @@ bool ProductForm::prepare(const Model& model, const OutputPair& pair, PairWeight
   for (int side = 0; side <= last; ++side) {
     const Expectation& own = pair[side];
     simd::ProductFactors& factors = factors_[side];
-    kernels.factorise(count, D, rank, own.points, own.output.beta.data(),
+    kernels.factorise(own.count(), D, rank, own.points, own.output.beta.data(),
                       (side == 0 ? pair.cov.B_i : pair.cov.B_j).data(),
                       0.5 * own.delta - 0.25 * pair.cov.delta, factors);
     if (factors.max_p_squared > simd::kMaxExponent) return false;
@@ -58,7 +58,8 @@ bool ProductForm::prepare(const Model& model, const OutputPair& pair, PairWeight
     sums_[last][0] = pair.j.mu() + b.Delta;
   } else {
     for (int side = 0; side <= last; ++side) {
-      kernels.sum_outer(count, pair[side].points.nu, 1 + D, factors_[side].beta_w, 1, sums_[side]);
+      kernels.sum_outer(pair[side].count(), pair[side].points.nu, 1 + D, factors_[side].beta_w, 1,
+                        sums_[side]);
     }
     Vec sum_a(work_, rank), sum_b(work_ + D, rank);
     sum_a = pair.cov.B_i.lazyProduct(ConstVec(sums_[0] + 1, D));
@@ -76,11 +77,12 @@ DistanceForm::DistanceForm(const Model& model, Arena& arena)
       work_(arena.take(3 * model.D * (1 + model.D))) {}
 
 void DistanceForm::prepare(const Model& model, const OutputPair& pair, PairWeights& out) noexcept {
-  const Index D = model.D, count = model.count;
+  const Index D = model.D;
   Mat R(work_, D, D), to_d(work_ + D * D, 2 * D, 1 + D);
   pair.cov.compute_R(R, to_d.data());
   for (int side : {0, 1}) {
     const simd::CentredPoints& points = pair[side].points;
+    const Index count = pair[side].count();
     const Vector &own = pair[side].output.inverse_lengthscales,
                  &other = pair[1 - side].output.inverse_lengthscales;
     to_d.setZero();

@@ -61,7 +61,7 @@ struct Task {
   const Scratch& scratch;
   PredictionView out;
   const gp::Output& output = model.outputs[e];
-  const Index count = model.count, D = model.D;
+  const Index count = model.count_of(output), D = model.D;
   const double signal = model.parameters.signal_std[e];
 
   /// Where point k's mean and variance go.
@@ -80,7 +80,7 @@ struct Task {
     const Index stride = weights.rows();
     Mat sums(scratch.sums, stride, D);
     simd::kernels<simd::Rbf>().sum_differences(
-        {scratch.x, used, D, stride}, {output.points->data(), count, D, count},
+        {scratch.x, used, D, stride}, {output.points->data(), count, D, model.count},
         {weights.data(), used, count, stride}, {sums.data(), used, D, stride});
     for (Index k = 0; k < used; ++k) {
       Vec(slopes + place(k) * D, D) =
@@ -95,7 +95,7 @@ struct Task {
     block.setZero();
     block.topRows(used) = Eigen::Map<const RowMatrix>(x, used, D);
     simd::kernels<simd::Rbf>().matrix(
-        {block.data(), stride, D, stride}, {output.points->data(), count, D, count},
+        {block.data(), stride, D, stride}, {output.points->data(), count, D, model.count},
         output.inverse_lengthscales.data(), {kernel.data(), stride, count, stride});
     Eigen::Matrix<double, Eigen::Dynamic, 1, 0, kBlock> mean(stride), variance(stride);
     mean.noalias() = kernel * output.beta.head(count);
@@ -123,11 +123,11 @@ struct Task {
 
   /// As predict_block for a lone point, with vectors along the model's points instead.
   void predict_point() const {
-    const small::ConstMat points(output.points->data(), count, D);
+    const auto points = small::ConstMat(output.points->data(), model.count, D).topRows(count);
     const auto beta = output.beta.head(count);
     const gp::Columns column{scratch.solved, scratch.corrected, 1, 1};
     Vec kernel(scratch.kernel, count), solved(scratch.solved, count);
-    simd::kernels<simd::Rbf>().matrix({points.data(), count, D, count}, {x, 1, D, 1},
+    simd::kernels<simd::Rbf>().matrix({points.data(), count, D, model.count}, {x, 1, D, 1},
                                       output.inverse_lengthscales.data(),
                                       {kernel.data(), count, 1, count});
     solved = kernel;

@@ -1,6 +1,8 @@
 #include "gp/propagation.hpp"
 
 #include "platform/denormals.hpp"
+#include "platform/interrupt.hpp"
+#include "platform/parallel.hpp"
 
 namespace gaussprop::gp {
 
@@ -95,13 +97,20 @@ void Propagation::differentiate_series(Index i, Index j, int scratch) noexcept {
 void Propagation::finish(MomentsView out) {
   const Index D = model_.D, E = model_.E, size = derivatives_ ? 1 + D + D * D : 1;
   schedule_.sum_pairs(*this, derivatives_);
-  Mat S(out.cov, E, E);
   for (Index i = 0; i < E; ++i) {
     for (Index j = 0; j <= i; ++j) {
       const Index parts = j < i && series_degree() > 0 ? 1 : schedule_.parts();
       for (Index k = 1; k < parts; ++k) Vec(result(i, j), size) += Vec(result(i, j, k), size);
-      S(i, j) = S(j, i) = *result(i, j);
     }
+  }
+  write_moments(out);
+}
+
+void Propagation::write_moments(MomentsView out) noexcept {
+  const Index D = model_.D, E = model_.E;
+  Mat S(out.cov, E, E);
+  for (Index i = 0; i < E; ++i) {
+    for (Index j = 0; j <= i; ++j) S(i, j) = S(j, i) = *result(i, j);
   }
   keep_semidefinite(S);
 
@@ -136,20 +145,60 @@ void Propagation::keep_semidefinite(Mat S) noexcept {
   if (rank < E) S = linear + factor.leftCols(rank).lazyProduct(factor.leftCols(rank).transpose());
 }
 
-void Propagation::differentiate_output(Index i, JacobiansView jacobians) noexcept {
+void Propagation::differentiate_output(Index i, JacobiansView jacobians,
+                                       Adjoint* adjoint) noexcept {
   const Index D = model_.D, E = model_.E;
   Vec weights(work_ + i * (1 + D), 1 + D);
   for (Index k = 0; k <= D; ++k) {
     const GradientView all = k == 0 ? jacobians.mean : jacobians.cross;
     const Index at = k == 0 ? i : (k - 1) * E + i;
     weights = model_.parameters.signal_std[i] * Vector::Unit(1 + D, k);
-    expectations_[i].differentiate(weights.data(), {all.mean + at * D, all.cov + at * D * D});
+    expectations_[i].differentiate(weights.data(), {all.mean + at * D, all.cov + at * D * D},
+                                   adjoint, k);
   }
 }
 
 void Propagation::finish_jacobians(MomentsView out, JacobiansView jacobians) {
   finish(out);
   schedule_.differentiate_outputs(*this, jacobians);
+  write_covariance_jacobians(jacobians);
+}
+
+/// A pair's loop gives the adjoint of its first output alone, so it runs in both orders. One of the
+/// two gives the covariance and its gradient as well.
+void Propagation::finish_adjoints(MomentsView out, JacobiansView jacobians, Adjoint* adjoints,
+                                  const std::function<void(Index)>& use) {
+  const Index D = model_.D, E = model_.E;
+  const Array& signal = model_.parameters.signal_std;
+  const FlushDenormals on_this_thread;
+  for (Index i = 0; i < E; ++i) {
+    expectations_[i].compute(input_, scratch_[0].covariances.of_output(i), options_.cross, true);
+  }
+  parallel_for(E, std::min(schedule_.threads(), max_threads()), [&](Index i, int thread) {
+    const FlushDenormals flush;
+    Adjoint& adjoint = adjoints[i];
+    PairCovariance& sums = scratch_[thread].pair;
+    adjoint.clear();
+    differentiate_output(i, jacobians, &adjoint);
+    for (Index j = 0; j < E; ++j) {
+      check_interrupt();
+      const OutputPair pair = output_pair(i, j, thread);
+      // By (G23). Both factors of a variance have this output's parameters.
+      const double weight = (j == i ? 2 : 1) * signal[j];
+      adjoint.set_multiple(1 + D + j, -weight * expectations_[j].mu(), 0);
+      const double covariance = sums.add_adjoint(pair, weight * signal[i], adjoint, 1 + D + j);
+      if (j > i) continue;
+      double* own = result(i, j);
+      *own = covariance;
+      sums.write_gradient(pair, {own + 1, own + 1 + D});
+    }
+    use(i);
+  });
+  write_moments(out);
+  write_covariance_jacobians(jacobians);
+}
+
+void Propagation::write_covariance_jacobians(JacobiansView jacobians) const noexcept {
   const Index D = model_.D, E = model_.E;
   const Array& signal = model_.parameters.signal_std;
   // (G23).
@@ -187,11 +236,12 @@ void Propagation::pull_back(Cotangents cotangents, GradientView gradient,
           signal[i] * signal[j] * (cotangents.cov[i * E + j] + cotangents.cov[j * E + i]);
       weights[0] -= both * expectations_[j].mu();
       if (j <= i) add(j == i ? both / 2 : both, result(i, j) + 1);
-      if (adjoint && both != 0) scratch_[0].pair.add_adjoint(output_pair(i, j, 0), both, *adjoint);
+      if (adjoint && both != 0)
+        scratch_[0].pair.add_adjoint(output_pair(i, j, 0), both, *adjoint, i);
     }
     for (Index d = 0; d < D; ++d) weights[1 + d] = signal[i] * cotangents.cross[d * E + i];
     if (weights.isZero(0)) continue;
-    expectations_[i].differentiate(weights.data(), {work_, work_ + D}, adjoint);
+    expectations_[i].differentiate(weights.data(), {work_, work_ + D}, adjoint, i);
     add(1, work_);
   }
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 
 #include "gp/pair_numbering.hpp"
@@ -34,6 +35,12 @@ class Propagation {
   void finish(MomentsView out);
   void finish_jacobians(MomentsView out, JacobiansView jacobians);
 
+  /// For a mean-only model, finish_jacobians straight after the start. It also sets E `adjoints` of
+  /// 1 + D + E columns. Those of output i are the gradients by its parameters of its mean, of its D
+  /// entries of `cross`, and of its covariance with each output. Each is then passed to use(i).
+  void finish_adjoints(MomentsView out, JacobiansView jacobians, Adjoint* adjoints,
+                       const std::function<void(Index)>& use);
+
   /// After a finish with derivatives: the gradient of vjp, for any number of cotangents in turn.
   void pull_back(Cotangents cotangents, GradientView gradient, Adjoint* adjoint = nullptr) noexcept;
 
@@ -54,9 +61,11 @@ class Propagation {
   void sum_pair(Index i, Index j, Index k, const PairPart& part, int scratch) noexcept;
   void sum_series() noexcept;
   void differentiate_series(Index i, Index j, int scratch) noexcept;
-  void differentiate_output(Index i, JacobiansView jacobians) noexcept;
+  void differentiate_output(Index i, JacobiansView jacobians, Adjoint* adjoint = nullptr) noexcept;
 
   OutputPair output_pair(Index i, Index j, int scratch) noexcept;
+  void write_moments(MomentsView out) noexcept;
+  void write_covariance_jacobians(JacobiansView jacobians) const noexcept;
   void keep_semidefinite(Mat S) noexcept;
 
   /// Part k of a pair's S_ij, followed by that of the gradients of E[f_i f_j] by m and by s.

@@ -84,7 +84,8 @@ RecursiveProcess::RecursiveProcess(const Model& start, Index capacity,
     state.points.topRows(size_) =
         Eigen::Map<const Matrix>(from.points->data(), start.count, D).topRows(size_);
     state.factor = state.precision = Matrix::Zero(room, room);
-    for (Index row = 0; row < size_; ++row) {
+    const Index own = start.filled_of(from);
+    for (Index row = 0; row < own; ++row) {
       for (Index col = 0; col <= row; ++col) {
         state.factor(row, col) = from.factor.entry(row, col);
         state.precision(row, col) = from.correction.entry(row, col);
@@ -94,6 +95,12 @@ RecursiveProcess::RecursiveProcess(const Model& start, Index capacity,
       }
     }
     state.weights = state.basis = state.regressors = state.saliency = column_;
+    // The padding of an output with fewer points becomes points on which no target bears.
+    for (Index row = own; row < size_; ++row) {
+      evaluate_basis(e, &state.points(row, 0), row);
+      extend_factor(e, row);
+      state.precision(row, row) = 1;
+    }
     state.weights.head(size_) = lower(state.factor, size_).transpose() * from.beta.head(size_);
     Output& output = model_->outputs[e];
     output.points = state.padded_points = std::make_shared<Matrix>(room, D);

@@ -31,11 +31,12 @@ Schedule::Schedule(const Model& model, int threads)
 
 /// Where a pair has several parts, the first has its low-rank terms and the rest share its rows.
 PairPart Schedule::part(Index pair, Index k) const noexcept {
-  if (k == 0) return {0, parts_ == 1 ? model_.count : 0, true};
+  const Index rows = model_.count_of(model_.outputs[pair_outputs(pair, model_.E).first]);
+  if (k == 0) return {0, parts_ == 1 ? rows : 0, true};
   const bool triangle = pair < model_.E && model_.outputs[pair].factor.data();
   const auto edge = [&](Index range) {
     const double area = static_cast<double>(range) / static_cast<double>(parts_ - 1);
-    return simd::padded(static_cast<Index>((triangle ? std::sqrt(area) : area) * model_.count));
+    return simd::padded(static_cast<Index>((triangle ? std::sqrt(area) : area) * rows));
   };
   return {edge(k - 1), edge(k), false};
 }

@@ -70,7 +70,7 @@ void Series::set_basis(const GaussianInput& input) noexcept {
 
 void Series::expand(const ScaledCovariance& cov, const Expectation& output,
                     double* scratch) noexcept {
-  const Index D = model_.D, count = model_.count;
+  const Index D = model_.D, count = output.count();
   const simd::Coefficients& own = outputs_[output.index];
   double* zeta = output.points.z;
   Mat J(own.J, terms_.variables, terms_.variables);

@@ -24,6 +24,12 @@ constexpr double kScalarCost = 8;
 /// The least that a monomial costs one output, beside one multiply-add for each point.
 constexpr double kLeastMonomialCost = 40;
 
+double mean_count(const Model& model) noexcept {
+  double total = 0;
+  for (const Output& output : model.outputs) total += model.count_of(output);
+  return total / model.E;
+}
+
 /// Of the pair loop, for all pairs of different outputs.
 double loop_cost(double n, double D, double E) {
   const double per_term = D + 10, per_point = 4 * D * D + 200, per_pair = 50 * D * D * D + 5000;
@@ -43,13 +49,13 @@ bool Series::beats_loop(int degree) const noexcept {
   const double v = terms_.variables, E = model_.E;
   const double all = terms_.total(degree, terms_.variables),
                inner = terms_.total(degree - 2, terms_.variables);
-  const double per_monomial = 2.2 * model_.count + (derivatives_ ? 260 : 150);
+  const double per_monomial = 2.2 * mean_count(model_) + (derivatives_ ? 260 : 150);
   const double per_output = 8000 + all * per_monomial;
   const double per_gaussian = inner * kScalarCost * v * (v + 1);
   const double per_pair = all * kScalarCost + (derivatives_ ? inner * 6 * v * (v + 8) : 0);
   const double cost = E * per_output + std::ceil(E / simd::kSeriesLanes) * per_gaussian +
                       0.5 * E * (E - 1) * per_pair;
-  return cost <= loop_cost(model_.count, model_.D, E) * (derivatives_ ? 2 : 1);
+  return cost <= loop_cost(mean_count(model_), model_.D, E) * (derivatives_ ? 2 : 1);
 }
 
 /// Zero if no degree in the tables is enough.

@@ -101,11 +101,23 @@ Matrix SparseSummary::explained() const {
 
 namespace {
 
-void condition_output(Model& model, const Matrix& points, Index m, Index e, int threads) {
+/// The inducing inputs of one output. Where each output has its own set, those that need fewer fill
+/// theirs with repeats of the last, which do not count.
+Index own_points(const Array& inducing, Index e) {
+  if (inducing.shape.rank() == 2) return inducing.shape[0];
+  const Index D = inducing.shape[2];
+  Index m = inducing.shape[1];
+  const Eigen::Map<const RowMatrix> points(inducing.data() + e * m * D, m, D);
+  while (m > 1 && points.row(m - 1) == points.row(m - 2)) --m;
+  return m;
+}
+
+void condition_output(Model& model, const Matrix& points, Index e, int threads) {
   const GpParameters& parameters = model.parameters;
   const Index n = parameters.inputs.shape[0];
   const double signal = parameters.signal_std[e];
   Output& output = model.outputs[e];
+  const Index m = output.own_points = own_points(parameters.inducing_inputs, e);
   const Vector noise = scaled_noise(parameters, e);
   Projection projection{model.kind, points, *output.points, output.inverse_lengthscales, noise};
 
@@ -140,6 +152,9 @@ void condition_output(Model& model, const Matrix& points, Index m, Index e, int 
 
   Matrix w = summary.explained();
   projection.unwhiten(w);
+  for (Triangle* each : {&output.factor, &output.correction, &output.pair_weights}) {
+    each->set_zero(model.filled);
+  }
   output.factor.set_factor(projection.factor);
   output.correction.set_factor(summary.correction);
   output.pair_weights.set_pair_weights(output.beta.data(), w);
@@ -157,9 +172,15 @@ void condition_sparsely(Model& model) {
   const Matrix points = pad_points(model.parameters.inputs.data(), n, D);
   // Threads take outputs if there are enough to go round, and otherwise share each one's rows.
   const bool by_output = E >= threads;
-  parallel_for(E, by_output ? threads : 1, [&](Index e, int) {
-    condition_output(model, points, m, e, by_output ? 1 : threads);
-  });
+  parallel_for(E, by_output ? threads : 1,
+               [&](Index e, int) { condition_output(model, points, e, by_output ? 1 : threads); });
 }
 
 }  // namespace gaussprop::gp
+
+std::vector<gaussprop::Index> gaussprop::points_per_output(const GaussianProcess& process) {
+  const gp::Model& model = process.model();
+  std::vector<Index> counts;
+  for (const gp::Output& output : model.outputs) counts.push_back(model.filled_of(output));
+  return counts;
+}

@@ -15,6 +15,11 @@ void Triangle::reserve(Index size) {
   prefer_huge_pages(values_.data(), sizeof(double) * needed);
 }
 
+void Triangle::set_zero(Index size) {
+  reserve(size);
+  std::fill_n(values_.data(), values_.size(), 0.0);
+}
+
 /// entry(row, col) is asked only for col <= row.
 template <class Entry>
 void Triangle::fill(Index size, Form form, Entry entry) {

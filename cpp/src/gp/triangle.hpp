@@ -14,6 +14,9 @@ class Triangle {
   /// Makes room for a matrix of this size, so that setting one allocates nothing.
   void reserve(Index size);
 
+  /// A matrix of zeros, which become the padding of any smaller one that is set next.
+  void set_zero(Index size);
+
   /// A Cholesky factor, for the triangular solves.
   void set_factor(const dense::ConstRef& lower);
 

@@ -184,20 +184,20 @@ class ProcessSlope final : public Evaluator {
 class LearningPolicy final : public Process {
  public:
   LearningPolicy(const gp::Model& model, const Mode& mode) : Process(model, mode, false) {
-    adjoint_.emplace(model);
+    adjoint_.emplace(model, E);
   }
 
-  void clear_gradient() noexcept override {
-    adjoint_->points.setZero();
-    adjoint_->beta.setZero();
-    adjoint_->log_lengthscales.setZero();
-  }
+  void clear_gradient() noexcept override { adjoint_->clear(); }
 
   double* write_gradient(double* out) override {
-    const gp::ParameterGradient gradient = gp::ParameterChain(model_)(*adjoint_);
-    const Index n = gradient.inputs.rows();
-    Rows(out, n, D) = gradient.inputs;
-    Rows(out + n * D, n, E) = gradient.targets;
+    gp::Adjoint gradient = *adjoint_;
+    const Index n = model_.filled;
+    Rows(out, n, D).setZero();
+    for (Index e = 0; e < E; ++e) {
+      gp::ParameterChain(model_, e, 1).apply(gradient, e);
+      Rows(out, n, D) += gradient.points.col(e).reshaped(model_.count, D).topRows(n);
+    }
+    Rows(out + n * D, n, E) = gradient.beta.topRows(n);
     Rows(out + n * (D + E), E, D) = gradient.log_scales.topRows(D).transpose();
     return out + n * (D + E) + E * D;
   }
