@@ -31,6 +31,7 @@ def commands(data: list[str], originals: str | None) -> list[list[str]]:
         ["gp_fit.py", "exact", *data],
         ["gp_fit.py", "online"],
         ["gp_fit.py", "sparse"],
+        ["gp_compress.py", *data],
         ["rollout.py"],
         ["physics.py"],
         ["adaptation.py", "quadrotor-rotor", "arm", "boat", "--seeds", "1", "--still", "1000"],

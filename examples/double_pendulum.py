@@ -18,17 +18,19 @@ NAMES = ("angle 1", "angle 2", "velocity 1", "velocity 2")
 ROWS_PER_STEP = 10
 
 
-def read_run(folder: Path, run: int) -> tuple[np.ndarray, np.ndarray]:
-    """The state every 50 ms, and the mean torques between one state and the next."""
+def read_run(folder: Path, run: int, rows: int = ROWS_PER_STEP) -> tuple[np.ndarray, np.ndarray]:
+    """The state every `rows` rows, and the mean torques between one state and the next."""
     log = np.loadtxt(folder / f"run{run}.csv", delimiter=",", skiprows=1)
-    steps = (len(log) - 1) // ROWS_PER_STEP
-    torques = log[: steps * ROWS_PER_STEP, 5:].reshape(steps, ROWS_PER_STEP, 2).mean(1)
-    return log[::ROWS_PER_STEP, 1:5], torques
+    steps = (len(log) - 1) // rows
+    torques = log[: steps * rows, 5:].reshape(steps, rows, 2).mean(1)
+    return log[::rows, 1:5], torques
 
 
-def read_pairs(folder: Path, runs: list[int]) -> tuple[np.ndarray, np.ndarray]:
+def read_pairs(
+    folder: Path, runs: list[int], rows: int = ROWS_PER_STEP
+) -> tuple[np.ndarray, np.ndarray]:
     """Each state and torque, and the change of state that followed."""
-    logs = [read_run(folder, run) for run in runs]
+    logs = [read_run(folder, run, rows) for run in runs]
     inputs = np.vstack([np.hstack([states[:-1], torques]) for states, torques in logs])
     return inputs, np.vstack([np.diff(states, axis=0) for states, _ in logs])
 

@@ -4,7 +4,7 @@ from gaussprop import compat, pieces
 from gaussprop._config import __version__, get_config, show_config
 from gaussprop._moments import Gradient, Jacobians, Moments
 from gaussprop._storage import load
-from gaussprop._warnings import ConvergenceWarning, HiddenStateWarning
+from gaussprop._warnings import CompressionWarning, ConvergenceWarning, HiddenStateWarning
 from gaussprop.control import (
     ChanceConstraints,
     ExpectedCost,
@@ -49,6 +49,7 @@ from gaussprop.switching import Posterior, Simulation, SwitchingModel, fit_switc
 
 __all__ = [
     "ChanceConstraints",
+    "CompressionWarning",
     "ConvergenceWarning",
     "Dynamics",
     "ExpectedCost",

@@ -7,3 +7,7 @@ class ConvergenceWarning(UserWarning):
 
 class HiddenStateWarning(UserWarning):
     """The columns of a log do not seem to be the whole state of the machine."""
+
+
+class CompressionWarning(UserWarning):
+    """No smaller model was found within the tolerance."""

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -27,6 +27,7 @@ from gaussprop.dynamics._model import (
 from gaussprop.dynamics._resampling import chosen_step, transitions
 from gaussprop.dynamics._time import Duration
 from gaussprop.gp import GaussianProcess, fit_gp
+from gaussprop.gp._model import TOLERANCE
 from gaussprop.pieces import Linear, PieceLike
 from gaussprop.pieces._piece import core_of, piece_of
 
@@ -66,7 +67,7 @@ def fit_dynamics(
     known: PieceLike | None = None,
     features: Columns | None = None,
     outputs: Columns | None = None,
-    n_inducing: int | None = None,
+    n_inducing: int | Literal["auto"] | None = None,
     horizon: int | None = 10,
     seed: int = 0,
     start: Dynamics | None = None,
@@ -94,7 +95,8 @@ def fit_dynamics(
             so a `Linear`'s own is dropped.
         features: The entries of (state, controls) that the learned part sees, by index or name.
         outputs: The states that it corrects, by index or name. The others get only their noise.
-        n_inducing: Fit a sparse model with this many inducing inputs, as suits a long log.
+        n_inducing: Fit a sparse model with this many inducing inputs, as suits a long log. With
+            "auto", each output gets as many as `compress(0.1)` would leave it.
         horizon: The number of steps over which held-out errors are counted. With None, the process
             stays as `fit_gp` gives it, as it also does if `options` fix any of its parameters.
         seed: The same seed gives the same model.
@@ -111,6 +113,8 @@ def fit_dynamics(
     # SciPy's optimisers take longer to import than all the rest of the package.
     from gaussprop.dynamics._learning.diagnosis import stray_rows
     from gaussprop.dynamics._learning.selection import Selection, unrefined
+    from gaussprop.gp._automatic import MOST_EXACT_ROWS
+    from gaussprop.gp._compress import smallest
 
     if not isinstance(start, Dynamics | None):
         raise TypeError(f"start must be a Dynamics, got {type(start).__name__}")
@@ -157,8 +161,12 @@ def fit_dynamics(
         raise ValueError(f"the log has no excitation, as its states never change: {EXCITE}")
 
     tables = Table(seen, columns), Table(targets[:, corrected], target_names)
+    automatic = isinstance(n_inducing, str) and n_inducing == "auto"
+    # The choice on held-out steps changes the process, so an exact one is compressed only after it.
+    refined = not fixed and options.get("approximation") != "fitc"
+    exact_first = automatic and refined and len(inputs) <= MOST_EXACT_ROWS
     options |= {
-        "n_inducing": n_inducing,
+        "n_inducing": None if exact_first else n_inducing,
         "seed": seed,
         "start": None if start is None else start.gp,
     }
@@ -184,6 +192,10 @@ def fit_dynamics(
                 options["extra_noise_var"] = _core.gp.OUTLIER_NOISE * size**2 * ignored
                 selection = selection_of(fit_gp(*tables, **options))
             learned = _best(selection, horizon, options.get("progress", True), logs.state_names)
+    if exact_first or (automatic and learned.gp is not gp):
+        noise = None if learned.noise_std is None else learned.noise_std[corrected] ** 2
+        progress = options.get("progress", True)
+        learned = learned._replace(gp=smallest(learned.gp, TOLERANCE, progress, other_noise=noise))
     model = Dynamics(known=known, dt=dt, **learned._asdict(), **layout)
     return model.with_names(names, logs.state_names) if names else model
 

@@ -13,8 +13,9 @@ from gaussprop._integers import indices_of, integer
 from gaussprop._names import Names, distinct, padded
 from gaussprop.dynamics._time import Duration, step_length
 from gaussprop.gp import GaussianProcess
+from gaussprop.gp._model import TOLERANCE
 from gaussprop.pieces import Piece, PieceLike
-from gaussprop.pieces._piece import Stored, core_of
+from gaussprop.pieces._piece import Stored, core_of, piece_of
 from gaussprop.pieces._wiring import (
     CLOCK_DRIFT,
     Core,
@@ -142,6 +143,20 @@ class Dynamics(Piece, kind="dynamics"):
         """The length of a step, if it is known."""
         dt = self._core.array("dt")
         return None if dt is None else float(dt)
+
+    def compress(self, tolerance: float = TOLERANCE, *, progress: bool = True) -> "Dynamics":
+        """The same model with `gp` as small as `GaussianProcess.compress` can make it.
+
+        `tolerance` is in the standard deviations of one step, from `gp` and `noise_std` together.
+        """
+        from gaussprop.gp._compress import compress
+
+        fixed = self.snapshot()
+        if not isinstance(fixed.gp, GaussianProcess):
+            raise TypeError(f"only a GaussianProcess can be compressed, but gp is {fixed.gp!r}")
+        gp = compress(fixed.gp, tolerance, progress, self.noise_std[list(self.outputs)] ** 2)
+        smaller: Dynamics = piece_of(fixed._core.with_part(0, core_of(gp, "gp")))
+        return smaller
 
     def _indices(self, name: str, all_of: int) -> tuple[int, ...]:
         stored = self._core.array(name)

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -30,7 +30,7 @@ def fit_gp(
     inputs: ArrayLike,
     targets: ArrayLike,
     *,
-    n_inducing: int | None = None,
+    n_inducing: int | Literal["auto"] | None = None,
     inducing_inputs: ArrayLike | None = None,
     approximation: Approximation = "variational",
     lengthscales: ArrayLike | None = None,
@@ -57,7 +57,8 @@ def fit_gp(
             here and in `targets`. All other labelled arguments, and `start`, are matched by name.
         targets: (n, E), or (n,) for one output.
         n_inducing: Fit a sparse model, and learn this many inducing inputs for each output. With
-            no more rows than that, the model is exact.
+            no more rows than that, the model is exact. With "auto", each output gets as many as
+            `compress(0.1)` would leave it.
         inducing_inputs: (m, D) or (E, m, D): fit a sparse model on these, which stay fixed.
         approximation: "variational" or "fitc", for a sparse model.
         lengthscales: (E, D). Giving this or any of the next three fixes it. They broadcast.
@@ -83,6 +84,7 @@ def fit_gp(
             all if -1, in place of this process's threads. Each is sent the data once.
     """
     # SciPy's optimisers take longer to import than all the rest of the package.
+    from gaussprop.gp._automatic import fit_automatically
     from gaussprop.gp._outliers import fit_robustly
     from gaussprop.gp._problem import Problem, Settings
 
@@ -100,12 +102,39 @@ def fit_gp(
     if start is not None:
         starts = _starts(start, columns, outputs, D, E)
         columns, outputs = columns or start.input_names, outputs or start.output_names
+    fixed: Fixed = {
+        "lengthscales": lengthscales,
+        "signal_std": signal_std,
+        "noise_std": noise_std,
+        "prior_mean": prior_mean,
+    }
+    fixed, bounds = in_order(fixed, bounds, columns, outputs)
+    extra = None if extra_noise_var is None else _noise_table(extra_noise_var, outputs, n, E)
+    if n_inducing is not None and inducing_inputs is not None:
+        raise ValueError("give n_inducing to learn inducing inputs, or inducing_inputs: not both")
+    if isinstance(n_inducing, str):
+        if n_inducing != "auto":
+            raise ValueError(f"n_inducing must be an integer or 'auto', got {n_inducing!r}")
+        values: dict[str, Any] = dict(fixed)
+        fit = partial(
+            fit_gp,
+            **values,
+            approximation=approximation,
+            bounds=bounds,
+            robust=robust,
+            max_snr=max_snr,
+            start=start,
+            restarts=restarts,
+            max_iter=max_iter,
+            seed=seed,
+            progress=progress,
+            n_jobs=n_jobs,
+        )
+        tables = Table(inputs, columns), Table(targets, outputs)
+        return fit_automatically(fit, *tables, extra, approximation, seed, progress)
+
     given, count = None, 0 if n_inducing is None else integer(n_inducing, "n_inducing", 1)
     if inducing_inputs is not None:
-        if count:
-            raise ValueError(
-                "give n_inducing to learn inducing inputs, or inducing_inputs: not both"
-            )
         given = _core.gp.checked_inducing_inputs(
             by_name(inducing_inputs, columns, "inducing_inputs"), D, E
         )
@@ -118,14 +147,6 @@ def fit_gp(
     else:
         _core.gp.require_exact_memory(n, E, workers)
 
-    fixed: Fixed = {
-        "lengthscales": lengthscales,
-        "signal_std": signal_std,
-        "noise_std": noise_std,
-        "prior_mean": prior_mean,
-    }
-    fixed, bounds = in_order(fixed, bounds, columns, outputs)
-    extra = None if extra_noise_var is None else _noise_table(extra_noise_var, outputs, n, E)
     settings = Settings(
         fixed, bounds, max_snr, kind, count if sparse else 0, given, restarts, max_iter, seed
     )

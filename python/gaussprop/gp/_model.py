@@ -14,6 +14,9 @@ from gaussprop._propagating import Propagating
 Approximation = Literal["variational", "fitc"]
 Core: TypeAlias = _core.gp.GaussianProcess
 
+# The default of `compress`, and what n_inducing="auto" uses. It adds 1% to a mean squared error.
+TOLERANCE = 0.1
+
 
 def sparse_kind(approximation: Approximation) -> "_core.gp.Kind":
     """The core's name for a sparse approximation."""
@@ -54,7 +57,8 @@ class GaussianProcess(Propagating, kind="gaussian_process"):
         noise_std: (E,), the standard deviation of the noise on each target.
         prior_mean: (E,), the constant to which each function returns far from the data.
         extra_noise_var: (n, E), a variance added to each target's noise, but not to a prediction's.
-        inducing_inputs: (m, D), or (E, m, D) for a set per output.
+        inducing_inputs: (m, D), or (E, m, D) for a set per output. An output that needs fewer than
+            m fills its set with repeats of its last point, which do not count and cost no time.
         approximation: How a sparse model is formed: "variational" (Titsias) or "fitc" (Snelson and
             Ghahramani).
         inducing_noise_var: (E,), the variance of the noise between a sparse model's function and
@@ -117,6 +121,32 @@ class GaussianProcess(Propagating, kind="gaussian_process"):
     def predict_jacobians(self, x: ArrayLike, *, noise: bool = True) -> PredictionJacobians:
         """As `predict`, with the derivatives of the mean and variance by `x`."""
         return PredictionJacobians(*self._core.predict(self._points(x), noise, True))
+
+    def compress(self, tolerance: float = TOLERANCE, *, progress: bool = True) -> "GaussianProcess":
+        """The smallest sparse model that can be found to predict as this one does, near the data.
+
+        Each output gets only the inducing inputs that it needs. The data, hyperparameters and names
+        stay as they are.
+
+        Args:
+            tolerance: How far the means may move, in this model's predictive standard deviations.
+                It bounds the root mean square at, between and around the inputs. The standard
+                deviations may move as far, and none that is checked falls by more than a factor
+                of 1 + `tolerance`.
+            progress: Whether a search that takes over two seconds shows a bar.
+
+        Warns:
+            CompressionWarning: If no smaller model meets the tolerance. This one is then returned.
+        """
+        # SciPy takes longer to import than all the rest of the package.
+        from gaussprop.gp._compress import compress
+
+        return compress(self, tolerance, progress)
+
+    @property
+    def points_per_output(self) -> tuple[int, ...]:
+        """For each output, the points that it uses: its inducing inputs, or else all the inputs."""
+        return tuple(_core.gp.points_per_output(self._core))
 
     @property
     def log_likelihood(self) -> FloatArray:
@@ -199,5 +229,7 @@ class GaussianProcess(Propagating, kind="gaussian_process"):
         (n, inputs), outputs = self.inputs.shape, len(self.signal_std)
         sizes = f"points={n}, inputs={inputs}, outputs={outputs}"
         if self.inducing_inputs is not None:
-            sizes += f", inducing={self.inducing_inputs.shape[-2]}, {self.approximation}"
+            counts = self.points_per_output
+            inducing = counts if len(set(counts)) > 1 else counts[0]
+            sizes += f", inducing={inducing}, {self.approximation}"
         return f"GaussianProcess({sizes})"

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import cholesky, solve_triangular
-from scipy.spatial.distance import cdist
 
 from gaussprop._arrays import FloatArray
 from gaussprop.dynamics._learning.steps import Indices, Steps
+from gaussprop.gp._inducing import correlations
 from gaussprop.gp._limits import Units
 from gaussprop.gp._search import INDUCING_NOISE
 
@@ -177,14 +177,6 @@ class Basis:
         after[:, steps.outputs] += (design @ weights[..., None])[..., 0].T
         slope[:, steps.outputs] += by_features.swapaxes(0, 1) @ steps.features.slope(features)
         return Step(after, slope, design)
-
-
-def correlations(a: FloatArray, b: FloatArray, lengthscales: FloatArray) -> FloatArray:
-    """The kernel between two sets of points, without the signal."""
-    origin = b[0]
-    distances = cdist((a - origin) / lengthscales, (b - origin) / lengthscales, "sqeuclidean")
-    distances *= -0.5
-    return np.asarray(np.exp(distances, out=distances))
 
 
 def _inverse(factor: FloatArray) -> FloatArray:

@@ -4,10 +4,11 @@ import numpy as np
 
 from gaussprop._arrays import FloatArray
 from gaussprop._names import Table
-from gaussprop.dynamics._learning.basis import Basis, Kernel, correlations
+from gaussprop.dynamics._learning.basis import Basis, Kernel
 from gaussprop.dynamics._learning.least_squares import Fit
 from gaussprop.dynamics._learning.steps import Indices
 from gaussprop.gp import GaussianProcess
+from gaussprop.gp._inducing import correlations
 
 # A process's own noise is at least this share of that on its targets.
 LEAST_NOISE = 1e-3
