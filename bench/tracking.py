@@ -163,8 +163,8 @@ def run(parts: list[str], build: Path | None, folder: Path) -> None:
     planner = link(folder, "planner", library_flags(build, folder / "prefix"))
     hpipm = link(folder, "hpipm", ["-lhpipm"], peers.linearisation(symbolic))
     ours = {
-        "gaussprop, C": Compiled(planner, [0]),
-        "gaussprop, C, iterations=1": Compiled(planner, [1]),
+        "gaussprop, C": Compiled(planner, [0, 0]),
+        "gaussprop, C, iterations=1": Compiled(planner, [1, 0]),
     }
     real_time = {
         f"HPIPM, {name}": Compiled(hpipm, [*stop, peers.SLACK_PRICE, *task.WEIGHTS])
@@ -176,7 +176,9 @@ def run(parts: list[str], build: Path | None, folder: Path) -> None:
             "IPOPT, Python": InPython(partial(peers.ipopt_controller, symbolic), slow=True),
         }
         in_python = {"gaussprop, Python": InPython(partial(our_controller, model))}
-        medians = compare(in_python | ours | others, SEEDS, HORIZON, passes=5)
+        # The peers' limits yield at a price. With this penalty ours do, to the same cost.
+        soft = {"gaussprop, C, penalty=1e4": Compiled(planner, [0, 1e4])}
+        medians = compare(in_python | ours | soft | others, SEEDS, HORIZON, passes=5)
         theirs = {name: medians[name] for name in others}
         report("Planner.step", "quadrotor", medians["gaussprop, C"], theirs, interface="C")
     if "horizon" in parts:

@@ -91,7 +91,7 @@ int start(const double* settings) {
   options.res_m_max = given.tolerance;
   options.lam0_min = options.t0_min = LEAST_START;
   options.square_root_alg = options.pred_corr = options.cond_pred_corr = options.split_step = 1;
-  options.mu0 = 10;
+  options.mu0 = 10; /* The first step's barrier. */
   d_ocp_qp_ipm_ws_create(&sizes, &options, &workspace,
                          take(d_ocp_qp_ipm_ws_memsize(&sizes, &options)));
   return 0;

@@ -17,7 +17,7 @@ from tracking_task import LIMITS, Array, Controller, E, Flight, U, u, x
 QUANTILE = 1.645  # Of the standard normal, at 95%.
 SLACK_PRICE = 1e3
 CEILING = 10  # HPIPM's bounds have two sides. No flight comes near this one.
-# Its tolerances are the loosest, and its barrier the quickest, that cost under 1% in closed loop.
+# The quickest of the settings tried that add under 1% to the cost in closed loop.
 FATROP = dict(
     tolerance=1,
     constr_viol_tol=1,
@@ -26,8 +26,8 @@ FATROP = dict(
     bound_push=1e-4,
     linsol_it_ref=False,
 )
-# The most iterations, and the tolerance on complementarity. The first is the quickest of 160 random
-# settings that cost under 1% in closed loop.
+# The most iterations, and the tolerance on complementarity. None of 160 random settings that fly
+# as well is clearly quicker than the first, which usually takes one iteration.
 HPIPM_STOPS = {"stopped early": (3, 0.3), "solved to 0.01": (50, 0.01)}
 C = LIMITS.size1_out(0)
 

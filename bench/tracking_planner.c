@@ -1,5 +1,5 @@
-/* Our planner, through the C interface. Its one setting is the iterations, and the task's folder
- * holds the saved model, cost and limits. */
+/* Our planner, through the C interface. Its settings are the iterations and the constraints'
+ * penalty, each zero for the default. The task's folder holds the saved model, cost and limits. */
 #include <gaussprop/gaussprop.h>
 #include <stdio.h>
 #include <string.h>
@@ -22,12 +22,14 @@ int start(const double* settings) {
   gaussprop_model *model = load("model"), *cost = load("cost");
   gaussprop_model* limits = load("limits");
   const double bounds[C] = {0}, probability[C] = {0.95, 0.95, 0.95, 0.95};
+  const double penalty[C] = {settings[1], settings[1], settings[1], settings[1]};
   const gaussprop_planner_settings sizes = {
       .horizon = task.horizon, .iterations = settings[0], .lower = task.lower, .upper = task.upper};
   const gaussprop_planner_options options = {.rate_limits = task.rate_limits,
                                              .constraint_function = limits,
                                              .function_bounds = bounds,
-                                             .function_probability = probability};
+                                             .function_probability = probability,
+                                             .function_penalty = settings[1] > 0 ? penalty : NULL};
   gaussprop_planner_destroy(planner);
   const int failed =
       gaussprop_planner_create_with(model, cost, NULL, &sizes, &options, &planner, NULL);
