@@ -51,14 +51,20 @@ def main() -> None:
     filtered = signal.sosfiltfilt(sections, signal.detrend(raw, axis=1), axis=1)
     K, response = options.states, switching.hrf(tr)
 
-    for name, parcels in ("Raw", raw), ("Band-passed", filtered):
-        features = switching.fit_preparation(parcels, options.components).transform(parcels)
-        for title, runs in (name, features), (f"{name}, equalised", equalised(features)):
-            print(f"\n{title}")
-            model = switching.fit_switching(runs, K, response, progress=False)
-            describe("fit_switching", [p.state_probs.argmax(axis=1) for p in model.infer(runs)], tr)
-            describe("hmmlearn", plain_hmm(runs, K), tr)
-            print(switching.check_states(runs, K, response, progress=False), flush=True)
+    plain, passed = (
+        switching.fit_preparation(parcels, options.components).transform(parcels)
+        for parcels in (raw, filtered)
+    )
+    for title, runs in (
+        ("Raw", plain),
+        ("Raw, equalised", equalised(plain)),
+        ("Band-passed", passed),
+    ):
+        print(f"\n{title}")
+        model = switching.fit_switching(runs, K, response, progress=False)
+        describe("fit_switching", [p.state_probs.argmax(axis=1) for p in model.infer(runs)], tr)
+        describe("hmmlearn", plain_hmm(runs, K), tr)
+        print(switching.check_states(runs, K, response, progress=False), flush=True)
 
 
 if __name__ == "__main__":

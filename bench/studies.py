@@ -34,7 +34,7 @@ def studies(counts: list[int], seed: int, most_parcels: int = 50) -> Iterator[tu
 
 
 def choice() -> None:
-    for counts, seed in ([2, 3, 4, 5] * 3, 5000), ([1] * 9, 5100):
+    for counts, seed in ([2, 3, 4, 5] * 3, 5000), ([1] * 9, 5300):
         right = 0
         for count, runs, response in studies(counts, seed):
             start = time.process_time()
@@ -54,7 +54,7 @@ def checks() -> None:
 
 def groups() -> None:
     """Each study has its own fit. In one group, visits to one state last `effect` times as long."""
-    for effect, subjects, seconds, count in (1.0, 12, 300, 200), (1.8, 30, 600, 30):
+    for effect, subjects, seconds, count in (1.0, 12, 300, 100), (1.8, 30, 600, 20):
         found = np.zeros(3, int)
         for i in range(count):
             study = resting.simulate(

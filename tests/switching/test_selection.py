@@ -44,7 +44,10 @@ def test_kinds_of_subject_predict_well_but_are_not_states():
     assert choice.n_states == 1
     check = check_states(two_kinds_of_subject(), 2, [1], **QUICK)
     assert check.gain > 0.3
-    assert check.failures == ["stationary surrogates gain as much"]
+    assert check.failures == [
+        "switching within runs adds nothing",
+        "stationary surrogates gain as much",
+    ]
 
 
 def test_states_that_switch_pass_every_check():
@@ -53,7 +56,7 @@ def test_states_that_switch_pass_every_check():
     # Knowing the state is worth -log(0.6) a frame, less what it costs to find it.
     assert 0.25 < check.gain < -np.log(0.6)
     assert (check.p_value, len(check.surrogate_gains)) == (0.05, 19)
-    assert str(check).endswith("The states pass all three checks.")
+    assert str(check).endswith("The states pass every check.")
 
 
 def test_confounds_go_with_their_runs():

@@ -18,9 +18,11 @@ from gaussprop.switching._preparation import checked_preparation
 from gaussprop.switching._subjects import runs_by_subject
 from gaussprop.switching._workers import cluster
 
-# Real runs are never quite stationary. In simulations without states, filtering and scrubbing left
-# them up to 0.003 a frame ahead of their surrogates, in the log likelihood gained over one state.
-NEGLIGIBLE_GAIN = 0.005
+# Switching must add this much log likelihood for each frame. In simulations without states,
+# filtering and scrubbing left runs up to 0.003 ahead of their stationary surrogates.
+LEAST_SWITCHING_GAIN = 0.004
+# A switch that costs this much log likelihood is as good as forbidden, and nothing underflows.
+FORBIDDING_LOGIT = 50.0
 # Two fits have found the same state if its probabilities correlate this well. In simulations, a
 # state that was not there stayed below 0.3.
 LEAST_AGREEMENT = 0.4
@@ -78,6 +80,18 @@ def subject_scores(model: SwitchingModel, runs: Sequence[StudyRun], held: Any) -
     """The log likelihood of each subject's runs, for the subjects that are `held` out."""
     each = (arguments_of([run for run in runs if run.subject == subject]) for subject in held)
     return np.array([model.score(y, method="deconvolution", **keywords) for y, keywords in each])
+
+
+def without_switching(model: SwitchingModel) -> SwitchingModel:
+    """The model that keeps each run in one state, and so can only tell runs apart."""
+    weights = model.stimulus_weights
+    parameters = model._parameters._replace(
+        transition_logits=FORBIDDING_LOGIT * np.eye(len(model.means)),
+        stimulus_weights=None if weights is None else np.zeros_like(weights),
+    )
+    return SwitchingModel(
+        **parameters._asdict(), preparation=model.preparation, nuisance=model.nuisance
+    )
 
 
 def subject_frames(runs: Sequence[StudyRun]) -> FloatArray:

@@ -10,7 +10,7 @@ from gaussprop._arrays import FloatArray
 from gaussprop._integers import integer
 from gaussprop.switching._cross_validation import (
     LEAST_AGREEMENT,
-    NEGLIGIBLE_GAIN,
+    LEAST_SWITCHING_GAIN,
     StudyRun,
     agreement,
     cleaned,
@@ -22,12 +22,13 @@ from gaussprop.switching._cross_validation import (
     subject_frames,
     subject_scores,
     surrogates,
+    without_switching,
 )
 from gaussprop.switching._model import SwitchingModel
 
 # Surrogates of each held-out run. Their variances are pooled over subjects, so a few are enough.
-N_SURROGATES = 6
-# States must gain this many standard deviations more on the runs than on their surrogates.
+N_SURROGATES = 5
+# Switching must gain this many standard deviations more on the runs than on their surrogates.
 LEAST_EXCESS = 3.0
 
 
@@ -62,15 +63,21 @@ def _for_cleaned_runs(model: SwitchingModel) -> SwitchingModel:
     return SwitchingModel(**model._parameters._asdict(), nuisance=nuisance)
 
 
-def _surrogate_gains(
+def _switching_gains(
     runs: Sequence[StudyRun], held: range, model: SwitchingModel, one: SwitchingModel, seed: int
 ) -> FloatArray:
-    """Each held subject's gain over `one` state: on its own runs, and then on each surrogate."""
+    """Each held subject's gain from switching: on its own runs, and then on each surrogate.
+
+    The gain is over the better of `one` state and the model's states without switching.
+    """
     own = cleaned([run for run in runs if run.subject in held], one)
     model, one = _for_cleaned_runs(model), _for_cleaned_runs(one)
-    rng = np.random.default_rng([seed, held.start])
-    each = (surrogates(own, rng) if i else own for i in range(1 + N_SURROGATES))
-    return np.array([subject_scores(model, y, held) - subject_scores(one, y, held) for y in each])
+    rivals, rng = (one, without_switching(model)), np.random.default_rng([seed, held.start])
+    gains = []
+    for y in (surrogates(own, rng) if i else own for i in range(1 + N_SURROGATES)):
+        best = np.maximum(*(subject_scores(rival, y, held) for rival in rivals))
+        gains.append(subject_scores(model, y, held) - best)
+    return np.array(gains)
 
 
 def choose_n_states(
@@ -90,7 +97,7 @@ def choose_n_states(
 
     The choice starts as the fewest states that score within one standard error of the best. It
     rises while two halves of the subjects both find all the states of the next candidate. If 1 is
-    a candidate, it is chosen unless the states gain more on the runs than on stationary surrogates.
+    a candidate, it is chosen unless switching gains more on the runs than on stationary surrogates.
 
     `subjects` has a name or a number for each run, and keeps a subject's runs in one set. The
     other arguments are those of `fit_switching`, except for `labels`, `start` and `fixed`. With
@@ -119,13 +126,14 @@ def choose_n_states(
             break
         chosen = count
 
-    # Subjects differ, so states can predict well merely by telling one kind from another.
+    # States can also raise the score by telling subjects apart, or by following slow noise.
     if chosen > counts[0] == 1:
         seed = options.get("seed", 0)
         pairs = [(held, models[held, chosen], models[held, 1], seed) for held in folds]
-        gains = np.hstack(run_each(_surrogate_gains, study, pairs, n_jobs, "surrogates", progress))
+        gains = np.hstack(run_each(_switching_gains, study, pairs, n_jobs, "surrogates", progress))
         excess = np.sum(gains[0] - gains[1:].mean(axis=0))
-        variance = gains[1:].var(axis=0, ddof=1).sum() * (1 + 1 / N_SURROGATES)
-        if excess <= max(LEAST_EXCESS * np.sqrt(variance), NEGLIGIBLE_GAIN * frames.sum()):
+        spread = np.sqrt(gains[1:].var(axis=0, ddof=1).sum() * (1 + 1 / N_SURROGATES))
+        needed = max(LEAST_EXCESS * spread, LEAST_SWITCHING_GAIN * frames.sum())
+        if gains[0].sum() <= 0 or excess <= needed:
             chosen = 1
     return StateChoice(chosen, counts, scores, errors)

@@ -10,7 +10,7 @@ from gaussprop._arrays import FloatArray
 from gaussprop._integers import integer
 from gaussprop.switching._cross_validation import (
     LEAST_AGREEMENT,
-    NEGLIGIBLE_GAIN,
+    LEAST_SWITCHING_GAIN,
     StudyRun,
     agreement,
     cleaned,
@@ -22,6 +22,7 @@ from gaussprop.switching._cross_validation import (
     subject_frames,
     subject_scores,
     surrogates,
+    without_switching,
 )
 
 # The usual level of a test, which 19 surrogates can just reach.
@@ -37,6 +38,8 @@ class StateCheck(NamedTuple):
     """How much better than one state each fit predicts the other half: log likelihood a frame."""
     gain_error: float
     """Its standard error over subjects."""
+    switching_gain: float
+    """How much better each fit predicts than the same states would if no run could switch."""
     p_value: float
     """The share of the surrogates, with the study counted as one, that gain at least as much."""
     surrogate_agreements: FloatArray
@@ -45,27 +48,25 @@ class StateCheck(NamedTuple):
 
     @property
     def failures(self) -> list[str]:
-        """The checks that the states fail, in words. Empty if they pass all three."""
-        excess = self.gain - self.surrogate_gains.mean()
+        """The checks that the states fail, in words. Empty if they pass them all."""
         checks = {
             "the halves find different states": self.agreement.min() >= LEAST_AGREEMENT,
             "one state predicts as well": self.gain > self.gain_error,
-            "stationary surrogates gain as much": self.p_value <= LEVEL
-            and excess > NEGLIGIBLE_GAIN,
+            "switching within runs adds nothing": self.switching_gain > LEAST_SWITCHING_GAIN,
+            "stationary surrogates gain as much": self.p_value <= LEVEL,
         }
         return [failure for failure, passed in checks.items() if not passed]
 
     def __str__(self) -> str:
         agreements, gains = self.surrogate_agreements.mean(axis=1), self.surrogate_gains
-        verdict = (
-            f"fail: {', and '.join(self.failures)}" if self.failures else "pass all three checks"
-        )
+        verdict = f"fail: {'; '.join(self.failures)}" if self.failures else "pass every check"
         return (
             f"Agreement of the halves: {self.agreement.mean():.2f} "
             f"(surrogates {agreements.min():.2f} to {agreements.max():.2f}), "
             f"and {self.agreement.min():.2f} for the worst state\n"
             f"Held-out gain over one state: {self.gain:.3f} +- {self.gain_error:.3f} a frame "
             f"(surrogates {gains.min():.3f} to {gains.max():.3f}, p = {self.p_value:.2g})\n"
+            f"Held-out gain from switching: {self.switching_gain:.3f} a frame\n"
             f"The states {verdict}."
         )
 
@@ -73,13 +74,17 @@ class StateCheck(NamedTuple):
 def _split_half(
     runs: Sequence[StudyRun], halves: Any, n_states: int, options: dict[str, Any], seed: Any
 ) -> tuple[FloatArray, FloatArray]:
-    """The halves' agreement and each subject's gain. With a seed, those of a surrogate study."""
+    """The halves' agreement, and each subject's gains over one state and from switching.
+
+    With a seed, they are those of a surrogate study.
+    """
     if seed is not None:
         runs = surrogates(runs, np.random.default_rng(seed))
-    gains, models = np.empty(sum(map(len, halves))), []
+    gains, models = np.empty((2, sum(map(len, halves)))), []
     for held in halves:
         model, one = (fit_without(runs, held, count, options) for count in (n_states, 1))
-        gains[held] = subject_scores(model, runs, held) - subject_scores(one, runs, held)
+        rivals = [subject_scores(rival, runs, held) for rival in (one, without_switching(model))]
+        gains[:, held] = subject_scores(model, runs, held) - rivals
         models.append(model)
     return agreement(models[0], models[1], runs), gains
 
@@ -100,9 +105,9 @@ def check_states(
 ) -> StateCheck:
     """Ask whether `n_states` states are real, by fitting them to each of two random halves.
 
-    The two fits should agree, and each should predict the other half better than one state does.
-    That gain should also exceed the gains on surrogate studies, which keep each run's own spectra
-    and connectivity but have no states.
+    The two fits should agree, and each should predict the other half better than one state does,
+    and better than it would without switching. The gain over one state should also exceed that on
+    surrogate studies, which keep each run's own spectra and connectivity but have no states.
 
     `subjects` has a name or a number for each run, and keeps a subject's runs in one half. The
     other arguments are those of `fit_switching`, except for `labels`, `start` and `fixed`. With
@@ -117,6 +122,14 @@ def check_states(
     tasks = [(random_halves(study, seed), K, options, own) for own in seeds]
     results = run_each(_split_half, study, tasks, n_jobs, "check_states", progress)
     agreements, totals = map(np.array, zip(*results, strict=True))
-    gains, errors = mean_and_error(totals, subject_frames(study))
-    gain, error, p_value = float(gains[0]), float(errors[0]), float(np.mean(gains >= gains[0]))
-    return StateCheck(agreements[0], gain, error, p_value, agreements[1:], gains[1:])
+    means, errors = mean_and_error(totals, subject_frames(study))
+    gains, switching_gains = means.T
+    return StateCheck(
+        agreement=agreements[0],
+        gain=float(gains[0]),
+        gain_error=float(errors[0, 0]),
+        switching_gain=float(switching_gains[0]),
+        p_value=float(np.mean(gains >= gains[0])),
+        surrogate_agreements=agreements[1:],
+        surrogate_gains=gains[1:],
+    )
