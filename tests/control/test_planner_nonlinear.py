@@ -131,6 +131,22 @@ def test_a_first_plan_passes_an_obstacle_on_the_side_of_its_reference():
         assert side * plan.trajectory.means[H // 2, 1] > 0.25
 
 
+def test_one_iteration_a_step_finds_its_way_over_a_long_horizon():
+    step, *_, weights, lower, upper, options = planning.NONLINEAR["quadrotor"]
+    clear = ChanceConstraints(pieces.from_casadi(options["limits"]), 0)
+    model, cost = pieces.from_casadi(step), pieces.QuadraticCost(np.zeros(8), weights)
+    t, reference = 0.05 * np.arange(230), np.zeros((230, 8))
+    reference[:, :2], reference[:, 6] = np.c_[1.5 * np.cos(t), 0.25 * np.sin(t)], 9.81
+    planner = Planner(
+        model, cost, 200, lower, upper, [1, 8], clear, iterations=1, differences=False
+    )
+    state = reference[0, :6]
+    for k in range(20):
+        plan = planner.step(state, np.zeros((6, 6)), reference[k + 1 : k + 201])
+        state = step(state, plan.controls[0]).full()[:, 0]
+    assert np.abs(plan.trajectory.means[:, :2] - reference[19:220, :2]).max() < 0.3
+
+
 def test_a_weak_pendulum_swings_where_pushing_is_a_local_minimum():
     upright = pieces.QuadraticCost([0, 0, 0, 1], [0.1, 0.001, 2.5, 2.5])
     cost = pieces.Chain(pieces.AngleFeatures(3, [0]), upright)

@@ -125,7 +125,7 @@ struct Planner::State {
   void record() noexcept {
     const QuadraticProgram& program = problem.program;
     Plan& plan = found.plan;
-    found.points = points;
+    found.points = sqp.unfinished(points);
     found.covs = problem.covs;
     Rows(plan.controls.data(), H, U) = points.bottomRightCorner(H, U);
     Rows(plan.trajectory.means.data(), H + 1, E) = points.leftCols(E);

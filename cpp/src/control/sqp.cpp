@@ -173,6 +173,7 @@ Status Sqp::finish(RowMatrix& points, bool has_gaps, bool lenient) {
     kept_gaps_.setZero();
     RETURN_IF_ERROR(try_step(points, 0));
     points.swap(trial_);
+    closed_gaps_ = true;
   }
   if (program_.is_infeasible() && exceeds(program_.values, none_, 0)) {
     if (!lenient) status = PlanStatus::infeasible;
@@ -185,6 +186,7 @@ Status Sqp::finish(RowMatrix& points, bool has_gaps, bool lenient) {
 Status Sqp::solve(RowMatrix& points, Index budget, bool warm) {
   status = PlanStatus::iteration_limit;
   following = warm;
+  closed_gaps_ = false;
   prices_.setZero();
   double damping = 0, floor = 0, last_move = INFINITY;
   bool lenient = warm && !problem_.is_linear_quadratic();

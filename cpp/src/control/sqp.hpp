@@ -14,6 +14,12 @@ class Sqp {
   /// evaluated at the result. `warm` says that they are the last plan, moved on by one step.
   Status solve(RowMatrix& points, Index budget, bool warm);
 
+  /// After solve: the plan that a later search should go on from. If the budget ran out while it
+  /// had gaps, it still has them, since closing them early can throw an unstable plant far off.
+  const RowMatrix& unfinished(const RowMatrix& points) const noexcept {
+    return closed_gaps_ ? trial_ : points;
+  }
+
   /// What the soft constraints add to the cost, where the constraints have these values.
   double soft_cost(const Column& values) const noexcept;
 
@@ -42,6 +48,7 @@ class Sqp {
   RowMatrix trial_, gaps_, kept_gaps_;
   Vector distance_;
   double least_scale_ = 0;
+  bool closed_gaps_ = false;
 };
 
 }  // namespace gaussprop::control
