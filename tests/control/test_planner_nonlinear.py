@@ -1,6 +1,9 @@
 """The planner beside IPOPT, on problems with constraints or nonlinear dynamics."""
 
 import re
+import runpy
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -132,19 +135,15 @@ def test_a_first_plan_passes_an_obstacle_on_the_side_of_its_reference():
 
 
 def test_one_iteration_a_step_finds_its_way_over_a_long_horizon():
-    step, *_, weights, lower, upper, options = planning.NONLINEAR["quadrotor"]
-    clear = ChanceConstraints(pieces.from_casadi(options["limits"]), 0)
-    model, cost = pieces.from_casadi(step), pieces.QuadraticCost(np.zeros(8), weights)
-    t, reference = 0.05 * np.arange(230), np.zeros((230, 8))
-    reference[:, :2], reference[:, 6] = np.c_[1.5 * np.cos(t), 0.25 * np.sin(t)], 9.81
-    planner = Planner(
-        model, cost, 200, lower, upper, [1, 8], clear, iterations=1, differences=False
-    )
+    task = SimpleNamespace(**runpy.run_path(Path(__file__).parents[2] / "examples/quadrotor.py"))
+    limits = [2, -25], [18, 25], [1, 8], task.CONSTRAINTS
+    planner = Planner(task.PHYSICS, task.COST, 200, *limits, iterations=1)
+    reference = task.figure_of_eight(220)
     state = reference[0, :6]
     for k in range(20):
         plan = planner.step(state, np.zeros((6, 6)), reference[k + 1 : k + 201])
-        state = step(state, plan.controls[0]).full()[:, 0]
-    assert np.abs(plan.trajectory.means[:, :2] - reference[19:220, :2]).max() < 0.3
+        state = plan.trajectory.means[1]
+    assert np.abs(plan.trajectory.means[:, :2] - reference[19:, :2]).max() < 0.3
 
 
 def test_a_weak_pendulum_swings_where_pushing_is_a_local_minimum():
