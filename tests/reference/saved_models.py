@@ -76,5 +76,8 @@ def every_kind():
     models["correlated-noise"] = gaussprop.SwitchingModel(
         **fields, noise_autocorrelation=[0.5, 0.4]
     )
+    models["nuisance"] = gaussprop.SwitchingModel(
+        **fields, nuisance=gaussprop.switching.Nuisance((0.01, 0.2), 1, False)
+    )
     models["identified"] = small_identified_model()
     return models

@@ -25,6 +25,7 @@ def test_it_decodes_simulated_scanner_data(run_python, tmp_path):
 
 def test_it_decodes_the_real_recordings(run_python, recordings):
     canonical, instant, rest = accuracies(run_python, recordings / "haxby")
+    assert canonical > 0.85
     assert min(canonical, instant) > rest + 0.2
 
 

@@ -15,6 +15,8 @@ from gaussprop.switching._transitions import occupancy
 # The deconvolution has converged when a sweep moves the probabilities by less than this, as a root
 # mean square over frames. Scoring and cleaning take at most this many sweeps.
 TOL, MOST_SWEEPS = 2e-3, 50
+# A sweep turns back if it undoes this share of the one before.
+REVERSAL = 0.5
 # Most frames lie within this many standard deviations of some state, in their typical feature.
 FARTHEST = 5.0
 # A run of at least this many frames varies by at least this share of any state's deviation.
@@ -70,14 +72,17 @@ class Deconvolved:
     ) -> None:
         self.view, self.run = view, run
         probs = np.tile(occupancy(view.parameters), (len(run.y), 1))
-        self.iterations, self.converged = 0, False
+        self.iterations, self.converged, step, moves = 0, False, 1.0, np.zeros_like(probs)
         while self.iterations < max_iter and not self.converged:
             self.residuals, self.nuisance = view.residuals(run, probs)
             self.spectrum = view.spectrum(run, self.residuals)
             self.states: HmmStatistics = view.update(run, probs, self.spectrum, every_pair=True)
-            self.before, probs = probs, self.states.state_probs
+            self.before, earlier, moves = probs, moves, self.states.state_probs - probs
+            # All frames move at once, so they can overshoot. Steps shorten when they turn back.
+            step /= 2 if np.vdot(moves, earlier) < -REVERSAL * np.vdot(earlier, earlier) else 1
+            probs = probs + step * moves
             self.iterations += 1
-            self.converged = bool(np.sqrt(np.mean((probs - self.before) ** 2)) < tol)
+            self.converged = bool(step * np.sqrt(np.mean(moves**2)) < tol)
 
     def posterior(self) -> Posterior:
         """The activity is its mean in the states, and Wiener's estimate of the rest."""

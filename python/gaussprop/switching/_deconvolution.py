@@ -26,9 +26,8 @@ MOST_GAIN = 1.5
 MOST_WEIGHT = 0.7
 # A frame has no observation unless this share of its response's energy was recorded.
 LEAST_COVERAGE = 0.2
-# Visits that are worth fewer independent observations than this blur into one another.
-# The sampler is exact if nothing is left out of the runs, so it then pays on longer visits too.
-BRIEF_VISIT, BRIEF_VISIT_IF_WHOLE = 3.0, 12.0
+# On visits of fewer frames than this, the sampler finds the states better.
+BRIEF_VISIT = 12
 # It gains nothing unless the states' means vary by this much, in an observation's variances.
 DISTINCT_MEANS = 0.5
 
@@ -113,16 +112,14 @@ class Deconvolution:
         covs = self.from_activity @ parameters.covs @ self.from_activity.T
         self.covs = covs * self.blur + np.diag(self.noise_variances)
 
-    @property
-    def needs_sampler(self) -> bool:
+    def needs_sampler(self, longest_visit: float = BRIEF_VISIT) -> bool:
         """Whether visits are too brief for this approximation, and the sampler can do better."""
         if np.count_nonzero(self.kernel.energy) == 1 or self.nuisance.is_low_passed:
             return False
         shares = occupancy(self.parameters)
         spread = shares @ (self.means - shares @ self.means) ** 2 @ (1 / self.average_variances)
         leaving = shares @ (1 - np.diag(typical_table(self.parameters)))
-        longest = BRIEF_VISIT_IF_WHOLE if self.nuisance == Nuisance() else BRIEF_VISIT
-        return bool(spread > DISTINCT_MEANS and self.weight < longest * leaving)
+        return bool(spread > DISTINCT_MEANS and longest_visit * leaving > 1)
 
     @cached_property
     def to_frames(self) -> Any:

@@ -19,11 +19,12 @@ from gaussprop.switching._hmm import (
 from gaussprop.switching._problem import Problem
 from gaussprop.switching._response import ResponseStep
 from gaussprop.switching._results import Parameters
-from gaussprop.switching._series import delayed, expected_frames
+from gaussprop.switching._series import delayed, expected_frames, shifted
 from gaussprop.switching._spectra import (
     Periodogram,
     WhittleStep,
-    clip_eigenvalues,
+    component_spectra,
+    nearest_covariances,
     noise_autocorrelation,
 )
 from gaussprop.switching._transitions import prior_counts
@@ -36,6 +37,10 @@ LEAST_ACTIVITY = 1e-3
 # EM has converged once this many iterations together gain too little. Its approximate E-step does
 # not promise a gain at each.
 PATIENCE = 2
+# This share of EM's own curvature bounds Newton's step, where a mean is left out with the baseline.
+EM_SHARE = 0.2
+# A response may be moved past either end for as long as it keeps this share of its norm.
+LEAST_KEPT_NORM = 0.7
 
 
 class Statistics(NamedTuple):
@@ -48,6 +53,8 @@ class Statistics(NamedTuple):
     squares: FloatArray
     uncertainty: FloatArray
     """(K, K): the posterior covariance of the states' indicators, summed over frames."""
+    frames: FloatArray
+    """(K,): the frames in each state. Like the fields beside it, it predates the update."""
     first_frames: FloatArray
     periodogram: Periodogram
 
@@ -85,6 +92,7 @@ def e_step(
         states.deviations,
         states.squares,
         np.diag(probs.sum(axis=0)) - probs.T @ probs,
+        probs.sum(axis=0),
         first_frames(np.where(np.isnan(run.y[:L]), np.nan, residuals[:L]), L),
         Periodogram.of(spectrum, probs),
     )
@@ -93,10 +101,23 @@ def e_step(
 
 def activity_covs(view: Deconvolution, covs: FloatArray, covariance: str) -> Any:
     """The nearest valid covariances in the activity's units, from estimates in components."""
-    scales = np.sqrt(np.outer(view.average_variances, view.average_variances))
-    covs = scales * clip_eigenvalues(covs / scales, 0) + LEAST_ACTIVITY * np.eye(len(scales))
+    identity = np.eye(len(view.variances))
+    covs = nearest_covariances(view, covs) + LEAST_ACTIVITY * identity
     covs = view.to_activity @ covs @ view.to_activity.T
-    return covs * np.eye(len(scales)) if covariance == "diag" else (covs + covs.swapaxes(1, 2)) / 2
+    return covs * identity if covariance == "diag" else (covs + covs.swapaxes(1, 2)) / 2
+
+
+def _newton_steps(
+    view: Deconvolution, steps: FloatArray, sums: Statistics, bins: Periodogram
+) -> Any:
+    """EM's `steps` for the means, lengthened as far as the filter hides slow changes."""
+    D = len(view.variances)
+    gains = bins.power[:, None] / component_spectra(view, bins) / view.precision
+    information = np.tensordot(gains.T, bins.products[:, D:, D:].real, 1) + sums.uncertainty
+    complete = sums.counts / view.weight + 1
+    curvature = (1 - EM_SHARE) * information + EM_SHARE * np.diag(complete) + np.eye(len(complete))
+    curvature += np.diag(np.maximum(complete - sums.frames, 0))
+    return np.linalg.solve(curvature, (complete * steps.T)[:, :, None])[:, :, 0].T
 
 
 class EM:
@@ -122,6 +143,23 @@ class EM:
         """One that goes on from here, by itself."""
         other = copy.copy(self)
         other.log_likelihoods = self.log_likelihoods.copy()
+        return other
+
+    def with_later_response(self, frames: int) -> "EM | None":
+        """A fresh start, with unlabelled states as much earlier. None if the response is lost."""
+        other, responses = self.copy(), []
+        for response in self.parameters.response, self.expected_response:
+            moved = shifted(response, frames)
+            norms, before = np.linalg.norm(moved, axis=0), np.linalg.norm(response, axis=0)
+            if np.any(norms < LEAST_KEPT_NORM * before):
+                return None
+            responses.append(moved * (before / norms))
+        other.parameters = self.parameters._replace(response=responses[0])
+        other.expected_response, other.log_likelihoods = responses[1], []
+        other.state_probs = [
+            p if len(run.labels) else p[np.clip(np.arange(len(p)) + frames, 0, len(p) - 1)]
+            for p, run in zip(self.state_probs, self.problem.runs, strict=True)
+        ]
         return other
 
     def has_converged(self, tol: float) -> bool:
@@ -162,6 +200,8 @@ class EM:
             scatter = scatter_about(0 * means, n, sums.deviations, sums.squares)
         # One frame at the present value keeps this invertible, however few the frames.
         pooled = (scatter.sum(axis=0) + view.covs.mean(axis=0)) / (n.sum() + 1)
+        if problem.has_noise:
+            means = view.means + _newton_steps(view, means - view.means, sums, bins)
         means = shrunk_means(means, n, pooled)
         covs = pooled[None] if self.covariance == "tied" else shrunk_covariances(scatter, n, pooled)
         if problem.has_noise:
@@ -170,7 +210,7 @@ class EM:
             )
             step = WhittleStep(view, bins, autocorrelation)
             form = problem.noise_form
-            noise = step.noise_cov("diag" if form == "full" and self.delays is not None else form)
+            noise = step.noise_cov("either" if form == "full" and self.delays is not None else form)
             noise = noise + np.maximum(problem.noise_floor - noise, 0) * np.eye(len(noise))
             if form == "scaled" and autocorrelation is None:
                 noise = problem.noise_floor
@@ -203,15 +243,16 @@ class EM:
         return new._replace(transition_logits=logits, stimulus_weights=weights)
 
     def _response(self, view: Deconvolution, bins: Periodogram) -> Parameters:
-        """Delays are kept from the moment that the data show them, or learning asks for them."""
+        """Features get their own delays if the data show them, or learning asks for them."""
         problem, old = self.problem, self.parameters
-        if problem.learning == "given":
+        if problem.learning in ("given", "delay") and not problem.finds_delays:
             return old
         step, response, expected = ResponseStep(view, bins), old.response, self.expected_response
-        if problem.learning != "shared":
+        if problem.finds_delays:
             before = np.zeros(problem.n_features) if self.delays is None else self.delays
             delays, differ = step.delays(before, centred=True)
-            if differ or self.delays is not None or problem.learning == "per_feature":
+            self.delays = None
+            if differ or problem.learning == "per_feature":
                 self.delays, expected = delays, delayed(expected, delays)
                 response = delayed(old.response, delays - before)
         if problem.learning == "delay":

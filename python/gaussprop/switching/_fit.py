@@ -30,7 +30,7 @@ from gaussprop.switching._model import SwitchingModel
 from gaussprop.switching._preparation import Preparation, checked_preparation, fit_preparation
 from gaussprop.switching._problem import Problem, has_own_baselines, require_room
 from gaussprop.switching._results import FitRecord, Parameters
-from gaussprop.switching._schedule import Schedule
+from gaussprop.switching._schedule import USUAL_ITERATIONS, Schedule
 from gaussprop.switching._series import is_slow
 from gaussprop.switching._workers import Threads, cluster
 
@@ -179,6 +179,7 @@ def fit_switching(
         confounds=matrices,
         fixed=held,
         means_are_states=own_baselines is None,
+        features_are_regions=step is None or bool(np.count_nonzero(step.components) <= D),
         covariance=covariance,
         learn_response=learn_response,
         shrinkage=shrinkage,
@@ -189,12 +190,10 @@ def fit_switching(
     threads = Threads(problem.runs, _core.config()["threads"])
     with (
         nullcontext(threads) if n_jobs is None else cluster(problem.runs, n_jobs) as workers,
-        progress_bar("fit_switching", progress, 1) as bar,
+        progress_bar("fit_switching", progress, USUAL_ITERATIONS) as bar,
     ):
         rng = np.random.default_rng(seed)
-        schedule = Schedule(
-            problem, workers, threads.count, n_restarts, max_iter, tol, rng, bar.update
-        )
+        schedule = Schedule(problem, workers, threads.count, n_restarts, max_iter, tol, rng, bar)
         em, converged = schedule.run(first)
     if not converged:
         message = f"the fit did not converge in {max_iter} iterations: raise max_iter or tol"
@@ -217,7 +216,7 @@ def fit_switching(
         np.array(schedule.restart_log_likelihoods),
         _estimated_stimuli(model, pairs, confounds),
         em.covariance,
-        "given" if problem.learning == "delay" and em.delays is None else problem.learning,
+        "given" if np.array_equal(parameters.response, response) else problem.learning,
         spikes,
     )
     return model

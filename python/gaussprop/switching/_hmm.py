@@ -13,8 +13,8 @@ NO_LABELS: Indices = np.empty(0, np.intp)
 
 # The prior gives each state this many frames at the overall mean, to hold an empty state there.
 MEAN_PRIOR = 0.05
-# Means that had become equal could never part again, so they shrink by at most this share.
-MOST_SHRINKAGE = 0.8
+# Means that had become equal could never part again, so they shrink by at most this, squared.
+MOST_SHRINKAGE = 0.9
 # Ledoit and Wolf's choice for the width of their kernel.
 BANDWIDTH_EXPONENT = 0.35
 
@@ -65,11 +65,14 @@ def scatter_about(
 
 
 def shrunk_means(means: FloatArray, counts: FloatArray, pooled: FloatArray) -> Any:
-    """James and Stein's estimate: means that differ only by chance become equal."""
+    """James and Stein's estimate: means that differ only by chance become equal.
+
+    Their factor is squared, since EM applies it at every iteration.
+    """
     gaps = means - counts @ means / (counts.sum() or 1)
     chi_square = counts @ np.sum(gaps.T * np.linalg.solve(pooled, gaps.T), axis=0)
     chance = max((len(means) - 1) * len(pooled) - 2, 0)
-    return means - gaps * min(chance / (chi_square or 1), MOST_SHRINKAGE)
+    return means - gaps * min(chance / (chi_square or 1), MOST_SHRINKAGE) ** 2
 
 
 def shrunk_covariances(scatter: FloatArray, counts: FloatArray, pooled: FloatArray) -> Any:

@@ -120,7 +120,7 @@ class Inference:
         """The sampler cannot leave directions out, so it is then kept for where it does better."""
         if method != "auto" or all(map(self._is_whole, group.runs.values())):
             return method == "deconvolution"
-        return not Deconvolution(group.parameters, self.nuisance).needs_sampler
+        return not Deconvolution(group.parameters, self.nuisance).needs_sampler()
 
     def cleaned(self) -> list[FloatArray]:
         """As `SwitchingModel.clean`."""

@@ -258,6 +258,8 @@ class SwitchingModel(Storable, kind="switching_model"):
                 `stimulus_weights`. Row t drives the transition into frame t. NaN is unknown.
             confounds: As for `fit_switching`. A model that was fitted with them needs them.
             method: "auto" samples the exact posterior, or computes it for a hidden Markov model.
+                If frequencies, drifts or confounds are left out, it is "deconvolution" instead,
+                unless visits are brief.
                 "mean_field" is coordinate ascent on the product over frames of q(x_t) q(z_t | x_t).
                 It is far quicker, but overconfident, and ignores the noise's autocorrelation.
                 "deconvolution" is the fit's own quick approximation, for states that last.

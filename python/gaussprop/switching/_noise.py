@@ -8,7 +8,7 @@ from gaussprop._arrays import FloatArray
 
 # The noise is a mixture of first-order autoregressions, with these correlations at lag 1. That
 # covers white noise and drifts, and cannot imitate the empty band of a filter.
-CORRELATIONS = np.array([0, 0.3, 0.55, 0.75, 0.87, 0.95, 0.985])
+CORRELATIONS = np.array([0, 0.3, 0.55, 0.75, 0.87, 0.95])
 
 
 def noise_spectrum(autocorrelation: FloatArray | None, frequencies: FloatArray) -> Any:
@@ -25,14 +25,14 @@ def fit_autocorrelation(
     periodogram: FloatArray,
     counts: FloatArray,
     frequencies: FloatArray,
-    power: FloatArray,
+    activity: FloatArray,
     spectra: FloatArray,
     order: int,
 ) -> tuple[FloatArray, float]:
     """One step of Fisher scoring: the autocorrelation, and its gain in log likelihood over none.
 
     `periodogram` and the present `spectra` are (F, D), for components whose noise has unit
-    variance. Each component's activity, which has the spectrum `power`, is free to change too.
+    variance. Each component's spectrum may also change by any multiple of its column of `activity`.
     """
     from scipy.optimize import nnls
 
@@ -40,9 +40,9 @@ def fit_autocorrelation(
     shapes = (1 - CORRELATIONS**2) / (1 - 2 * CORRELATIONS * cosines + CORRELATIONS**2)
     weights = (np.sqrt(counts / 2)[:, None] / spectra).T
     columns = np.dstack([weights[:, :, None] * shapes, weights * periodogram.T])
-    activity = (weights * power)[:, :, None]
-    activity /= np.linalg.norm(activity, axis=1, keepdims=True) + np.finfo(float).tiny
-    columns -= activity * (activity.swapaxes(1, 2) @ columns)
+    free = (weights * activity.T)[:, :, None]
+    free /= np.linalg.norm(free, axis=1, keepdims=True) + np.finfo(float).tiny
+    columns -= free * (free.swapaxes(1, 2) @ columns)
     triangle: Any = np.linalg.qr(columns.reshape(-1, len(CORRELATIONS) + 1), mode="r")
     shares, misfit = nnls(triangle[:, :-1], triangle[:, -1], maxiter=1000)
     white_misfit = nnls(triangle[:, :1], triangle[:, -1])[1]

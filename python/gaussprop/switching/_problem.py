@@ -130,6 +130,7 @@ class Problem:
         confounds: Sequence[FloatArray],
         fixed: dict[str, Any],
         means_are_states: bool,
+        features_are_regions: bool,
         covariance: str,
         learn_response: bool | str,
         shrinkage: float | None,
@@ -145,12 +146,16 @@ class Problem:
             )
         if covariance not in COVARIANCES:
             raise ValueError(f"covariance must be one of {list(COVARIANCES)}, got {covariance!r}")
-        self.covariance = covariance
+        self.covariance, self.has_labels = covariance, any(map(len, labels))
         self.shrinkage = None if shrinkage is None else real_number(shrinkage, "shrinkage")
         if self.shrinkage is not None and not 0 < self.shrinkage < np.inf:
             raise ValueError(f"shrinkage must be positive and finite, got {shrinkage}")
         self.kernel = Kernel(response, self.n_features)
         self._read_response(response, learn_response)
+        # A mixture of regions has no one delay.
+        self.finds_delays = self.learning == "per_feature" or (
+            self.learning == "delay" and features_are_regions and self.n_features > 1
+        )
         self._choose_noise_order(noise_order, max(map(len, frames)))
         guess = one_state(frames, self.response)
         self.nuisance = self._find_nuisance(centred(frames, guess), means_are_states)._replace(
@@ -165,7 +170,8 @@ class Problem:
 
         # Only a spectrum tells noise from activity, so with one lag the activity takes it all.
         self.has_noise = bool(np.count_nonzero(self.kernel.energy) > 1 or self.noise_order)
-        self.noise_form = "diag" if covariance == "diag" and len(response) == 1 else "full"
+        is_diagonal = self.learning == "per_feature" or (covariance, len(response)) == ("diag", 1)
+        self.noise_form = "diag" if is_diagonal else "full"
         scarcity = min(1.0, self.n_features / self.n_frames) ** 2
         self.noise_floor = guess.noise_cov * max(scarcity / 10, LEAST_NOISE_SHARE)
         if self.nuisance.is_low_passed:
@@ -192,7 +198,7 @@ class Problem:
             raise ValueError(
                 f"learn_response={learn!r} cannot start from a response of shape {given.shape}"
             )
-        may_delay = given.ndim == 1 and is_slow(given) and self.n_features > 1
+        may_delay = given.ndim == 1 and is_slow(given)
         if "response" in self.fixed or (self.learning == "delay" and not may_delay):
             self.learning = "given"
         if self.learning == "per_feature":

@@ -17,6 +17,10 @@ EDGES = NYQUIST * np.linspace(0, 1, N_BINS + 1)[:-1] ** 2
 LONGEST_STEP = 5.0
 # Correlated noise stays while it gains this share of what it needed to enter, or EM could cycle.
 HYSTERESIS = 0.1
+# The share of the information on the noise that its present value gets.
+DAMPING = 0.005
+# In units of the noise, an activity below this is at its bound, and cannot make up for more noise.
+FREE_ACTIVITY = 0.05
 
 
 class Periodogram(NamedTuple):
@@ -65,8 +69,9 @@ def noise_autocorrelation(view: Deconvolution, bins: Periodogram, order: int) ->
     D = len(view.variances)
     periodogram = np.einsum("bdd->bd", bins.products)[:, :D].real / bins.counts[:, None]
     spectra = component_spectra(view, bins)
+    activity = np.outer(bins.power, view.variances > FREE_ACTIVITY)
     found, gain = fit_autocorrelation(
-        periodogram, bins.counts, bins.frequencies, bins.power, spectra, order
+        periodogram, bins.counts, bins.frequencies, activity, spectra, order
     )
     penalty = order * np.log(bins.counts.sum() + 1) / 2
     if view.parameters.noise_autocorrelation is not None:
@@ -78,6 +83,12 @@ def clip_eigenvalues(matrices: FloatArray, least: float, most: float = np.inf) -
     """The nearest symmetric matrices whose eigenvalues are in that range."""
     values, axes = np.linalg.eigh(matrices)
     return axes * values.clip(least, most)[..., None, :] @ axes.swapaxes(-1, -2)
+
+
+def nearest_covariances(view: Deconvolution, matrices: FloatArray) -> Any:
+    """Positive semi-definite ones, for the activity in components. Precise entries change least."""
+    scales = np.sqrt(np.outer(view.average_variances, view.average_variances))
+    return scales * clip_eigenvalues(matrices / scales, 0)
 
 
 class WhittleStep:
@@ -97,25 +108,33 @@ class WhittleStep:
         self.py, self.ny = np.tensordot([p, n], weights * bins.products[:, :D, :D].real, 1)
 
     def noise_cov(self, form: str) -> Any:
-        """In the features' units: "full", "diag", or the present one "scaled"."""
-        view, identity = self.view, np.eye(len(self.pp))
-        # A frame's worth of the present value holds it where the spectra cannot be told apart.
-        damping = self.nn.diagonal().min() / (len(self.pp) + 100)
+        """In the features' units. `form` is "full", "diag", the present one "scaled", or "either".
+
+        "either" is diagonal unless the rest gains more than Akaike's penalty.
+        """
+        view, D = self.view, len(self.pp)
+        # Some weight on the present value holds it where the spectra cannot be told apart.
+        damping = DAMPING * self.nn.diagonal().min()
         information = np.maximum(self.nn - self.pn**2 / self.pp, 0) + damping
-        estimate = (self.ny - self.pn * self.py / self.pp + damping * identity) / information
+        estimate = (self.ny - self.pn * self.py / self.pp + damping * np.eye(D)) / information
+        limits = 1 / LONGEST_STEP, LONGEST_STEP
         if form == "scaled":
             ratio = np.average(np.diag(estimate), weights=np.diag(information))
-            return view.parameters.noise_cov * np.clip(ratio, 1 / LONGEST_STEP, LONGEST_STEP)
-        if form == "full":
-            estimate = clip_eigenvalues(estimate, 1 / LONGEST_STEP, LONGEST_STEP)
-            return view.to_frames @ estimate @ view.to_frames.T
-        old = np.diag(view.parameters.noise_cov)
-        axes = view.from_frames * np.sqrt(old)
-        weighted = np.sqrt(np.diag(information))[:, None] * axes
-        ratios = np.linalg.solve(
-            (axes.T @ weighted) ** 2, np.sum(weighted * (estimate @ weighted), 0)
-        )
-        return np.diag(old * ratios.clip(1 / LONGEST_STEP, LONGEST_STEP))
+            return view.parameters.noise_cov * np.clip(ratio, *limits)
+        if form != "full":
+            old = np.diag(view.parameters.noise_cov)
+            axes = view.from_frames * np.sqrt(old)
+            weighted = np.sqrt(np.diag(information))[:, None] * axes
+            targets = np.sum(weighted * (estimate @ weighted), axis=0)
+            ratios = np.linalg.solve((axes.T @ weighted) ** 2, targets)
+            chi_square = np.sum(information * (estimate - axes * ratios @ axes.T) ** 2) / 2
+            if form == "diag" or chi_square < D * (D - 1):
+                return np.diag(old * ratios.clip(*limits))
+        # Where the activity would be negative it is zero, and the noise alone fits the spectrum.
+        activity = (self.py - self.pn * estimate) / self.pp
+        deficit = activity - nearest_covariances(view, activity)
+        estimate = clip_eigenvalues(estimate + deficit * self.pn / self.nn, *limits)
+        return view.to_frames @ estimate @ view.to_frames.T
 
     def activity_cov(self, noise_cov: FloatArray) -> Any:
         """The activity's covariance, in components, given the noise's. It may be indefinite."""

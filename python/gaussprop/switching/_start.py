@@ -27,6 +27,9 @@ BLOCK_LENGTH = 8
 ROUND = 10
 # While searching, a state's covariance has this many frames for each component at the average.
 COVARIANCE_PRIOR = 1.0
+# States that differ in covariance are sought in this many components for each, and one more.
+COMPONENTS_PER_STATE = 2
+# The points that k-means++ tries for each centre, and the iterations of Lloyd's method.
 K_MEANS_CANDIDATES, K_MEANS_ITERATIONS = 4, 10
 
 
@@ -82,8 +85,32 @@ class Search:
         self.scales = np.sqrt(view.average_variances)
         self.points = self.observations.points / self.scales
         self.labels = self.observations.labels
-        if self.labels.max() < 0:
+        self.is_supervised = bool(np.isin(range(problem.n_states), self.labels).all())
+        if not problem.has_labels:
             self.observations = self.observations._replace(labels=NO_LABELS)
+
+    def by_means(self, n_restarts: int, covariance: str, rng: np.random.Generator) -> EM:
+        """The best start for states that differ in their means. A third of the restarts try."""
+        D, count = self.problem.n_features, -(-n_restarts // 3)
+        states = [self.clusters(rng, i) for i in range(1 if self.is_supervised else count)]
+        restarts = [self.begin(self.members(s), D, tied=True) for s in states]
+        return self.hand_over(self.compete(restarts, tied=True), covariance)
+
+    def by_covariances(self, n_restarts: int, covariance: str, rng: np.random.Generator) -> EM:
+        """The best start for states that differ in covariance, in the leading components.
+
+        In all components, a random start would fit its own frames too well to leave them.
+        """
+        D = min(self.problem.n_features, COMPONENTS_PER_STATE * (self.problem.n_states + 1))
+        states = [self.random_blocks(rng) for _ in range(1 if self.is_supervised else n_restarts)]
+        restarts = [self.begin(self.members(s), D, tied=False) for s in states]
+        return self.hand_over(self.compete(restarts, tied=False), covariance)
+
+    def by_frames(self, covariance: str, rng: np.random.Generator) -> EM:
+        """A start for the sampler, in which each frame takes the nearest state, however briefly."""
+        probs = self.members(self.clusters(rng, 3))
+        restart = self.begin(probs, self.problem.n_features, tied=True)
+        return self.hand_over(restart._replace(pairs=probs[:-1].T @ probs[1:]), covariance)
 
     def random_blocks(self, rng: np.random.Generator) -> Indices:
         """A state for each frame, at random but in blocks, as states last."""
