@@ -8,7 +8,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from gaussprop import hrf
 from gaussprop.switching import check_states, choose_n_states
-from gaussprop.switching._cross_validation import phase_randomised, read_study
+from gaussprop.switching._cross_validation import (
+    cleaned,
+    fit_without,
+    phase_randomised,
+    read_study,
+    surrogates,
+)
 from reference import resting
 
 QUICK = {"n_restarts": 2, "progress": False}
@@ -76,6 +82,17 @@ def test_a_subjects_runs_stay_together_and_empty_runs_are_passed_over():
         choose_n_states(runs, [1, 2], [1], subjects=[7] * 5)
     with pytest.raises(TypeError, match="labels cannot be given"):
         check_states(runs, 2, [1], labels=[None] * 5)
+
+
+def test_surrogates_of_low_passed_runs_are_low_passed():
+    subjects = resting.simulate(3, 6, 1, 0.72, 400).subjects
+    runs = [resting.clean(subject, 0.72) for subject in subjects]
+    study, options = read_study(runs, hrf(0.72), None, None, None, {})
+    model = fit_without(study, [], 1, options)
+    drawn = surrogates(cleaned(study, model), np.random.default_rng(0))
+    highest = fit_without(drawn, [], 1, options).nuisance.band[1]
+    assert highest == pytest.approx(model.nuisance.band[1], rel=0.1)
+    assert highest < 0.1
 
 
 @given(st.integers(4, 60), st.integers(0, 100))

@@ -14,6 +14,7 @@ from gaussprop.switching._fit import feature_response, fit_switching
 from gaussprop.switching._gaps import bridge_gaps
 from gaussprop.switching._inference import Settings
 from gaussprop.switching._model import SwitchingModel
+from gaussprop.switching._nuisance import NYQUIST
 from gaussprop.switching._preparation import checked_preparation
 from gaussprop.switching._subjects import runs_by_subject
 from gaussprop.switching._workers import cluster
@@ -36,6 +37,8 @@ class StudyRun(NamedTuple):
     confounds: FloatArray
     subject: int
     """Numbered from zero."""
+    highest: float = NYQUIST
+    """The highest frequency that filtering has left, once the run has been cleaned."""
 
 
 def read_study(
@@ -135,10 +138,15 @@ def cleaned(runs: Sequence[StudyRun], model: SwitchingModel) -> list[StudyRun]:
     """The runs' features without drifts, confounds and spikes, which random phases would smear."""
     y, keywords = arguments_of(runs)
     pairs = zip(runs, model.clean(y, **keywords), strict=True)
-    return [run._replace(y=own, confounds=run.confounds[:, :0]) for run, own in pairs]
+    highest = model.nuisance.band[1] if model.nuisance else NYQUIST
+    return [
+        run._replace(y=own, confounds=run.confounds[:, :0], highest=highest) for run, own in pairs
+    ]
 
 
-def phase_randomised(y: FloatArray, rng: np.random.Generator) -> FloatArray:
+def phase_randomised(
+    y: FloatArray, rng: np.random.Generator, highest: float = NYQUIST
+) -> FloatArray:
     """A stationary run with the spectra and cross-spectra of `y`, and the same missing values.
 
     All features get the same random phases (Prichard and Theiler, 1994).
@@ -146,6 +154,8 @@ def phase_randomised(y: FloatArray, rng: np.random.Generator) -> FloatArray:
     seen, missing = observed(y), np.isnan(y)
     mean = np.nan_to_num(y[seen]).mean(axis=0)
     spectrum = np.fft.rfft(bridge_gaps(np.nan_to_num(y - mean), seen), axis=0)
+    # The transform joins a run's ends, and that jump would fill a low-pass filter's stop band.
+    spectrum[np.arange(len(spectrum)) > highest * len(y)] = 0
     # The constant and the Nyquist frequency must stay real.
     inner = slice(1, (len(y) + 1) // 2)
     spectrum[inner] *= np.exp(2j * np.pi * rng.random((len(spectrum[inner]), 1)))
@@ -154,7 +164,7 @@ def phase_randomised(y: FloatArray, rng: np.random.Generator) -> FloatArray:
 
 def surrogates(runs: Sequence[StudyRun], rng: np.random.Generator) -> list[StudyRun]:
     """Cleaned runs with random phases, which keep what sets subjects apart but have no states."""
-    return [run._replace(y=phase_randomised(run.y, rng)) for run in runs]
+    return [run._replace(y=phase_randomised(run.y, rng, run.highest)) for run in runs]
 
 
 def run_each(
