@@ -47,7 +47,7 @@ def compare_states(raw: NDArray, labels: NDArray, tr: float, seed: int) -> None:
         model = switching.fit_switching(
             runs, K, switching.hrf(tr), noise_order=noise_order, n_restarts=RESTARTS, seed=seed
         )
-        return np.array([posterior.state_probs for posterior in model.infer(runs, tol=0.02)])
+        return np.array([p.state_probs for p in model.infer(runs, method="deconvolution")])
 
     def peer(K: int, covariance: str) -> NDArray:
         seeds = range(seed * RESTARTS, (seed + 1) * RESTARTS)

@@ -66,6 +66,12 @@ def test_raw_runs_are_fitted_with_their_confounds_and_without_their_spikes():
         model.infer(raw)
 
 
+def test_principal_components_get_no_delays():
+    runs = connectivity_fit(None)[0]
+    components = gaussprop.switching.fit_preparation(runs, 10).transform(runs)
+    assert fit_switching(components, 1, RESPONSE).fit_record.response == "given"
+
+
 def test_what_confounds_explain_changes_nothing():
     (y, *_), model = connectivity_fit(None)
     confounds = np.random.default_rng(0).standard_normal((len(y), 2)).cumsum(axis=0)

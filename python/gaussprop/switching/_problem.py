@@ -36,6 +36,8 @@ LEAST_STD, MOST_STD = 1e-120, 1e120
 NOISE_SHARE, LEAST_NOISE_SHARE = 0.2, 1e-6
 # Runs' means belong to one group within this squared distance, in their frames' deviations.
 GROUP_WIDTH = 4.0
+# Regions correlate by more than this, as a root mean square.
+LEAST_CORRELATION = 0.08
 
 
 def require_room(lengths: Sequence[int], D: int, n_states: int, n_restarts: int) -> None:
@@ -87,6 +89,15 @@ def one_state(runs: Sequence[FloatArray], response: FloatArray) -> Parameters:
 def centred(runs: Sequence[FloatArray], model: Parameters) -> list[FloatArray]:
     """The runs less what a model of one state expects."""
     return [y - expected_frames(model, np.ones((len(y), 1))) for y in runs]
+
+
+def _are_correlated(runs: Sequence[FloatArray]) -> bool:
+    """Whether the features share signals, as regions do and principal components do not."""
+    frames = np.concatenate(runs)
+    frames = np.nan_to_num(frames - np.nanmean(frames, axis=0))
+    frames /= np.linalg.norm(frames, axis=0)
+    D = frames.shape[1]
+    return bool(D > 1 and np.sum((frames.T @ frames) ** 2) - D > D * (D - 1) * LEAST_CORRELATION**2)
 
 
 def has_own_baselines(
@@ -152,12 +163,12 @@ class Problem:
             raise ValueError(f"shrinkage must be positive and finite, got {shrinkage}")
         self.kernel = Kernel(response, self.n_features)
         self._read_response(response, learn_response)
+        guess = one_state(frames, self.response)
         # A mixture of regions has no one delay.
         self.finds_delays = self.learning == "per_feature" or (
-            self.learning == "delay" and features_are_regions and self.n_features > 1
+            self.learning == "delay" and features_are_regions and _are_correlated(frames)
         )
         self._choose_noise_order(noise_order, max(map(len, frames)))
-        guess = one_state(frames, self.response)
         self.nuisance = self._find_nuisance(centred(frames, guess), means_are_states)._replace(
             confounds=any(matrix.size for matrix in confounds)
         )

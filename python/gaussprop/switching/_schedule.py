@@ -127,12 +127,15 @@ class Schedule:
         return max(starts, key=self._penalised)
 
     def _penalised(self, em: EM) -> float:
-        """The log likelihood, less Akaike's penalty for separate covariances.
+        """The log likelihood, less half of Schwarz's penalty for separate covariances.
 
         That is capped, so that states are never tied for the sake of means that explain little.
         """
         D, K = self.problem.n_features, self.problem.n_states
-        penalty = min((K - 1) * D * (D + 1) / 2, MOST_PENALTY * self.worth_of_means)
+        entries = (K - 1) * D * (D + 1) / 2
+        penalty = min(
+            entries * np.log(self.problem.n_frames) / 4, MOST_PENALTY * self.worth_of_means
+        )
         return float(em.log_likelihoods[-1] - (em.covariance == "full") * penalty)
 
     def _untie(self, tied: EM) -> EM:
