@@ -34,7 +34,7 @@ def studies(counts: list[int], seed: int, most_parcels: int = 50) -> Iterator[tu
 
 
 def choice() -> None:
-    for counts, seed in ([2, 3, 4, 5] * 3, 5000), ([1] * 9, 5300):
+    for counts, seed in ([2, 3, 4, 5] * 3, 5000), ([1] * 9, 5400):
         right = 0
         for count, runs, response in studies(counts, seed):
             start = time.process_time()
