@@ -7,8 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
+from gaussprop import fit_switching, hrf
 from gaussprop.switching import read_confounds
 from gaussprop.switching._confounds import confounds_of_runs
+from reference import resting
 
 T = 60
 RUN = np.zeros((T, 3))
@@ -38,8 +40,7 @@ def saved(table, path, **options):
 @pytest.mark.parametrize("components", [3, 120])
 def test_a_whole_fmriprep_table_gives_the_usual_columns(tmp_path, components):
     table = fmriprep_table(components=components)
-    usual = [name + e for name in MOTION for e in EXPANSIONS]
-    usual = ["csf", "white_matter", *usual, "cosine00", "motion_outlier00", "motion_outlier01"]
+    usual = ["csf", "white_matter", *MOTION, "cosine00", "motion_outlier00", "motion_outlier01"]
     for source in table, saved(table, tmp_path / "c.tsv"), table.to_records(index=False):
         matrix, columns = read_confounds(source)
         assert columns == usual
@@ -52,7 +53,21 @@ def test_a_selection_is_used_whole_but_for_columns_that_never_vary():
     assert read_confounds(table).columns == [*names, "spike"]
 
 
+def test_many_confounds_do_not_make_a_quiet_state_of_the_frames_that_they_use_up():
+    study, tables = resting.simulate(8, 15, 3, 2.0, 500, seed=7703), []
+    cosines = np.cos(np.pi * np.outer(np.arange(250) + 0.5, np.arange(1, 8)) / 250)
+    for subject in study.subjects:
+        motion = np.c_[subject.confounds, np.gradient(subject.confounds, axis=0)]
+        tables.append(np.c_[motion, motion**2, cosines])
+    runs = [subject.raw for subject in study.subjects]
+    model = fit_switching(runs, 3, hrf(2.0), confounds=tables, progress=False)
+    found = [each.state_probs.argmax(axis=1) for each in model.infer(runs, confounds=tables)]
+    assert resting.accuracy([subject.states for subject in study.subjects], found, 2.0)[0] > 0.55
+
+
 def test_patterns_choose_columns():
+    derivatives = read_confounds(fmriprep_table(), ["trans_x*"])
+    assert_array_equal(derivatives.matrix, fmriprep_table()[derivatives.columns].bfill())
     patterns = ["rot_?", "a_comp_cor_0[01]", "motion_outlier*"]
     chosen = read_confounds(fmriprep_table(outliers=()), patterns)
     assert chosen.columns == [*MOTION[3:], "a_comp_cor_00", "a_comp_cor_01"]
@@ -105,7 +120,7 @@ def test_runs_may_differ_in_their_columns():
     ramp = np.arange(T, dtype=float)
     tables = [fmriprep_table(), fmriprep_table(outliers=()), None, ramp]
     matrices = confounds_of_runs(tables, [RUN] * 4)
-    assert [m.shape for m in matrices] == [(T, 29), (T, 27), (T, 0), (T, 1)]
+    assert [m.shape for m in matrices] == [(T, 11), (T, 27), (T, 0), (T, 1)]
     assert_allclose(matrices[3][:, 0], np.linspace(-1, 1, T), atol=1e-15)
 
 
@@ -116,7 +131,7 @@ def test_a_censored_frame_needs_no_confounds():
         confounds_of_runs(table, [run])
     run[7] = np.nan
     (matrix,) = confounds_of_runs(table, [run])
-    assert matrix.shape == (T, 28)
+    assert matrix.shape == (T, 10)
     assert np.isfinite(matrix).all()
 
 

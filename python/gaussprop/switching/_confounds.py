@@ -22,10 +22,10 @@ from gaussprop.switching._tables import (
 )
 
 MOTION = {f"{kind}_{axis}" for kind in ("trans", "rot") for axis in "xyz"}
-# The 24 motion terms of Friston et al. (1996), two tissues' means and the high-pass cosines, which
-# is also nilearn's default, and a spike regressor for each frame that fMRIPrep flags.
+# The motion parameters, two tissues' means, the high-pass cosines, and a spike regressor for each
+# frame that fMRIPrep flags. The 18 further terms that nilearn takes remove too much of the states.
 FMRIPREP_DEFAULT = (
-    *("trans_[xyz]*", "rot_[xyz]*", "white_matter", "csf", "cosine*"),
+    *("trans_[xyz]", "rot_[xyz]", "white_matter", "csf", "cosine*"),
     *("non_steady_state_outlier*", "motion_outlier*"),
 )
 # Published strategies keep 5 to 10 CompCor components. fMRIPrep writes up to several hundred.
@@ -138,7 +138,7 @@ def read_confounds(table: Any, columns: Sequence[str] | None = None) -> Confound
     Args:
         table: The path of a text file, a data frame, a dict of columns, or an array (T, C).
         columns: Names or patterns, such as `["trans_?", "rot_?", "a_comp_cor_0[0-5]"]`. By default
-            a whole fMRIPrep table gives its 24 motion terms, `white_matter`, `csf`, the cosines
+            a whole fMRIPrep table gives its 6 motion terms, `white_matter`, `csf`, the cosines
             and the outlier columns, and any other table gives all its columns.
     """
     return _read(table, "table", None if columns is None else checked_names(columns, "columns"))

@@ -26,6 +26,8 @@ MOST_GAIN = 1.5
 MOST_WEIGHT = 0.7
 # A frame has no observation unless this share of its response's energy was recorded.
 LEAST_COVERAGE = 0.2
+# An observation that a regression has nearly used up is not magnified beyond this.
+LEAST_VARIANCE_LEFT = 0.2
 # On visits of fewer frames than this, the sampler finds the states better.
 BRIEF_VISIT = 12
 # It gains nothing unless the states' means vary by this much, in an observation's variances.
@@ -196,7 +198,24 @@ class Deconvolution:
         coverage = (lagged(seen[::-1], len(self.kernel.energy)) @ self.kernel.energy)[::-1]
         frames = self.step * np.flatnonzero(coverage[:: self.step] > LEAST_COVERAGE)
         gaps = self.invert(spectrum, spectrum.values * gains)[frames]
+        if self.nuisance.confounds:
+            gaps /= np.sqrt(self._variance_left(run, spectrum)[frames, None])
         return frames, self.step * self.weight * coverage[frames], gaps
+
+    def _variance_left(self, run: Recording, spectrum: Spectrum) -> Any:
+        """One less each observation's leverage, by which residuals are studentised.
+
+        A regression takes most from some frames, such as a run's ends, which would then pass for a
+        quiet state.
+        """
+        from scipy.fft import irfft, rfft
+
+        band, size, gain = spectrum.band, spectrum.size, np.zeros(len(spectrum.kept))
+        shares = self.variances / (self.precision**2 * self.average_variances)
+        gain[spectrum.kept] = np.sqrt(band.power * (band.precisions @ shares))
+        filtered = irfft(gain[:, None] * rfft(run.basis, size, axis=0), size, axis=0)
+        whole = np.sum(irfft(gain, size) ** 2) + np.finfo(float).tiny
+        return np.maximum(1 - np.sum(filtered**2, axis=1) / whole, LEAST_VARIANCE_LEFT)
 
     def update(
         self, run: Recording, state_probs: FloatArray, spectrum: Spectrum, every_pair: bool = False
