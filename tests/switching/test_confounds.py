@@ -120,7 +120,7 @@ def test_runs_may_differ_in_their_columns():
     ramp = np.arange(T, dtype=float)
     tables = [fmriprep_table(), fmriprep_table(outliers=()), None, ramp]
     matrices = confounds_of_runs(tables, [RUN] * 4)
-    assert [m.shape for m in matrices] == [(T, 11), (T, 27), (T, 0), (T, 1)]
+    assert [m.shape for m in matrices] == [(T, 11), (T, 9), (T, 0), (T, 1)]
     assert_allclose(matrices[3][:, 0], np.linspace(-1, 1, T), atol=1e-15)
 
 
