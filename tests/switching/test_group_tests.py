@@ -3,6 +3,7 @@
 from itertools import combinations
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -118,3 +119,14 @@ def test_constant_and_absent_measures_do_not_disturb_the_rest():
 def test_a_design_that_cannot_be_tested_is_refused(groups, covariates, message):
     with pytest.raises(ValueError, match=message):
         compare_groups(np.arange(6.0), groups, covariates=covariates)
+
+
+def test_tables_that_are_indexed_by_subject_are_matched_by_it():
+    rng, subjects = np.random.default_rng(0), [f"sub-{i:02}" for i in range(12)]
+    groups, age = pd.Series([0, 1] * 6, subjects), pd.Series(rng.normal(size=12), subjects)
+    values = pd.DataFrame(rng.normal(3 * groups, 1, (2, 12)).T, subjects)
+    expected = compare_groups(values.to_numpy(), groups.to_numpy(), covariates=age.to_numpy())
+    found = compare_groups(values, groups.sort_values(), covariates=age.sort_values())
+    np.testing.assert_array_equal(found.p_values, expected.p_values)
+    with pytest.raises(ValueError, match="the index of groups must name each subject"):
+        compare_groups(values, groups.add_prefix("other "))

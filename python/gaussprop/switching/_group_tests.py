@@ -107,6 +107,26 @@ def _nuisance(covariates: ArrayLike | None, members: FloatArray) -> FloatArray:
     return np.asarray(z)
 
 
+def _subject_index(table: Any) -> list[Any]:
+    """The labels of a pandas table's rows, unless they are only 0, 1, 2 and so on."""
+    index: Any = getattr(table, "index", None)
+    labels = list(index) if hasattr(index, "dtype") else []
+    return [] if labels == list(range(len(labels))) else labels
+
+
+def _in_order(table: Any, subjects: list[Any], name: str) -> Any:
+    """`table` with its rows in the order of `subjects`, if both have labels."""
+    own = _subject_index(table)
+    if not own or not subjects or own == subjects:
+        return table
+    if len(set(own)) < len(own) or not set(subjects) <= set(own):
+        raise ValueError(
+            f"the index of {name} must name each subject in the index of values once: "
+            "to match them by position, pass plain arrays"
+        )
+    return table.loc[subjects]
+
+
 def compare_groups(
     values: ArrayLike,
     groups: Any,
@@ -120,14 +140,18 @@ def compare_groups(
     Args:
         values: (N, ...), a row for each subject, such as a `SubjectSummary`'s `occupancy`. NaN
             leaves a subject out of that measure. If too few are left, its results are NaN.
-        groups: A name or a number for each subject. Subjects must be independent.
+        groups: A name or a number for each subject. Subjects must be independent. Tables that
+            are indexed by subject are matched by that, and anything else by position.
         covariates: (N,) or (N, C), such as age and mean head motion, whose effects are removed.
+            Code a category, such as sex, as columns of 0 and 1.
         n_permutations: The smallest possible p-value is one over one more than this.
         seed: Fixes the permutations.
     """
     if hasattr(values, "_fields"):
         raise TypeError("values must be one measure, such as summary.occupancy")
-    table = real_array(values, "values")
+    table, subjects = real_array(values, "values"), _subject_index(values) or _subject_index(groups)
+    groups = _in_order(groups, subjects, "groups")
+    covariates = _in_order(covariates, subjects, "covariates")
     if table.ndim == 0 or table.size == 0 or np.isinf(table).any():
         raise ValueError("values must have a row for each subject, of finite numbers or NaN")
     labels = labels_of(groups, len(table), "groups", "rows of values")
