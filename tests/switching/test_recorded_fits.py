@@ -97,11 +97,66 @@ def test_other_units_are_refused(scale, offset):
         model.infer(scale * runs[0] + offset)
 
 
-def test_a_parcel_may_be_missing_from_a_run():
+@pytest.mark.parametrize(
+    "scales",
+    [np.exp(0.25 * np.random.default_rng(0).standard_normal(8)), [100] + [1] * 7],
+    ids=["subjects", "other units"],
+)
+def test_runs_scales_take_no_states(scales):
+    runs, alike = connectivity_fit(None)
+    truth, scaled = [s.states for s in study().subjects], list(map(np.multiply, runs, scales))
+    model = fit_switching(scaled, 3, RESPONSE)
+    assert alike.preparation is None
+    assert accuracy(truth, model.infer(scaled)) > accuracy(truth, alike.infer(runs)) - 0.02
+
+
+def test_runs_that_may_be_states_keep_their_scales_unless_one_is_in_other_units():
+    noise = np.random.default_rng(0).standard_normal((4, 80, 3))
+    runs = list(noise * np.array([1, 3, 1, 3])[:, None, None])
+    labels = [np.full(80, k % 2) for k in range(4)]
+    assert fit_switching(runs, 2, RESPONSE, labels=labels).preparation is None
+    assert fit_switching(runs, 2, [1.0], n_restarts=1).preparation is None
+    with pytest.raises(ValueError, match=r"runs\[2\] varies .* give it the units"):
+        fit_switching([noise[0], noise[1], 100 * noise[2]], 2, [1.0])
+
+
+def test_a_filter_and_z_scoring_are_found_though_spikes_went_through_them():
+    cosines = np.cos(np.pi * np.outer(np.arange(240) + 0.5, range(9)) / 240)
+    runs = [s.raw - cosines @ np.linalg.lstsq(cosines, s.raw, None)[0] for s in study().subjects]
+    model = fit_switching([y / y.std(axis=0) for y in runs], 1, RESPONSE)
+    assert any(map(len, model.fit_record.spikes))
+    assert model.nuisance.drift_order >= 0
+    assert model.nuisance.band[0] == pytest.approx(8.5 / 480)
+
+
+def test_connectivity_states_are_deconvolved_even_if_nothing_is_left_out():
+    (y, *_), fitted = connectivity_fit(None)
+    model = SwitchingModel(**fitted._parameters._asdict(), nuisance=Nuisance())
+    quick = model.infer(y, method="deconvolution")
+    assert_array_equal(model.infer(y, max_iter=50).state_probs, quick.state_probs)
+
+
+@pytest.mark.parametrize("given", ["one condition", "a start", "one run"])
+def test_raw_runs_are_decoded_whatever_the_fit_is_given(given):
+    runs, states, means = task()
+    raw = list(runs + np.random.default_rng(0).uniform(600, 900, (4, 1, 6)))
+    start = SwitchingModel(means, [np.eye(6)] * 3, RESPONSE, np.eye(6), 3 * np.eye(3))
+    count, options = {
+        "one condition": (4, {"labels": [np.where(x == 2, 2, -1) for x in states]}),
+        "a start": (4, {"start": start, "fixed": "means"}),
+        "one run": (1, {"labels": states[:1]}),
+    }[given]
+    model = fit_switching(raw[:count], 3, RESPONSE, **options)
+    assert accuracy(states, model.infer(raw, method="deconvolution")) > 0.85
+
+
+@pytest.mark.parametrize("value", [np.nan, 0])
+def test_a_parcel_may_be_missing_from_a_run(value):
     runs, whole = connectivity_fit(None)
     runs, truth = [y.copy() for y in runs], [s.states for s in study().subjects]
     expected = accuracy(truth, whole.infer(runs))
-    runs[0][:, 3] = runs[1][:, [3, 7]] = runs[1][50] = np.nan
+    runs[0][:, 3] = runs[1][:, [3, 7]] = value
+    runs[1][50] = np.nan
     posteriors = fit_switching(runs, 3, RESPONSE).infer(runs)
     assert accuracy(truth, posteriors) > expected - 0.03
     assert_array_equal(np.isnan(posteriors[0].activity_mean).any(axis=0), np.arange(18) == 3)

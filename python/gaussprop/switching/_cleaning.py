@@ -8,8 +8,9 @@ from gaussprop._arrays import FloatArray
 from gaussprop.switching._arguments import observed, present
 from gaussprop.switching._deconvolution import N_FREQUENCIES, Deconvolution, Recording
 from gaussprop.switching._hmm import HmmStatistics
+from gaussprop.switching._nuisance import Nuisance
 from gaussprop.switching._results import Parameters, Posterior
-from gaussprop.switching._series import expected_frames, sustained_covs
+from gaussprop.switching._series import expected_frames, is_slow, sustained_covs, sustained_means
 from gaussprop.switching._transitions import occupancy
 
 # The deconvolution has converged when a sweep moves the probabilities by less than this, as a root
@@ -21,9 +22,34 @@ REVERSAL = 0.5
 FARTHEST = 5.0
 # A run of at least this many frames varies by at least this share of any state's deviation.
 FEWEST_FRAMES, LEAST_SPREAD = 20, 0.05
+# In a scanner's units, the typical feature's mean is at least this many standard deviations.
+RAW_LEVEL = 20
 
 
-def require_units(parameters: Parameters, y: FloatArray, name: str) -> None:
+def is_raw(frames: FloatArray) -> bool:
+    """Whether observed frames still have a scanner's baseline."""
+    frames = frames[:, present(frames)]
+    return bool(np.mean(frames.mean(axis=0) > RAW_LEVEL * frames.std(axis=0)) > 0.5)
+
+
+def constant_features(y: FloatArray, response: FloatArray) -> Any:
+    """Which features a run did not record, such as a parcel outside the field of view.
+
+    Behind a slow response, and beside features that vary, no state holds one still.
+    """
+    frames = y[observed(y)]
+    if len(frames) < FEWEST_FRAMES or response.ndim == 3 or not is_slow(response):
+        return np.zeros(y.shape[1], bool)
+    constant = np.all(frames == frames[0], axis=0)
+    return constant & np.any(present(y) & ~constant)
+
+
+def without_features(y: FloatArray, features: Any) -> FloatArray:
+    """The run with NaN in these columns."""
+    return np.where(features, np.nan, y) if features.any() else y
+
+
+def require_units(parameters: Parameters, nuisance: Nuisance, y: FloatArray, name: str) -> None:
     """Refuses a run that no state comes near."""
     seen, features = observed(y), present(y)
     if not seen.any():
@@ -32,6 +58,9 @@ def require_units(parameters: Parameters, y: FloatArray, name: str) -> None:
     rises = np.array([expected_frames(parameters, np.eye(K)[[k] * L]) for k in range(K)])
     deviations = np.sqrt(np.einsum("kdd->kd", sustained_covs(parameters)))
     low, high = rises.min(axis=(0, 1)), rises.max(axis=(0, 1))
+    has_raw_level = np.mean(parameters.baseline > RAW_LEVEL * deviations.min(axis=0)) > 0.5
+    if nuisance.drift_order >= 0 and has_raw_level and is_raw(y[seen]):
+        y = y - y[seen].mean(axis=0) + sustained_means(parameters).mean(axis=0)
     beyond = np.maximum(low - y, y - high)[seen] / (deviations.max(axis=0) + (high - low) / 10)
     with np.errstate(over="ignore"):
         distance = np.sqrt(np.median(np.mean(beyond[:, features].clip(0) ** 2, axis=1)))

@@ -24,14 +24,23 @@ from gaussprop.switching._arguments import (
     real_number,
 )
 from gaussprop.switching._baseline import without_baseline
+from gaussprop.switching._cleaning import constant_features, without_features
 from gaussprop.switching._confounds import confounds_of_runs
 from gaussprop.switching._gaps import without_spikes
 from gaussprop.switching._model import SwitchingModel
-from gaussprop.switching._preparation import Preparation, checked_preparation, fit_preparation
-from gaussprop.switching._problem import Problem, has_own_baselines, require_room
+from gaussprop.switching._preparation import Preparation, checked_preparation
+from gaussprop.switching._problem import Problem, centred, one_state, require_room
 from gaussprop.switching._results import FitRecord, Parameters
 from gaussprop.switching._schedule import USUAL_ITERATIONS, Schedule
-from gaussprop.switching._series import is_slow
+from gaussprop.switching._series import is_slow, sustained_means
+from gaussprop.switching._transitions import occupancy
+from gaussprop.switching._units import (
+    has_own_baselines,
+    has_own_scales,
+    require_shared_units,
+    runs_are_states,
+    standardisation,
+)
 from gaussprop.switching._workers import Threads, cluster
 
 # An unknown stimulus's estimate is an average over frames' pairs, and needs less of the sampler.
@@ -47,8 +56,15 @@ def _fixed_values(fixed: Iterable[str], start: SwitchingModel | None) -> dict[st
     return {name: getattr(start, name) for name in names}
 
 
-def _starting_parameters(start: SwitchingModel, problem: Problem) -> Parameters:
-    """Those of `start`, with the fit's response and stimuli."""
+def _recorded(runs: list[FloatArray], response: FloatArray) -> list[FloatArray]:
+    """A feature is missing where it is constant. One that varies in no run stays, to be refused."""
+    constant = [constant_features(y, response) for y in runs]
+    varies = np.any(~np.array(constant) & [~np.isnan(y).all(axis=0) for y in runs], axis=0)
+    return [without_features(y, own & varies) for y, own in zip(runs, constant, strict=True)]
+
+
+def _starting_parameters(start: SwitchingModel, problem: Problem, recentre: bool) -> Parameters:
+    """Those of `start`, with the fit's response and stimuli. `recentre` makes its mean zero."""
     K, guess, given = problem.n_states, problem.guess, start._parameters
     if given.means.shape != (K, problem.n_features):
         raise ValueError(
@@ -64,6 +80,8 @@ def _starting_parameters(start: SwitchingModel, problem: Problem) -> Parameters:
         given = given._replace(stimulus_weights=np.zeros((has, K, K)))
     if problem.learning in ("given", "delay") or given.response.shape != guess.response.shape:
         given = given._replace(response=guess.response)
+    if recentre:
+        given = given._replace(baseline=given.baseline - occupancy(given) @ sustained_means(given))
     return given._replace(typical_stimuli=guess.typical_stimuli)._replace(**problem.fixed)
 
 
@@ -137,7 +155,7 @@ def fit_switching(
             correlated in time. Zero keeps it independent. By default 6, or zero for a response
             of one lag.
         preparation: From `fit_preparation`, if `runs` are raw. The model keeps it. Runs whose
-            baselines lie far apart get one that keeps their features and units.
+            baselines or scales differ get one that keeps their features and units.
         n_restarts: How many starts compete, if no `start` is given.
         max_iter: The most iterations of EM. Reaching it gives a `ConvergenceWarning`.
         tol: EM stops once an iteration adds less log likelihood than this for each frame.
@@ -163,18 +181,29 @@ def fit_switching(
     response = held.get("response", feature_response(response, names, step, D))
     states, matrices = read_labels(labels, raw, K), confounds_of_runs(confounds, raw)
 
+    raw = _recorded(raw, response)
     frames = [without_spikes(y, is_slow(response)) for y in raw]
     spikes = [np.flatnonzero(observed(a) != observed(b)) for a, b in zip(raw, frames, strict=True)]
-    own_baselines = False if step else has_own_baselines(frames, states, K, response)
-    if own_baselines and start is None:
-        scales = fit_preparation(frames, None).scales
-        step = Preparation(np.diag(scales), scales)
+    with_spikes = raw if any(map(len, spikes)) else []
+    own_baselines: bool | None = False
+    given_step = step
+    if step is None:
+        residuals = centred(frames, one_state(frames, response))
+        own_baselines = has_own_baselines(residuals, states, K, response)
+        may_scale = own_baselines is not None and is_slow(response) and not runs_are_states(states)
+        # A preparation centres the runs, which would part them from a baseline that is fixed.
+        may_centre = not np.any(held.get("baseline", 0))
+        if may_centre and (own_baselines or (may_scale and has_own_scales(residuals))):
+            step = standardisation(frames, drift_order=1 if own_baselines else 0)
+        else:
+            require_shared_units(residuals)
     if step is not None:
-        frames = step.transform(frames)
+        frames, with_spikes = step.transform(frames), with_spikes and step.transform(with_spikes)
     problem = Problem(
         [(y, s) for y, (_, s) in zip(frames, pairs, strict=True)],
         K,
         response,
+        with_spikes=with_spikes,
         labels=states,
         confounds=matrices,
         fixed=held,
@@ -185,7 +214,7 @@ def fit_switching(
         shrinkage=shrinkage,
         noise_order=noise_order,
     )
-    first = None if start is None else _starting_parameters(start, problem)
+    first = None if start is None else _starting_parameters(start, problem, step is not given_step)
 
     threads = Threads(problem.runs, _core.config()["threads"])
     with (

@@ -9,7 +9,14 @@ from gaussprop import _core
 from gaussprop._arrays import FloatArray, real_array
 from gaussprop._integers import integer
 from gaussprop.switching._arguments import check_run, observed, present, real_number
-from gaussprop.switching._cleaning import TOL, Deconvolved, marginal, require_units
+from gaussprop.switching._cleaning import (
+    TOL,
+    Deconvolved,
+    constant_features,
+    marginal,
+    require_units,
+    without_features,
+)
 from gaussprop.switching._confounds import confounds_of_runs
 from gaussprop.switching._deconvolution import Deconvolution, Recording
 from gaussprop.switching._gaps import without_spikes
@@ -24,6 +31,8 @@ METHODS = ["auto", "mean_field", "deconvolution"]
 SCORING = 2000, 0.02
 # Half of the chains: each path costs a Kalman filter, and more would add little.
 SCORED_PATHS = 8
+# In frames: longer than any visit.
+ANY_VISIT = 1e9
 
 
 class Settings(NamedTuple):
@@ -69,6 +78,7 @@ class Inference:
         confounds: Any,
     ) -> None:
         self.core, self.nuisance = core, nuisance or Nuisance()
+        self.is_fitted = nuisance is not None
         self.parameters = parameters = Parameters(*core.parameters())
         stimuli = [
             None if s is None else real_array(s, "stimulus" + name[1:])
@@ -86,14 +96,16 @@ class Inference:
             raise ValueError("the model was fitted with confounds, so pass each run's as confounds")
         matrices = confounds_of_runs(confounds, frames)
         if nuisance is not None:
-            frames = [without_spikes(y, is_slow(parameters.response)) for y in frames]
+            response = parameters.response
+            frames = [without_features(y, constant_features(y, response)) for y in frames]
+            frames = [without_spikes(y, is_slow(response)) for y in frames]
         if preparation is not None and frames:
             frames = preparation.transform(frames)
 
         self.count, self.groups = len(frames), dict[bytes, Group]()
         for i, y in enumerate(frames):
             if nuisance is not None:
-                require_units(parameters, y, names[i])
+                require_units(parameters, nuisance, y, names[i])
             if (key := (features := present(y)).tobytes()) not in self.groups:
                 own = parameters if features.all() else marginal(parameters, features)
                 self.groups[key] = Group(features, own, {})
@@ -117,10 +129,19 @@ class Inference:
         return [(run.y - Deconvolved(view, run).nuisance, run.stimulus) for run in runs]
 
     def _deconvolves(self, group: Group, method: str) -> bool:
-        """The sampler cannot leave directions out, so it is then kept for where it does better."""
-        if method != "auto" or all(map(self._is_whole, group.runs.values())):
+        """The sampler is kept for where it does better, and for where it is exact and quick.
+
+        It cannot leave directions out. It is slow on what fits to real runs give: correlated
+        noise, and states that hardly differ in their means.
+        """
+        is_whole = all(map(self._is_whole, group.runs.values()))
+        may_be_slow = self.is_fitted and is_slow(group.parameters.response)
+        if method != "auto" or (is_whole and not may_be_slow):
             return method == "deconvolution"
-        return not Deconvolution(group.parameters, self.nuisance).needs_sampler()
+        view = Deconvolution(group.parameters, self.nuisance)
+        if is_whole and group.parameters.noise_autocorrelation is None:
+            return not view.needs_sampler(longest_visit=ANY_VISIT)
+        return not view.needs_sampler()
 
     def cleaned(self) -> list[FloatArray]:
         """As `SwitchingModel.clean`."""

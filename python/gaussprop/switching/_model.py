@@ -259,7 +259,8 @@ class SwitchingModel(Storable, kind="switching_model"):
             confounds: As for `fit_switching`. A model that was fitted with them needs them.
             method: "auto" samples the exact posterior, or computes it for a hidden Markov model.
                 If frequencies, drifts or confounds are left out, it is "deconvolution" instead,
-                unless visits are brief.
+                unless visits are brief. So it is for a fitted model with a slow response, if its
+                noise is correlated in time or its states hardly differ in their means.
                 "mean_field" is coordinate ascent on the product over frames of q(x_t) q(z_t | x_t).
                 It is far quicker, but overconfident, and ignores the noise's autocorrelation.
                 "deconvolution" is the fit's own quick approximation, for states that last.

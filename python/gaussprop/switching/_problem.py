@@ -1,6 +1,5 @@
 """What a fit knows before it starts: its checked arguments, and what was done to its runs."""
 
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +10,7 @@ from gaussprop._arrays import FloatArray
 from gaussprop._integers import integer
 from gaussprop.switching._arguments import Run, observed, real_number
 from gaussprop.switching._baseline import first_frames, follow_rise
+from gaussprop.switching._cleaning import is_raw
 from gaussprop.switching._deconvolution import Recording
 from gaussprop.switching._hmm import Indices
 from gaussprop.switching._nuisance import Nuisance, find_band, long_runs, polynomial_ratios
@@ -34,8 +34,6 @@ NOISE_ORDER = 6
 LEAST_STD, MOST_STD = 1e-120, 1e120
 # The first guess of the noise's share of each feature's variance, and the least that it may be.
 NOISE_SHARE, LEAST_NOISE_SHARE = 0.2, 1e-6
-# Runs' means belong to one group within this squared distance, in their frames' deviations.
-GROUP_WIDTH = 4.0
 # Regions correlate by more than this, as a root mean square.
 LEAST_CORRELATION = 0.08
 
@@ -100,36 +98,11 @@ def _are_correlated(runs: Sequence[FloatArray]) -> bool:
     return bool(D > 1 and np.sum((frames.T @ frames) ** 2) - D > D * (D - 1) * LEAST_CORRELATION**2)
 
 
-def has_own_baselines(
-    runs: Sequence[FloatArray], labels: Sequence[Indices], n_states: int, response: FloatArray
-) -> bool | None:
-    """Whether the runs' means lie further apart than their own frames do, and are not states.
-
-    None means that they lie apart but may well be states.
-    """
-    long = [y[observed(y)] for y in long_runs(centred(runs, one_state(runs, response)))]
-    if polynomial_ratios(long)[0] <= 1:
-        return False
-    long = [np.nan_to_num(y) for y in long]
-    spread = np.sqrt(np.mean([y.var(axis=0) for y in long], axis=0)) + np.finfo(float).eps
-    groups: list[FloatArray] = []
-    for mean in (y.mean(axis=0) / spread for y in long):
-        if all(np.sum((mean - other) ** 2) > GROUP_WIDTH for other in groups):
-            groups.append(mean)
-    if all(len(np.unique(own[own >= 0])) == 1 for own in labels):
-        return None
-    if 1 < len(groups) <= n_states and (len(groups) < len(long) or not is_slow(response)):
-        message = (
-            "the runs' means lie far apart, which the fit takes for a difference of states: "
-            "if each run has its own baseline, pass a preparation from fit_preparation"
-        )
-        warnings.warn(message, stacklevel=4)
-        return None
-    return len(groups) > 1
-
-
 class Problem:
-    """The runs of a fit, and its checked options. Every prior scales with each feature's units."""
+    """The runs of a fit, and its checked options. Every prior scales with each feature's units.
+
+    `with_spikes` are the runs before their spikes were left out, or empty if they had none.
+    """
 
     def __init__(
         self,
@@ -137,6 +110,7 @@ class Problem:
         n_states: int,
         response: FloatArray,
         *,
+        with_spikes: Sequence[FloatArray],
         labels: Sequence[Indices],
         confounds: Sequence[FloatArray],
         fixed: dict[str, Any],
@@ -169,9 +143,10 @@ class Problem:
             self.learning == "delay" and features_are_regions and _are_correlated(frames)
         )
         self._choose_noise_order(noise_order, max(map(len, frames)))
-        self.nuisance = self._find_nuisance(centred(frames, guess), means_are_states)._replace(
-            confounds=any(matrix.size for matrix in confounds)
-        )
+        # Without a slow response this is a plain hidden Markov model of the runs as given.
+        as_given = means_are_states or not is_slow(self.response)
+        found = Nuisance() if as_given else self._find_nuisance(frames, with_spikes, guess)
+        self.nuisance = found._replace(confounds=any(matrix.size for matrix in confounds))
         self.runs = [
             Recording(y, stimulus, self.nuisance.basis(observed(y), matrix), own)
             for (y, stimulus), matrix, own in zip(runs, confounds, labels, strict=True)
@@ -225,10 +200,21 @@ class Problem:
             raise ValueError(f"noise_order must be from 0 to {most}, got {order}")
         self.noise_order = min(int(order), longest - 1)
 
-    def _find_nuisance(self, runs: Sequence[FloatArray], means_are_states: bool) -> Nuisance:
-        """Without a slow response this is a plain hidden Markov model of the runs as given."""
-        if not is_slow(self.response) or means_are_states:
-            return Nuisance()
-        means, slopes = polynomial_ratios(runs)
+    def _find_nuisance(
+        self, runs: Sequence[FloatArray], with_spikes: Sequence[FloatArray], guess: Parameters
+    ) -> Nuisance:
+        """What was done to the runs shows with their spikes, if it was done with them in."""
+        long = long_runs(runs)
+        # One raw run cannot show that the next has another baseline and drift, but it will.
+        is_lone = len(long) == 1 and is_raw(long[0][observed(long[0])])
+        runs = centred(runs, guess)
+        means, slopes = (ratio != 1 for ratio in polynomial_ratios(runs))
         band = find_band(runs, self.kernel.power)
-        return Nuisance(band, 1 if slopes != 1 else 0 if means != 1 or band[0] else -1)
+        if with_spikes:
+            mean = np.nanmean(np.concatenate(with_spikes), axis=0)
+            whole = [y - mean for y in with_spikes]
+            no_means, no_slopes = (ratio < 1 for ratio in polynomial_ratios(whole))
+            means, slopes = means or no_means, slopes or no_slopes
+            low = max(band[0], find_band(whole, self.kernel.power)[0])
+            band = (low, band[1]) if 2 * low < band[1] else band
+        return Nuisance(band, 1 if slopes or is_lone else 0 if means or band[0] else -1)
