@@ -86,6 +86,22 @@ def test_a_model_keeps_its_preparation_through_files_and_pickles(tmp_path):
         model.infer(run[:, :2], stimulus)
 
 
+def filtered_model():
+    return SwitchingModel(
+        np.eye(2), [np.eye(2), 2 * np.eye(2)], [0.25, 1, 0.5], np.eye(2), 2 * np.eye(2),
+        noise_autocorrelation=[0.5], nuisance=switching.Nuisance((0.02, 0.2), 1, True),
+    )  # fmt: skip
+
+
+def test_a_kept_file_opens_with_what_its_model_leaves_out():
+    model, kept = filtered_model(), gaussprop.load(KEPT / "switching-nuisance-version-1.gaussprop")
+    assert kept.nuisance == model.nuisance
+    for found, expected in zip(kept._parameters, model._parameters, strict=True):
+        assert_array_equal(found, expected)
+    y, confounds = model.simulate(80).y, np.random.default_rng(0).standard_normal((80, 2))
+    assert kept.score(y, confounds=confounds) == model.score(y, confounds=confounds)
+
+
 def test_plots_show_the_model_and_keep_names_as_text():
     arguments, stimulus = random_problem(20, 2, 3, 4, 2, coupling="full")
     model, figure = SwitchingModel(**arguments), Figure()

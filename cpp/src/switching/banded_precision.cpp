@@ -166,21 +166,20 @@ void BandedPrecision::eliminate(const Whitening& whitening) {
   }
 }
 
-// From B'_tt: V = (Sigma_0^-1 + B'_tt)^-1 with its root, and N = (I + B'_tt Sigma_0)^-1.
+// From B'_tt: V = (Sigma_0^-1 + B'_tt)^-1, and N = (I + B'_tt Sigma_0)^-1.
 void BandedPrecision::condition(double* row) const {
   const Index D = features_;
   const auto part = [&](Index i) { return Stack::map(row + i * block_, D, parts_.mixing ? D : 1); };
-  auto N = part(simd::kShrinkage), V = part(simd::kVariance), root = part(simd::kVarianceRoot);
+  auto N = part(simd::kShrinkage), V = part(simd::kVariance);
   const auto B = part(kSchur);
   const auto s = parts_.common[0].col(0);
   if (!parts_.mixing) {
     N = (1 + B.col(0).array() * s.array()).inverse();
     V = N.col(0).cwiseProduct(s);
-    root = V.cwiseSqrt();
     return;
   }
   const Vector sd = s.cwiseSqrt();
-  root = sd.asDiagonal() * inverse_of_root(pivot_root(B, sd)).transpose();
+  const Matrix root = sd.asDiagonal() * inverse_of_root(pivot_root(B, sd)).transpose();
   dense::add_product(1, root, plain, root, transposed, V);
   N.setIdentity();
   dense::add_product(-1, B, plain, V, plain, N);

@@ -42,8 +42,6 @@ class Chains {
   void sweep(const simd::Accumulators& sums = {});
   /// Sets `activity` to its mean given w, and removes the error that truncating A has left in f.
   void refresh() { kernels_.refresh(problem_, state_); }
-  /// Draws `activity`. No sweep may follow before `refresh`.
-  void draw_activity() { kernels_.draw_activity(problem_, state_); }
   /// Sets `residual` from `activity`.
   void find_residual() { kernels_.find_residual(problem_, state_); }
 

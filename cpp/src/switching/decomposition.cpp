@@ -61,7 +61,7 @@ Vector common_diagonal(const std::vector<Matrix>& covs) {
 
 }  // namespace
 
-Decomposition::Decomposition(const Parameters& given, bool rotate)
+Decomposition::Decomposition(const Parameters& given)
     : parameters(given),
       transitions(given),
       response(given),
@@ -73,7 +73,7 @@ Decomposition::Decomposition(const Parameters& given, bool rotate)
       excess(response.covs_in_basis(given)) {
   const Index K = given.states, D = given.features, L = response.lags();
   common = Stack(1, D, 1);
-  if (mixing || (response.shared() && rotate)) {
+  if (mixing || response.shared()) {
     tied = std::all_of(excess.begin(), excess.end(),
                        [&](const Matrix& cov) { return cov == excess[0]; });
     if (tied) excess.resize(1);

@@ -12,9 +12,8 @@ namespace gaussprop::switching {
 /// In its basis the activity is centred, the noise is white and Sigma_0 is diagonal. After the K
 /// states comes one more: the Gaussian with the moments of their mixture.
 struct Decomposition {
-  /// `given` outlives this. With `rotate` false and independent noise, a shared response keeps
-  /// each feature on its own axis, as separate responses do.
-  explicit Decomposition(const Parameters& given, bool rotate = true);
+  /// `given` outlives this.
+  explicit Decomposition(const Parameters& given);
 
   /// The columns of a block: see switching/kernels/sampler.hpp.
   Index block_columns() const { return mixing ? padded(parameters.features) : 1; }

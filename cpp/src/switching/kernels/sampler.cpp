@@ -96,7 +96,7 @@ class Chains {
   }
 
   /// Solves (I + B Sigma_0) f = H'(y - H w), from which u = Sigma_0 f (S5).
-  void solve(bool draw) {
+  void refresh() {
     const Index L = p_.lags;
     find_residual(w_);
     for (Index t = 0; t < T_; ++t) {
@@ -116,7 +116,6 @@ class Chains {
                     [&](Index i) { return Term{eliminated(t, kSchur + i + 1), u + (i + 1) * P_}; });
       multiply(eliminated(t, kShrinkage), e_, f);
       each([&](Index d) { u[d] = p_.common[d] * f[d]; });
-      if (draw) add_noise(eliminated(t, kVarianceRoot), u);
     }
     for (Index i = 0; i < T_ * P_; ++i) z_[i] += w_[i];
   }
@@ -437,9 +436,8 @@ void find_residual(const CollapsedProblem& problem, const ChainState& lanes) {
   with_chains(problem, lanes, [](auto&& chains) { chains.find_residual(); });
 }
 
-template <bool kDraw>
-void solve(const CollapsedProblem& problem, const ChainState& lanes) {
-  with_chains(problem, lanes, [](auto&& chains) { chains.solve(kDraw); });
+void refresh(const CollapsedProblem& problem, const ChainState& lanes) {
+  with_chains(problem, lanes, [](auto&& chains) { chains.refresh(); });
 }
 
 void sweep(const CollapsedProblem& problem, const ChainState& lanes, Index first, Index last,
@@ -478,7 +476,7 @@ void subtract_dot(const double* a, const double* b, Index count, Index width, do
 template <>
 const Sampler& table<Sampler, Isa::GAUSSPROP_ISA>() noexcept {
   using namespace GAUSSPROP_ISA;
-  static constexpr Sampler kTable{kLanes, draw_prior, solve<false>,    solve<true>, find_residual,
+  static constexpr Sampler kTable{kLanes, draw_prior, refresh,         find_residual,
                                   sweep,  swap,       subtract_scaled, subtract_dot};
   return kTable;
 }

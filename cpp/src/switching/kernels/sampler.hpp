@@ -28,7 +28,7 @@ struct GibbsUpdate {
 };
 
 /// The blocks in a frame's row of the elimination of u. B'_{t,t+l} is at kSchur + l.
-enum Elimination : Index { kShrinkage, kVariance, kVarianceRoot, kSchur };
+enum Elimination : Index { kShrinkage, kVariance, kSchur };
 
 /// One run, with u integrated out.
 struct CollapsedProblem {
@@ -78,8 +78,6 @@ struct Sampler {
   void (*draw_prior)(const CollapsedProblem&, const ChainState&);
   /// Recomputes f without truncating A, and sets `activity` to E[z | w, y].
   void (*refresh)(const CollapsedProblem&, const ChainState&);
-  /// Draws `activity` given w and y. Spoils f.
-  void (*draw_activity)(const CollapsedProblem&, const ChainState&);
   /// Sets `residual` to the innovations of the noise that `activity` implies.
   void (*find_residual)(const CollapsedProblem&, const ChainState&);
   /// Gibbs updates of frames [first, last): of w alone if `fixed_labels`, else of the labels too.
