@@ -66,6 +66,14 @@ def test_raw_runs_are_fitted_with_their_confounds_and_without_their_spikes():
         model.infer(raw)
 
 
+def test_the_mean_of_the_parcels_may_be_a_confound():
+    subjects = study().subjects
+    raw = [s.raw for s in subjects]
+    confounds = [np.column_stack([s.confounds, s.raw.mean(axis=1)]) for s in subjects]
+    model = fit_switching(raw, 3, RESPONSE, confounds=confounds)
+    assert accuracy([s.states for s in subjects], model.infer(raw, confounds=confounds)) > 0.75
+
+
 def test_principal_components_get_no_delays():
     runs = connectivity_fit(None)[0]
     components = gaussprop.switching.fit_preparation(runs, 10).transform(runs)

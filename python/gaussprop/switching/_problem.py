@@ -8,7 +8,7 @@ import numpy as np
 from gaussprop import _core
 from gaussprop._arrays import FloatArray
 from gaussprop._integers import integer
-from gaussprop.switching._arguments import Run, observed, real_number
+from gaussprop.switching._arguments import Run, observed, present, real_number
 from gaussprop.switching._baseline import first_frames, follow_rise
 from gaussprop.switching._cleaning import is_raw
 from gaussprop.switching._deconvolution import Recording
@@ -36,6 +36,11 @@ LEAST_STD, MOST_STD = 1e-120, 1e120
 NOISE_SHARE, LEAST_NOISE_SHARE = 0.2, 1e-6
 # Regions correlate by more than this, as a root mean square.
 LEAST_CORRELATION = 0.08
+# A mixture of features is empty if what is left out takes all but this share of its variance.
+# The noise then has at least this share of the variance that remains in each feature.
+EMPTY_SHARE, EMPTY_FLOOR = 1e-3, 0.1
+# Chance alone empties a mixture, unless a run has this many frames for each feature and regressor.
+SPARE_FRAMES = 1.5
 
 
 def require_room(lengths: Sequence[int], D: int, n_states: int, n_restarts: int) -> None:
@@ -96,6 +101,16 @@ def _are_correlated(runs: Sequence[FloatArray]) -> bool:
     frames /= np.linalg.norm(frames, axis=0)
     D = frames.shape[1]
     return bool(D > 1 and np.sum((frames.T @ frames) ** 2) - D > D * (D - 1) * LEAST_CORRELATION**2)
+
+
+def _has_empty_direction(run: Recording) -> bool:
+    """Whether the confounds hold a mixture of the features, as the mean of the parcels is."""
+    seen = observed(run.y)
+    frames, basis = run.y[seen][:, present(run.y)], run.basis[seen]
+    if len(frames) < SPARE_FRAMES * (frames.shape[1] + basis.shape[1]) or not basis.size:
+        return False
+    axes = np.linalg.qr(frames - frames.mean(axis=0))[0]
+    return bool(1 - np.linalg.norm(basis.T @ axes, 2) ** 2 < EMPTY_SHARE)
 
 
 class Problem:
@@ -160,6 +175,14 @@ class Problem:
         self.noise_form = "diag" if is_diagonal else "full"
         scarcity = min(1.0, self.n_features / self.n_frames) ** 2
         self.noise_floor = guess.noise_cov * max(scarcity / 10, LEAST_NOISE_SHARE)
+        if self.nuisance.confounds and any(map(_has_empty_direction, self.runs)):
+            # Each run's scaling turns that direction, so states would tell runs apart by it.
+            left = [
+                y - run.basis @ (run.basis.T @ np.nan_to_num(y))
+                for y, run in zip(centred(frames, guess), self.runs, strict=True)
+            ]
+            floor = EMPTY_FLOOR * np.diag(np.nanvar(np.concatenate(left), axis=0))
+            self.noise_floor = np.maximum(self.noise_floor, floor)
         if self.nuisance.is_low_passed:
             # The frequencies that show the noise are gone, so at most its size is fitted.
             self.noise_form, self.noise_floor = "scaled", guess.noise_cov / 2
