@@ -179,6 +179,33 @@ def test_a_high_pass_filter_leaves_states_that_differ_in_their_means():
     assert accuracy(states, model.infer(runs, tol=0.03)) > 0.9
 
 
+def block_design(seed, voxels=200):
+    """Eight similar conditions, in blocks of 24 s with 12 s of rest, and networks of slow noise."""
+    rng, response = np.random.default_rng(seed), hrf(0.5) / hrf(0.5).sum()
+    shared = np.abs(rng.normal(size=voxels)) * (rng.random(voxels) < 0.4)
+    means = shared * rng.uniform(0.7, 1.3, (8, 1)) + rng.normal(0, 0.2, (8, voxels)) * (shared > 0)
+    means = np.vstack([np.zeros(voxels), means])
+    networks = rng.normal(0, 0.33, (30, voxels)) / np.sqrt(np.arange(1, 31))[:, None]
+    memory, raw, states = rng.uniform(0.5, 0.97, 30), [], []
+    for _ in range(12):
+        x = np.concatenate([[0] * 24] + [[k] * 48 + [0] * 24 for k in 1 + rng.permutation(8)])
+        activity = means[x] * np.repeat(rng.normal(1, 0.2, 9), 72)[: len(x), None]
+        slow = [lfilter([np.sqrt(1 - a * a)], [1, -a], rng.normal(size=180))[60:] for a in memory]
+        noise = np.transpose(slow) @ networks + rng.normal(0, 0.8, (120, voxels))
+        raw.append(lfilter(response, 1, activity, axis=0)[::5] + noise)
+        states.append(x[::5])
+    return gaussprop.switching.fit_preparation(raw, 20).transform(raw), np.concatenate(states)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_block_design_s_states_follow_the_task_and_not_the_slow_noise(seed):
+    runs, states = block_design(seed)
+    posteriors = fit_switching(runs, 9, hrf(2.5)).infer(runs, method="deconvolution")
+    probs, on = np.vstack([p.state_probs for p in posteriors]), states > 0
+    is_task = probs[on].sum(axis=0) > probs[~on].sum(axis=0)
+    assert np.mean(is_task[probs.argmax(axis=1)] == on) > 0.9
+
+
 def test_a_spike_takes_no_state():
     runs, states, _ = task()
     runs[1][77] += 15 * runs[1].std(axis=0)

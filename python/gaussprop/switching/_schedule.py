@@ -112,7 +112,7 @@ class Schedule:
         if one_state.parameters.noise_autocorrelation is not None:
             searches.append(Search(white, self.threads))
         tied = problem.covariance.replace("auto", "tied")
-        starts = [search.by_means(self.n_restarts, tied, self.rng) for search in searches]
+        starts = [self._likeliest(s.by_means(self.n_restarts, tied, self.rng)) for s in searches]
         if problem.covariance != "tied" and not searches[0].is_supervised:
             starts.append(searches[0].by_covariances(self.n_restarts, separate, self.rng))
         for em in starts:
@@ -125,6 +125,12 @@ class Schedule:
         chance = CHANCE_GAIN * (K - 1) * problem.n_features
         self.worth_of_means = max(by_means - one_state.log_likelihoods[-1] - chance, 0)
         return max(starts, key=self._penalised)
+
+    def _likeliest(self, starts: list[EM]) -> EM:
+        """The one that the whole model scores highest, after an iteration."""
+        for em in starts:
+            self._step(em)
+        return max(starts, key=lambda em: em.log_likelihoods[-1])
 
     def _penalised(self, em: EM) -> float:
         """The log likelihood, less half of Schwarz's penalty for separate covariances.

@@ -89,12 +89,16 @@ class Search:
         if not problem.has_labels:
             self.observations = self.observations._replace(labels=NO_LABELS)
 
-    def by_means(self, n_restarts: int, covariance: str, rng: np.random.Generator) -> EM:
-        """The best start for states that differ in their means. A third of the restarts try."""
+    def by_means(self, n_restarts: int, covariance: str, rng: np.random.Generator) -> list[EM]:
+        """Starts for states that differ in their means, from a third of the restarts.
+
+        They do not compete here. A hidden Markov model ignores that noise is correlated, so it
+        would favour the states that follow slow noise.
+        """
         D, count = self.problem.n_features, -(-n_restarts // 3)
         states = [self.clusters(rng, i) for i in range(1 if self.is_supervised else count)]
-        restarts = [self.begin(self.members(s), D, tied=True) for s in states]
-        return self.hand_over(self.compete(restarts, tied=True), covariance)
+        tasks = [partial(self.advance, self.begin(self.members(s), D, True), True) for s in states]
+        return [self.hand_over(restart, covariance) for restart in on_threads(tasks, self.threads)]
 
     def by_covariances(self, n_restarts: int, covariance: str, rng: np.random.Generator) -> EM:
         """The best start for states that differ in covariance, in the leading components.
@@ -104,7 +108,7 @@ class Search:
         D = min(self.problem.n_features, COMPONENTS_PER_STATE * (self.problem.n_states + 1))
         states = [self.random_blocks(rng) for _ in range(1 if self.is_supervised else n_restarts)]
         restarts = [self.begin(self.members(s), D, tied=False) for s in states]
-        return self.hand_over(self.compete(restarts, tied=False), covariance)
+        return self.hand_over(self.compete(restarts), covariance)
 
     def by_frames(self, covariance: str, rng: np.random.Generator) -> EM:
         """A start for the sampler, in which each frame takes the nearest state, however briefly."""
@@ -186,10 +190,10 @@ class Search:
             covs = self._covs(scatter, sums.counts, tied)
         return Restart(means, covs, pairs, sums.state_probs, sums.log_likelihood)
 
-    def compete(self, restarts: list[Restart], tied: bool) -> Restart:
-        """Successive halving."""
+    def compete(self, restarts: list[Restart]) -> Restart:
+        """Successive halving, among states that differ in covariance."""
         while True:
-            live = on_threads([partial(self.advance, r, tied) for r in restarts], self.threads)
+            live = on_threads([partial(self.advance, r, False) for r in restarts], self.threads)
             live.sort(key=lambda restart: -restart.log_likelihood)
             if len(live) == 1:
                 return Restart(*live[0])
