@@ -284,3 +284,13 @@ def test_deconvolution_is_exact_for_a_hidden_markov_model(seed):
 def test_bad_labels_and_starts_are_named(change, message):
     with pytest.raises((ValueError, TypeError), match=message):
         fit_switching(task()[0], 3, RESPONSE, **change)
+
+
+def test_runs_of_which_only_some_are_band_passed_all_keep_that_band():
+    study = resting.simulate(10, 15, 3, 2.0, 500, mean_shift=0.3, seed=7702)
+    bands = [None, (0.01, 0.1)] * 5
+    runs = [resting.clean(s, 2.0, band) for s, band in zip(study.subjects, bands, strict=True)]
+    model = fit_switching(runs, 3, hrf(2.0), progress=False)
+    found = [each.state_probs.argmax(axis=1) for each in model.infer(runs)]
+    assert model.nuisance.is_low_passed
+    assert resting.accuracy([s.states for s in study.subjects], found, 2.0)[0] > 0.75

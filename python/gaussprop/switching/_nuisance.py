@@ -26,6 +26,8 @@ HIGH_PASS_DEPTH, LOW_PASS_DEPTH = 0.35, 0.02
 HALF_POWER, LOW_PASS_EDGE = 0.5, 0.05
 # Where the response has less than this share of its greatest power, a filter removes only noise.
 FAINT_RESPONSE = 1e-3
+# One run, or fewer than this share of them, may seem low-passed by chance.
+LEAST_FILTERED_SHARE = 0.2
 # Spectra are pooled in at most this many bins, and a low-pass edge is sought in this many.
 FINE_BINS, COARSE_BINS = 1024, 64
 # A regressor that leaves less than this share of its norm unexplained by others adds no direction.
@@ -164,6 +166,12 @@ def find_band(runs: Sequence[FloatArray], gain: Any) -> tuple[float, float]:
     n_bins = min(max(map(len, plain)), FINE_BINS)
     low = _high_pass_edge(_pooled(plain, n_bins), gain, n_values)
     high = _low_pass_edge(_pooled(tapered, min(n_bins // 4, COARSE_BINS)), gain)
+    if high == NYQUIST and len(plain) > 1:
+        alone = [_low_pass_edge(_pooled([p], min(len(p) // 4, COARSE_BINS)), gain) for p in tapered]
+        filtered = [y for y, edge in zip(long_runs(runs), alone, strict=True) if edge < NYQUIST]
+        if max(LEAST_FILTERED_SHARE * len(alone), 1) < len(filtered) < len(alone):
+            # Runs with and without a filter would take a state each, unless all keep the one band.
+            return find_band(filtered, gain)
     return (low, high) if high > max(2 * low, NARROWEST_BAND) else (0.0, NYQUIST)
 
 
