@@ -66,14 +66,6 @@ Moments moments_under(bool feedback) {
   return feedback ? Moments::where_bent : Moments::where_uncertain;
 }
 
-Status check_finite(const char* name, const double* values, Index count) noexcept {
-  for (Index i = 0; values && i < count; ++i) {
-    if (std::isfinite(values[i])) continue;
-    return Status::invalid("%s must be finite, but entry %td is %g", name, i, values[i]);
-  }
-  return {};
-}
-
 }  // namespace
 
 Shooting::Shooting(const System& system, const Costs& costs, const PlannerSettings& settings,

@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "gaussprop/memory.hpp"
-#include "gp/model.hpp"
+#include "gaussprop/online.hpp"
 #include "linalg/small.hpp"
 
 namespace gaussprop::control {
@@ -20,12 +20,6 @@ constexpr double kMostBend = 0.07;
 constexpr double kTrustedGrowth = 2;
 constexpr Index kTrustedStages = 4;
 
-bool is_fixed(const Piece& piece) {
-  const std::vector<GaussianProcess>& all = piece.node().processes;
-  const auto is_online = [](const GaussianProcess& each) { return each.model().capacity > 0; };
-  return !piece.holds_custom() && std::none_of(all.begin(), all.end(), is_online);
-}
-
 Mode for_means(Mode mode) {
   mode.covariance = false;
   return mode;
@@ -38,7 +32,7 @@ StageFunction::StageFunction(const Piece& given, Index stages, const Mode& mode,
       D(piece.inputs()),
       E(piece.outputs()),
       policy_(policy),
-      is_fixed_(is_fixed(piece)),
+      is_fixed_(!piece.holds_custom() && !follows_updates(piece)),
       evaluator_(piece.node().evaluator(mode)),
       of_means_(piece.node().evaluator(for_means(mode))),
       point_(Vector::Zero(gaussian_size(D))),

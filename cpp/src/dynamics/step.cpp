@@ -88,13 +88,16 @@ Status at_step(Index index, const Status& status) noexcept {
   return Status::invalid("at step %td, %s", index + 1, status.message());
 }
 
-Status check_controls(Index index, const double* control, Index count) noexcept {
-  for (Index u = 0; u < count; ++u) {
-    if (std::isfinite(control[u])) continue;
-    return at_step(index,
-                   Status::invalid("controls must be finite, but entry %td is %g", u, control[u]));
+Status check_finite(const char* name, const double* values, Index count) noexcept {
+  for (Index i = 0; values && i < count; ++i) {
+    if (std::isfinite(values[i])) continue;
+    return Status::invalid("%s must be finite, but entry %td is %g", name, i, values[i]);
   }
   return {};
+}
+
+Status check_controls(Index index, const double* control, Index count) noexcept {
+  return at_step(index, check_finite("controls", control, count));
 }
 
 void require_state(const ArrayView& mean, const ArrayView& cov, Index E) {

@@ -59,6 +59,9 @@ class Step {
 /// `status`, with the step in front of its message.
 Status at_step(Index index, const Status& status) noexcept;
 
+/// Refuses the first of `values` that is not finite. Null passes, as an argument that is left out.
+Status check_finite(const char* name, const double* values, Index count) noexcept;
+
 /// Refuses a step's controls unless they are finite.
 Status check_controls(Index index, const double* control, Index count) noexcept;
 

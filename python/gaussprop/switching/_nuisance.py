@@ -152,7 +152,7 @@ def find_band(runs: Sequence[FloatArray], gain: Any) -> tuple[float, float]:
     from scipy.fft import dct
 
     plain, tapered = [], []
-    for y in long_runs(runs):
+    for y in (long := long_runs(runs)):
         frames = y[:, ~np.isnan(y).all(axis=0)]
         frames = bridge_gaps(frames - np.nanmean(frames, axis=0), observed(y))
         frames = frames / (frames.std(axis=0) + np.finfo(float).tiny)
@@ -165,10 +165,10 @@ def find_band(runs: Sequence[FloatArray], gain: Any) -> tuple[float, float]:
     n_values = len(plain) * runs[0].shape[1]
     n_bins = min(max(map(len, plain)), FINE_BINS)
     low = _high_pass_edge(_pooled(plain, n_bins), gain, n_values)
-    high = _low_pass_edge(_pooled(tapered, min(n_bins // 4, COARSE_BINS)), gain)
+    high = _low_pass_edge(tapered, gain)
     if high == NYQUIST and len(plain) > 1:
-        alone = [_low_pass_edge(_pooled([p], min(len(p) // 4, COARSE_BINS)), gain) for p in tapered]
-        filtered = [y for y, edge in zip(long_runs(runs), alone, strict=True) if edge < NYQUIST]
+        alone = [_low_pass_edge([spectrum], gain) for spectrum in tapered]
+        filtered = [y for y, edge in zip(long, alone, strict=True) if edge < NYQUIST]
         if max(LEAST_FILTERED_SHARE * len(alone), 1) < len(filtered) < len(alone):
             # Runs with and without a filter would take a state each, unless all keep the one band.
             return find_band(filtered, gain)
@@ -194,7 +194,8 @@ def _high_pass_edge(power: FloatArray, gain: Any, n_values: int) -> float:
     return 0.0
 
 
-def _low_pass_edge(power: FloatArray, gain: Any) -> float:
+def _low_pass_edge(spectra: Sequence[FloatArray], gain: Any) -> float:
+    power = _pooled(spectra, min(max(map(len, spectra)) // 4, COARSE_BINS))
     frequencies = (np.arange(len(power)) + 0.5) * NYQUIST / len(power)
     gains = gain(frequencies)
     n = np.flatnonzero(gains > FAINT_RESPONSE * gains.max())[-1] + 1
